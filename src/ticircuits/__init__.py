@@ -1,0 +1,65 @@
+"""Train small transformers on transitive inference, and find the circuits that they learn."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ticircuits.config import PRESETS, Config, preset
+from ticircuits.errors import DivergedError, InputError, RunFolderError, TicircuitsError
+
+if TYPE_CHECKING:
+    from ticircuits import circuits, viz
+    from ticircuits.behaviour import Evaluation, evaluate, reference
+    from ticircuits.items import load_stimuli
+    from ticircuits.run import Run
+    from ticircuits.tasks import Batch, Episodes, PairBatch, World
+    from ticircuits.training import load, train
+
+# Imported on first use: TransformerLens takes seconds to load, and `--help` should not wait.
+_HOMES = {
+    "Batch": "tasks",
+    "Episodes": "tasks",
+    "Evaluation": "behaviour",
+    "PairBatch": "tasks",
+    "Run": "run",
+    "World": "tasks",
+    "evaluate": "behaviour",
+    "load": "training",
+    "load_stimuli": "items",
+    "reference": "behaviour",
+    "train": "training",
+}
+
+__all__ = [
+    "PRESETS",
+    "Batch",
+    "Config",
+    "DivergedError",
+    "Episodes",
+    "Evaluation",
+    "InputError",
+    "PairBatch",
+    "Run",
+    "RunFolderError",
+    "TicircuitsError",
+    "World",
+    "circuits",
+    "evaluate",
+    "load",
+    "load_stimuli",
+    "preset",
+    "reference",
+    "train",
+    "viz",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

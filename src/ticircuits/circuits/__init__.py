@@ -1,0 +1,1 @@
+from ticircuits.circuits.scores import head_scores

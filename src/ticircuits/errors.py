@@ -1,0 +1,34 @@
+"""Errors whose message is meant for the user, and which the command line prints as one line."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TicircuitsError(Exception):
+    """Base class of every error that the package raises on purpose."""
+
+
+class InputError(TicircuitsError, ValueError):
+    """A setting, file or argument cannot be used."""
+
+
+class RunFolderError(TicircuitsError):
+    """A run folder is missing, damaged, in use, or holds a different run."""
+
+
+class DivergedError(TicircuitsError):
+    """Training blew up."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest one that is."""
+    known = list(known)
+    nearest = get_close_matches(str(name).lower(), known, n=1)
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+    return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def require_choice(kind: str, name: object, known: Iterable[str]) -> None:
+    known = list(known)
+    if name not in known:
+        raise unknown(kind, name, known)

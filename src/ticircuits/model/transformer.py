@@ -1,0 +1,109 @@
+"""A `HookedTransformer` that reads vectors and writes one number."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+from transformer_lens import HookedTransformer, HookedTransformerConfig
+
+from ticircuits.config import Config
+from ticircuits.errors import InputError
+from ticircuits.model.attention import VariantAttention
+from ticircuits.runtime import Device, generator
+
+
+class ContentEmbed(nn.Module):
+    """Puts a token's content after the position coordinates."""
+
+    def __init__(self, n_positions: int, d_content: int) -> None:
+        super().__init__()
+        self.n_positions, self.d_content = n_positions, d_content
+
+    def forward(self, tokens: Float[Tensor, "batch pos content"]) -> Tensor:
+        if tokens.ndim != 3 or tokens.shape[2] != self.d_content:
+            raise InputError(
+                f"This model reads tokens of shape (batch, pos, {self.d_content}), "
+                f"got {tuple(tokens.shape)}."
+            )
+        return F.pad(tokens, (self.n_positions, 0))
+
+
+class OneHotPosition(nn.Module):
+    """A scaled one-hot in the first coordinates, or nothing in a model without positions."""
+
+    def __init__(self, n_positions: int, d_model: int, scale: float) -> None:
+        super().__init__()
+        self.n_positions, self.d_model, self.scale = n_positions, d_model, scale
+
+    def forward(self, tokens: Tensor, *_: Any) -> Float[Tensor, "batch pos d_model"]:
+        n_batch, n_tokens = tokens.shape[:2]
+        if 0 < self.n_positions < n_tokens:
+            raise InputError(f"Got {n_tokens} tokens; the model has {self.n_positions} positions.")
+        one_hot = torch.eye(n_tokens, self.d_model, dtype=tokens.dtype, device=tokens.device)
+        return (one_hot * self.scale * (self.n_positions > 0)).repeat(n_batch, 1, 1)
+
+
+class Transformer(HookedTransformer):
+    """`model(tokens)` has shape (batch, pos, 1); the answer is at the last position."""
+
+    def __init__(self, config: Config, device: Device = "cpu") -> None:
+        settings = config.model
+        cfg = HookedTransformerConfig(
+            n_layers=settings.n_layers,
+            n_heads=settings.n_heads,
+            d_head=config.d_head,
+            d_model=config.d_model,
+            n_ctx=settings.n_positions or config.n_tokens,
+            d_vocab=1,
+            d_vocab_out=1,
+            attn_only=not settings.mlp,
+            act_fn="relu" if settings.mlp else None,
+            normalization_type="LN" if settings.layer_norm else None,
+            init_weights=False,
+            device="cpu",
+        )
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            super().__init__(cfg)
+        self.settings = settings
+        self.embed = ContentEmbed(settings.n_positions, config.d_content)
+        self.pos_embed = OneHotPosition(settings.n_positions, cfg.d_model, settings.position_scale)
+        for layer, block in enumerate(self.blocks):
+            if (settings.attention, settings.mask) != ("softmax", "causal"):
+                block.attn = VariantAttention(cfg, layer, settings)
+            for bias in (block.attn.b_Q, block.attn.b_K, block.attn.b_V, block.attn.b_O):
+                bias.requires_grad_(False)  # TransformerLens always has them; ours stay zero
+        self.setup()
+        self._initialise(config)
+        self.to(str(device), print_details=False)
+
+    @torch.no_grad()
+    def _initialise(self, config: Config) -> None:
+        """ "uniform" is `nn.Linear`'s default, and "normal" is N(0, 1 / fan_in)."""
+        random = generator(config.seed, "weights")
+        for name, weight in self.named_parameters():
+            if ".W_" in name:
+                fan_in = weight.shape[-2] * (self.cfg.n_heads if name.endswith("W_O") else 1)
+                scale = config.training.init_scale / fan_in**0.5
+                if config.training.init == "normal":
+                    weight.normal_(0, scale, generator=random)
+                else:
+                    weight.uniform_(-scale, scale, generator=random)
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the parameters, on the CPU."""
+        return {name: p.detach().to("cpu", copy=True) for name, p in self.named_parameters()}
+
+    @torch.no_grad()
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """All of them or none: a partial load would leave random weights unnoticed."""
+        own = dict(self.named_parameters())
+        for name in sorted(own.keys() | weights.keys()):
+            wanted, got = (tuple(w[name].shape) if name in w else "absent" for w in (own, weights))
+            if wanted != got:
+                raise InputError(f"The weights do not fit: {name} should be {wanted} but is {got}.")
+        for name, parameter in own.items():
+            parameter.copy_(weights[name])

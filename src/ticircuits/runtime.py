@@ -1,0 +1,46 @@
+"""Devices, random generators and progress bars."""
+
+import zlib
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from ticircuits.errors import InputError
+
+Device = str | torch.device | None
+
+
+def choose_device(device: Device = None) -> torch.device:
+    """CUDA when there is a GPU and no other device was asked for."""
+    if device in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(device).partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdigit():
+        raise InputError(f"Unknown device '{device}'. Use cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"Device '{device}' is not available: PyTorch finds {torch.cuda.device_count()} "
+            "CUDA GPUs here. Use the device 'cpu'."
+        )
+    return torch.device(str(device))
+
+
+def generator(seed: int, purpose: str, index: int = 0, device: Device = "cpu") -> torch.Generator:
+    """One independent random stream for each seed, purpose and index."""
+    if seed < 0:
+        raise InputError(f"A seed cannot be negative, got {seed}.")
+    sequence = np.random.SeedSequence([seed, zlib.crc32(purpose.encode()), index])
+    return torch.Generator(device).manual_seed(int(sequence.generate_state(1)[0]))
+
+
+def progress_bar(show: bool) -> Progress:
+    return Progress(
+        *Progress.get_default_columns()[:2],
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        disable=not show,
+        refresh_per_second=2,
+    )

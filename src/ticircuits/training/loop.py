@@ -1,0 +1,97 @@
+"""The training loop: step, measure, save."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from jaxtyping import Float
+from torch import Tensor
+
+from ticircuits.behaviour import evaluate
+from ticircuits.circuits import head_scores
+from ticircuits.errors import DivergedError
+from ticircuits.run import Run, Weights
+from ticircuits.runtime import progress_bar
+from ticircuits.tasks import Episodes
+from ticircuits.training.folder import History, RunFolder
+from ticircuits.training.optimiser import Optimiser
+from ticircuits.training.step import Batches, Stepper
+
+_RECORD_CONTEXTS = 48
+_SECONDS_BETWEEN_SAVES = 2.0
+# Targets have variance 1, so a model that ends this far off has blown up, finite or not.
+_WORST_FINAL_LOSS = 1e4
+
+
+def evenly_spaced(steps: int, count: int) -> set[int]:
+    return {round(steps * index / count) for index in range(count + 1)} if count else set()
+
+
+def score_episodes(run: Run, count: int) -> Episodes:
+    """Every regime's heads are scored on the same task: recalling a pair from the context."""
+    return run.episodes(count, "adjacent", source="context", hold_out_query=False)
+
+
+def _check_divergence(run: Run, step: int, loss: float) -> None:
+    # TransformerLens turns NaN attention into zeros, so the loss alone can look healthy.
+    finite = math.isfinite(loss) and all(p.isfinite().all() for p in run.model.parameters())
+    settings = run.config.training
+    if not finite or (step == settings.steps and loss > _WORST_FINAL_LOSS):
+        raise DivergedError(
+            f"Training diverged by step {step} (loss {loss:.3g}). Try an lr below {settings.lr:g}."
+        )
+
+
+def _record(run: Run, step: int, means: Float[Tensor, "2"] | None, history: History) -> None:
+    loss, accuracy = (None, None) if means is None else means.tolist()
+    _check_divergence(run, step, loss or 0.0)
+    groups = evaluate(run, _RECORD_CONTEXTS).by_group()["accuracy"].dropna().to_dict()
+    history.curves.append({"step": step, "loss": loss, "train_accuracy": accuracy, **groups})
+    scores = head_scores(run.model, score_episodes(run, _RECORD_CONTEXTS))
+    rows = json.loads(scores.reset_index().to_json(orient="records", double_precision=4))
+    history.heads += [{"step": step, **row} for row in rows]
+
+
+def fit(run: Run, batches: Batches, folder: RunFolder | None, progress: bool) -> Run:
+    """Train `run.model` in place, from wherever `folder` says it had got to."""
+    settings = run.config.training
+    optimiser = Optimiser(run.model, settings)
+    stepper = Stepper(run.model, batches, optimiser)
+    totals = run.model.W_U.new_zeros(2)  # loss and accuracy since the last record
+    state = {**optimiser.parameters, **optimiser.state, "totals": totals}
+    start, history = folder.read_resume(state) if folder else (0, History())
+    record_steps = evenly_spaced(settings.steps, settings.records)
+    checkpoint_steps = evenly_spaced(settings.steps, settings.checkpoints)
+    checkpoints: dict[int, Callable[[], Weights]] = {}
+
+    def after(step: int) -> None:
+        if step in record_steps:
+            means = totals / (step - history.curves[-1]["step"]) if step else None
+            _record(run, step, means, history)
+            totals.zero_()
+        if step in checkpoint_steps and folder:
+            folder.write_checkpoint(step, run.model.weights())
+        elif step in checkpoint_steps:
+            checkpoints[step] = run.model.weights().copy
+
+    if start == 0:
+        after(0)
+    next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+    with progress_bar(progress) as bar:
+        task = bar.add_task(run.name, total=settings.steps, completed=start)
+        for step in range(start + 1, settings.steps + 1):
+            totals += stepper(step - 1)
+            after(step)
+            bar.advance(task)
+            if folder and (began := time.monotonic()) > next_save:
+                folder.write_resume(step, state, history)
+                cost = time.monotonic() - began  # large models save less often
+                next_save = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, 30 * cost)
+
+    if folder:
+        folder.finish(run.model.weights(), history)
+        checkpoints = folder.checkpoints()
+    curves, heads = history.tables()
+    return replace(run, history=curves, head_history=heads, checkpoints=checkpoints)
