@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ticircuits.behaviour import Evaluation, evaluate, reference
     from ticircuits.items import load_stimuli
     from ticircuits.run import Run
+    from ticircuits.study import report, reproduce
     from ticircuits.tasks import Batch, Episodes, PairBatch, World
     from ticircuits.training import load, train
 
@@ -26,6 +27,8 @@ _HOMES = {
     "load": "training",
     "load_stimuli": "items",
     "reference": "behaviour",
+    "report": "study",
+    "reproduce": "study",
     "train": "training",
 }
 
@@ -48,6 +51,8 @@ __all__ = [
     "load_stimuli",
     "preset",
     "reference",
+    "report",
+    "reproduce",
     "train",
     "viz",
 ]

@@ -128,4 +128,6 @@ def evaluate(
             parts += [predictor(batch[at : at + size]).cpu() for at in range(0, count, size)]
         outputs.append(torch.cat(parts))
         answers.append(batch.targets[0])
-    return Evaluation(world.task, torch.cat(outputs, 1).double().numpy(), torch.cat(answers).numpy())
+    return Evaluation(
+        world.task, torch.cat(outputs, 1).double().numpy(), torch.cat(answers).numpy()
+    )

@@ -1,1 +1,93 @@
-from ticircuits.circuits.scores import head_scores
+"""Analyses of a model on episodes. Each returns a labelled table that `viz.plot` can draw."""
+
+from ticircuits.circuits.ablation import (
+    ablate,
+    ablate_each,
+    essential_heads,
+    keep_each,
+    keep_only,
+    shapley_values,
+)
+from ticircuits.circuits.attribution import contributions, direct_attribution
+from ticircuits.circuits.clamps import clamp_to_previous_token
+from ticircuits.circuits.discovery import Circuit, find_circuit
+from ticircuits.circuits.effects import NoGapWarning
+from ticircuits.circuits.geometry import find_direction, pca, probe, site_vectors, steer
+from ticircuits.circuits.patching import (
+    attribution_agreement,
+    attribution_patch,
+    patch,
+    patch_together,
+)
+from ticircuits.circuits.paths import patch_paths
+from ticircuits.circuits.running import accuracy, activations, margin, measure, output
+from ticircuits.circuits.scores import (
+    attention,
+    head_scores,
+    induction_scores,
+    mirror_scores,
+    previous_token_scores,
+)
+from ticircuits.circuits.weights import (
+    composition_scores,
+    ov_blocks,
+    ov_circuit,
+    qk_blocks,
+    qk_circuit,
+    residual_blocks,
+)
+from ticircuits.tasks.counterfactuals import (
+    break_link,
+    flip_links,
+    flip_matching_label,
+    flip_mirrored_label,
+    replace_item,
+    reverse_query,
+)
+
+__all__ = [
+    "Circuit",
+    "NoGapWarning",
+    "ablate",
+    "ablate_each",
+    "accuracy",
+    "activations",
+    "attention",
+    "attribution_agreement",
+    "attribution_patch",
+    "break_link",
+    "clamp_to_previous_token",
+    "composition_scores",
+    "contributions",
+    "direct_attribution",
+    "essential_heads",
+    "find_circuit",
+    "find_direction",
+    "flip_links",
+    "flip_matching_label",
+    "flip_mirrored_label",
+    "head_scores",
+    "induction_scores",
+    "keep_each",
+    "keep_only",
+    "margin",
+    "measure",
+    "mirror_scores",
+    "output",
+    "ov_blocks",
+    "ov_circuit",
+    "patch",
+    "patch_paths",
+    "patch_together",
+    "pca",
+    "previous_token_scores",
+    "probe",
+    "qk_blocks",
+    "qk_circuit",
+    "replace_item",
+    "residual_blocks",
+    "reverse_query",
+    "shapley_values",
+    "site_vectors",
+    "steer",
+]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -74,6 +75,11 @@ def hook_name(model: HookedTransformer, site: str, layer: int) -> str:
     return f"blocks.{check_layer(model, layer)}.{'attn.' * (site in HEAD_SITES)}hook_{site}"
 
 
+def position_first(site: str, activation: Tensor) -> Tensor:
+    """(batch, pos, ...) for every site. A pattern's position is the token that attends."""
+    return activation.transpose(1, 2) if site == "pattern" else activation
+
+
 def all_heads(model: HookedTransformer) -> list[Head]:
     return [(layer, h) for layer in range(model.cfg.n_layers) for h in range(model.cfg.n_heads)]
 
@@ -142,9 +148,16 @@ def forward(
 ) -> tuple[Outputs, dict[str, Tensor]]:
     """The outputs at the query, and the activations named in `keep`."""
     cache: dict[str, Tensor] = {}
-    keepers = [(name, lambda out, name=name: cache.update({name: out})) for name in keep]
+
+    def keeper(name: str, activation: Tensor) -> Tensor:
+        cache[name] = activation
+        return activation.clone()  # a later hook that edits in place must not reach the cache
+
+    keepers = [(name, partial(keeper, name)) for name in keep]
     if _reads_residual(model) and tokens.shape[2] != model.cfg.d_model:
-        raise InputError(f"This model reads tokens {model.cfg.d_model} wide, not {tokens.shape[2]}.")
+        raise InputError(
+            f"This model reads tokens {model.cfg.d_model} wide, not {tokens.shape[2]}."
+        )
     start = {"start_at_layer": 0} if _reads_residual(model) else {}
     with editing(model, [*edits, *keepers]):
         # A copy, since a user's hook may edit the first activation in place.
@@ -153,10 +166,17 @@ def forward(
 
 
 @torch.no_grad()
+def per_episode(
+    model: HookedTransformer, episodes: Episodes, metric: Metric
+) -> Float[Tensor, " batch"]:
+    return torch.cat(
+        [score(metric, forward(model, c.tokens)[0], c) for c in chunks(model, episodes)]
+    )
+
+
 def measure(model: HookedTransformer, episodes: Episodes, metric: Metric = accuracy) -> float:
     """The mean of a metric, under whatever hooks are on the model."""
-    parts = [score(metric, forward(model, c.tokens)[0], c) for c in chunks(model, episodes)]
-    return torch.cat(parts).mean().item()
+    return per_episode(model, episodes, metric).mean().item()
 
 
 @torch.no_grad()

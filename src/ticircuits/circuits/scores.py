@@ -1,6 +1,6 @@
 """Where heads look: previous-token, induction and mirror scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 import torch
@@ -8,7 +8,17 @@ from jaxtyping import Float
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.running import all_heads, chunks, forward, head_index, hook_name, labelled
+from ticircuits.circuits.running import (
+    Head,
+    activations,
+    all_heads,
+    check_heads,
+    chunks,
+    forward,
+    head_index,
+    hook_name,
+    labelled,
+)
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
 
@@ -86,3 +96,22 @@ def mirror_scores(model: HookedTransformer, episodes: Episodes) -> pd.DataFrame:
 def head_scores(model: HookedTransformer, episodes: Episodes) -> pd.DataFrame:
     """All three scores from one pass. A score that the episodes cannot give is NaN."""
     return _scores(model, episodes, list(_SCORERS))
+
+
+def attention(
+    model: HookedTransformer,
+    episodes: Episodes,
+    heads: Iterable[Head] | None = None,
+    episode: int = 0,
+) -> pd.DataFrame:
+    """One episode's patterns. Rows are (layer, head, attending token), columns the tokens seen."""
+    if episode not in range(len(episodes)):
+        raise InputError(f"No episode {episode}: there are {len(episodes)}.")
+    names, chosen = episodes.token_names(episode), all_heads(model) if heads is None else heads
+    tables = {
+        (layer, head): pd.DataFrame(
+            activations(model, episodes[episode], "pattern", layer)[0, head].numpy(), names, names
+        )
+        for layer, head in check_heads(model, chosen)
+    }
+    return labelled(pd.concat(tables, names=["layer", "head", "token"]), "attention")

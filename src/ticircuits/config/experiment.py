@@ -56,7 +56,9 @@ def _from_file(path: Path, changes: dict[str, Any]) -> Experiment:
         entries = items if isinstance(items, list) else [items]
         items = [beside_file(entry, ("gaussian", "omniglot")) for entry in entries]
     changes = {**values, **changes}
-    return Experiment(preset(name, **changes), changes, items, start and beside_file(start, REGIMES))
+    return Experiment(
+        preset(name, **changes), changes, items, start and beside_file(start, REGIMES)
+    )
 
 
 def resolve(recipe: str | Path | Config, /, **changes: Any) -> Experiment:

@@ -23,10 +23,38 @@ _REGRESSION = {
     "beta2": 0.99,
 }
 
+_WIDE = {
+    "item_width": 512,
+    "item_length": 6,
+    "position_scale": 6,
+    "label_scale": 6,
+    "lr": 1e-4,
+    "records": 20,
+    "checkpoints": 0,
+}
+# The paper gives no scale for x or for Gaussian items, so their coordinates have variance 1.
+_PAPER = {
+    "item_width": 512,
+    "item_length": 512**0.5,
+    "raw_items": True,
+    "position_scale": 1,
+    "label_scale": 1,
+    "contexts": 128,
+    "queries": 1,
+    "decay_share": 0,
+    "clip": None,
+    "checkpoints": 0,
+}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "iwl": {"regime": "iwl", "steps": 500},
     "icl": {"regime": "icl"},
     "regression": _REGRESSION,
+    "iwl-wide": {**_WIDE, "regime": "iwl", "steps": 200},
+    "icl-wide": {**_WIDE, "regime": "icl", "steps": 1600},
+    "iwl-paper": {**_PAPER, "regime": "iwl", "steps": 14_000},
+    "icl-paper": {**_PAPER, "regime": "icl", "steps": 40_000},
+    "regression-paper": {**_PAPER, "regime": "regression", "steps": 391},  # 50,000 sequences
 }
 
 

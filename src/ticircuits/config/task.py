@@ -102,7 +102,7 @@ class Task:
     def name(self, pair: Sequence[int]) -> str:
         """Items numbered past the task's own are unrelated to it, and named in lower case."""
         letters = ascii_uppercase[: self.n_items]
-        return "".join((letters + letters.lower() + "?")[item] for item in pair)
+        return "".join((letters + letters.lower())[item] for item in pair)
 
     def select(self, *names: str) -> tuple[Pair, ...]:
         """Pairs by name: "all", a group (both orders), or one ordered pair such as "BD"."""

@@ -66,7 +66,9 @@ def _entries(source: Path, open_files: ExitStack) -> Iterator[ImageFile]:
                 inside = PurePosixPath(path.relative_to(source).as_posix())
                 yield ImageFile(source, inside, path.stat().st_size, path.read_bytes)
     elif source.suffix.lower() in IMAGE_SUFFIXES:
-        yield ImageFile(source, PurePosixPath(source.name), source.stat().st_size, source.read_bytes)
+        yield ImageFile(
+            source, PurePosixPath(source.name), source.stat().st_size, source.read_bytes
+        )
     else:
         try:
             archive = open_files.enter_context(zipfile.ZipFile(source))

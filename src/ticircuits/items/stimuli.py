@@ -86,7 +86,9 @@ def _from_vectors(paths: list[Path]) -> Stimuli:
     distinct: dict[str, tuple[str, Tensor]] = {}
     for names, vectors in files:
         for name, vector in zip(names, vectors, strict=True):
-            distinct.setdefault(hashlib.sha256(vector.numpy().tobytes()).hexdigest(), (name, vector))
+            distinct.setdefault(
+                hashlib.sha256(vector.numpy().tobytes()).hexdigest(), (name, vector)
+            )
     digests = sorted(distinct)
     kept_names, rows = zip(*(distinct[digest] for digest in digests), strict=True)
     groups = tuple(range(len(rows)))

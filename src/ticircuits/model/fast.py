@@ -17,7 +17,9 @@ from ticircuits.tasks import AnyBatch, shared_tokens
 Rows = Float[Tensor, "context row d_model"]
 
 
-def _pattern(model: Transformer, scores: Tensor, allowed: Bool[Tensor, "row key"], n: int) -> Tensor:
+def _pattern(
+    model: Transformer, scores: Tensor, allowed: Bool[Tensor, "row key"], n: int
+) -> Tensor:
     if model.settings.attention == "linear":
         return linear_pattern(scores, allowed, n)
     return (scores + torch.where(allowed, 0.0, -torch.inf)).softmax(dim=-1)

@@ -66,7 +66,9 @@ class Episodes:
         self.tokens, self.targets = tokens.detach(), targets.detach().to(tokens.device)
         self.is_label, self._origin = is_label, origin
         named = {name: where for name, where in (roles or {}).items() if name != "other"}
-        self.roles = {name: self._mask(name, where) for name, where in {**named, "query": -1}.items()}
+        self.roles = {
+            name: self._mask(name, where) for name, where in {**named, "query": -1}.items()
+        }
         self.roles["other"] = ~torch.stack(list(self.roles.values())).any(dim=0)
 
     def _mask(self, name: str, where: Where) -> Mask:
@@ -90,7 +92,9 @@ class Episodes:
         is_label = torch.arange(tokens.shape[1]) % 2 == 1 if layout.layout != "joined" else None
         roles = {}
         for name, wanted in (("matching", batch.asked), ("mirrored", batch.asked.flip(-1))):
-            both = _example_tokens((batch.shown == wanted).all(dim=2), (tokens.shape[1] - 1) // n_examples)
+            both = _example_tokens(
+                (batch.shown == wanted).all(dim=2), (tokens.shape[1] - 1) // n_examples
+            )
             if is_label is None:
                 roles[f"{name}_label"] = both
             else:
@@ -112,7 +116,9 @@ class Episodes:
         return Episodes(self.tokens[rows], self.targets[rows], roles, self.is_label, origin)
 
     def to(self, device: torch.device | str) -> "Episodes":
-        return Episodes(self.tokens.to(device), self.targets, self.roles, self.is_label, self._origin)
+        return Episodes(
+            self.tokens.to(device), self.targets, self.roles, self.is_label, self._origin
+        )
 
     def chunks(self, size: int) -> Iterator["Episodes"]:
         return (self[start : start + size] for start in range(0, len(self), size))
@@ -148,9 +154,10 @@ class Episodes:
         if self._origin is None:
             return [str(position) for position in range(self.tokens.shape[1])]
         batch, task = self.origin.batch, self.origin.task
-        names = []
+        spare, names = batch.vectors.shape[1] - 1, []
         for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
-            parts = [task.name(pair), f"{label:+.0f}"]
+            letters = ("*" if item == spare else task.name([item]) for item in pair)
+            parts = ["".join(letters), f"{label:+.0f}"]
             names += [" ".join(parts)] if self.is_label is None else parts
         return [*names, f"{self.pairs[episode]}?"]
 

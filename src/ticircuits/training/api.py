@@ -113,7 +113,9 @@ def train(
         return fit(run, Batches(world, draw), None, progress)
 
     folder = RunFolder(out)
-    folder.check_usable(identity)  # before the lock, which would leave a file in a stranger's folder
+    folder.check_usable(
+        identity
+    )  # before the lock, which would leave a file in a stranger's folder
     with files.locked(folder.path):
         run = replace(run, items=folder.claim(identity, prepared), folder=folder.path)
         if folder.finished:

@@ -43,7 +43,9 @@ class Identity:
 
     def differences(self, other: "Identity") -> list[str]:
         ours, theirs = self.config.flat(), other.config.flat()
-        found = [f"{key} is {ours[key]}, not {theirs[key]}" for key in ours if ours[key] != theirs[key]]
+        found = [
+            f"{key} is {ours[key]}, not {theirs[key]}" for key in ours if ours[key] != theirs[key]
+        ]
         for name in ("items", "start", "sampler", "hooks"):
             if getattr(self, name) != getattr(other, name):
                 found.append(f"not the same {name}")

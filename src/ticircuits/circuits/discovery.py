@@ -1,0 +1,177 @@
+"""Finding the smallest set of heads that keeps a behaviour, and the edges between them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
+
+import pandas as pd
+import torch
+from transformer_lens import HookedTransformer
+
+from ticircuits.circuits.ablation import Ablation
+from ticircuits.circuits.paths import INPUTS, as_read_by
+from ticircuits.circuits.replay import Replay
+from ticircuits.circuits.running import (
+    Head,
+    Metric,
+    accuracy,
+    all_heads,
+    chunks,
+    measure,
+    metric_name,
+    per_episode,
+    require_no_layer_norm,
+    score,
+)
+from ticircuits.circuits.scores import head_scores
+from ticircuits.errors import InputError
+from ticircuits.runtime import generator
+from ticircuits.tasks import Episodes
+
+Edge = tuple[Head, Head | str, str]
+_ROLE_SCORE = 0.5
+_EDGE_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """The numbers here come from episodes that the search did not see.
+
+    Attributes:
+        table: The heads, with their scores and roles.
+        edges: Each direct path, and the share of the behaviour that is `lost` when it is cut.
+        performance: The metric for the "intact" model, the "circuit" alone, the model
+            "without" the circuit, and an "empty" one with every head ablated.
+        proven_smallest: Whether every smaller set was tried.
+    """
+
+    table: pd.DataFrame
+    edges: pd.DataFrame
+    performance: pd.Series
+    proven_smallest: bool
+
+    @property
+    def heads(self) -> list[Head]:
+        return list(self.table.index)
+
+    @property
+    def faithfulness(self) -> float:
+        """1 if the circuit alone does as well as the model, and 0 if no better than no heads."""
+        intact, circuit, empty = self.performance[["intact", "circuit", "empty"]]
+        return (circuit - empty) / (intact - empty)
+
+    def __repr__(self) -> str:
+        heads = ", ".join(f"{head} {role}" for head, role in self.table.role.items())
+        return f"Circuit({heads}; faithfulness {self.faithfulness:.2f})"
+
+
+def _smallest(
+    heads: list[Head], worth: Callable[[tuple[Head, ...]], float], goal: float, budget: int
+) -> tuple[tuple[Head, ...], bool]:
+    """Drop the least useful head again and again, then try all smaller sets while they are few."""
+    current = best = tuple(heads)
+    while len(current) > 1:
+        current = max(combinations(current, len(current) - 1), key=worth)
+        best = current if worth(current) >= goal else best
+    for size in range(1, len(best)):
+        budget -= math.comb(len(heads), size)
+        if budget < 0:
+            return best, False
+        if worth(candidate := max(combinations(heads, size), key=worth)) >= goal:
+            return candidate, True
+    return best, True
+
+
+def _cut_edges(
+    model: HookedTransformer,
+    episodes: Episodes,
+    heads: list[Head],
+    ablation: Ablation,
+    metric: Metric,
+) -> dict[Edge, float]:
+    """The drop in the metric when one reader alone sees a sender as ablated."""
+    drops: dict[Edge, float] = {}
+    for chunk in chunks(model, episodes):
+        replay, cut = Replay(model, chunk.tokens, INPUTS), {}
+        for sender in heads:
+            z = replay["z", sender[0]]
+            change = ablation.stand_in(sender[0], z, replay["resid_pre", 0]) - z
+            written = change[:, -1, sender[1]] @ model.blocks[sender[0]].attn.W_O[sender[1]]
+            cut[sender, "output", "readout"] = replay.outputs + written @ model.W_U
+            for layer, index in (head for head in heads if head[0] > sender[0]):
+                for side in INPUTS:
+                    value = replay[side, layer].clone()
+                    value[:, :, index] += as_read_by(model, sender, change, layer, side)[
+                        :, :, index
+                    ]
+                    cut[sender, (layer, index), side] = replay.replacing(side, layer, value)
+        for edge, outputs in cut.items():
+            drop = score(metric, replay.outputs, chunk) - score(metric, outputs, chunk)
+            drops[edge] = drops.get(edge, 0.0) + drop.sum().item() / len(episodes)
+    return drops
+
+
+@torch.no_grad()
+def find_circuit(
+    model: HookedTransformer,
+    episodes: Episodes,
+    fresh: Episodes | None = None,
+    *,
+    keep: float = 0.95,
+    method: str = "mean",
+    metric: Metric = accuracy,
+    budget: int = 700,
+) -> Circuit:
+    """The fewest heads that keep a share `keep` of what all heads add to the metric.
+
+    Args:
+        fresh: Episodes to test the circuit on. Without them, half of `episodes` are set aside.
+        method: How the other heads are ablated: "mean", "zero" or "resample".
+        budget: The most sets that the exhaustive part of the search may try.
+    """
+    require_no_layer_norm(model, "find_circuit")
+    if not 0 < keep <= 1:
+        raise InputError(f"keep must be above 0 and at most 1, got {keep}.")
+    if fresh is None:
+        # Shuffled, since halves or alternate episodes may differ in the pairs that they ask.
+        order = torch.randperm(len(episodes), generator=generator(0, "circuit"))
+        episodes, fresh = episodes[order[::2]], episodes[order[1::2]]
+    ablation, everything = Ablation(model, method, episodes), all_heads(model)
+
+    @cache
+    def worth(heads: tuple[Head, ...], on: Episodes = episodes) -> float:
+        with ablation.of_all_but(heads):
+            return measure(model, on, metric)
+
+    _check_behaviour(model, episodes, ablation, metric)
+    goal = worth(()) + keep * (worth(tuple(everything)) - worth(()))
+    found, proven = _smallest(everything, worth, goal, budget)
+    rest = tuple(head for head in everything if head not in found)
+    sets = {"intact": tuple(everything), "circuit": found, "without": rest, "empty": ()}
+    performance = pd.Series({n: worth(s, fresh) for n, s in sets.items()}, name=metric_name(metric))
+
+    with ablation.of_all_but(found):
+        drops = _cut_edges(model, fresh, list(found), ablation, metric)
+    gain = performance["intact"] - performance["empty"]
+    rows = [(*edge, drop / gain) for edge, drop in drops.items() if drop > _EDGE_SHARE * gain > 0]
+    table = head_scores(model, fresh).loc[list(found)]
+    best = table.fillna(0)
+    table["role"] = best.idxmax(axis=1).where(best.max(axis=1) >= _ROLE_SCORE, "other")
+    edges = pd.DataFrame(rows, columns=["sender", "receiver", "input", "lost"])
+    return Circuit(table, edges, performance, proven)
+
+
+def _check_behaviour(
+    model: HookedTransformer, episodes: Episodes, ablation: Ablation, metric: Metric
+) -> None:
+    intact = per_episode(model, episodes, metric)
+    with ablation.of_all_but([]):
+        empty = per_episode(model, episodes, metric)
+    gains = intact - empty
+    if gains.mean() <= 3 * gains.std(correction=0) / len(gains) ** 0.5:
+        raise InputError(
+            f"There is no behaviour to explain: the model scores {intact.mean():.3f} on these "
+            f"episodes, and {empty.mean():.3f} with every head ablated."
+        )

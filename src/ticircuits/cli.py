@@ -1,0 +1,129 @@
+"""The command line: each command is a thin call into the Python API."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ticircuits as tic
+from ticircuits.config import PRESETS, resolve
+from ticircuits.config.settings import KEYS
+from ticircuits.errors import InputError, TicircuitsError, require_choice
+
+app = typer.Typer(
+    help="Train small transformers on transitive inference, and find their circuits.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Items = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="SOURCE",
+        help="gaussian (the default), omniglot, or a folder, zip, .npy or .safetensors. Repeatable.",
+    ),
+]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default, cuda when present.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable."),
+]
+Steps = Annotated[int | None, typer.Option(help="Training steps.")]
+Start = Annotated[str | None, typer.Option(help="A run folder or shipped model to fine-tune.")]
+_RECIPE_HELP = f"A TOML file, or one of: {', '.join(PRESETS)}."
+_ITEM_FILES = (".zip", ".npy", ".safetensors", ".png", ".jpg", ".jpeg")
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (TicircuitsError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def _assignments(texts: list[str] | None, **options: Any) -> dict[str, Any]:
+    values = {key: value for key, value in options.items() if value is not None}
+    for text in texts or []:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise InputError(f"Expected KEY=VALUE, got {text!r}.")
+        require_choice("setting", key, KEYS)
+        if key in values:
+            raise InputError(f"{key} is given twice.")
+        values[key] = value
+    return values
+
+
+def _print_accuracy(name: str, accuracy: dict[str, float]) -> None:
+    print(f"{name:<11}", "  ".join(f"{group} {value:.3f}" for group, value in accuracy.items()))
+
+
+@app.command()
+def reproduce(
+    items: Items = None,
+    seed: Annotated[int | None, typer.Option(help="By default, 0.")] = None,
+    out: Annotated[Path, typer.Option(help="Where to write.")] = Path("runs/reproduce"),
+    settings: Settings = None,
+    device: Device = None,
+) -> None:
+    """Train all three regimes, and write the paper's Figures 2 to 5 into one report."""
+    with _plain_errors():
+        changes = _assignments(settings, seed=seed)
+        resolve("icl", **changes)  # a mistake should not wait for torch to load
+        for regime, results in tic.reproduce(out, items=items, device=device, **changes).items():
+            _print_accuracy(regime, results["accuracy"])
+        print(f"Report: {out / 'report.html'}")
+
+
+@app.command()
+def train(
+    preset: Annotated[str, typer.Argument(help=_RECIPE_HELP)],
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder. By default, runs/PRESET.")
+    ] = None,
+    items: Items = None,
+    seed: Annotated[int | None, typer.Option(help="By default, 0.")] = None,
+    steps: Steps = None,
+    settings: Settings = None,
+    start: Start = None,
+    device: Device = None,
+) -> None:
+    """Train one model into a run folder. The same command resumes it."""
+    with _plain_errors():
+        changes = _assignments(settings, seed=seed, steps=steps)
+        resolve(preset, **changes)
+        out = out or Path("runs", Path(preset).stem)
+        run = tic.train(preset, items=items, out=out, start=start, device=device, **changes)
+        _print_accuracy(run.name, tic.evaluate(run).by_group().accuracy.dropna().to_dict())
+        print(f"Run folder: {out}")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(help="A run, a folder of runs, or a sweep.")],
+    out: Annotated[Path | None, typer.Option(help="By default, FOLDER/report.html.")] = None,
+    device: Device = None,
+) -> None:
+    """Write one HTML page that works offline."""
+    with _plain_errors():
+        print(f"Report: {tic.report(folder, out, device=device)}")
+
+
+def main() -> None:
+    arguments: list[str] = []
+    for word in sys.argv[1:]:
+        # The shell turns `--items *.zip` into several words.
+        if arguments[-2:-1] == ["--items"] and word.lower().endswith(_ITEM_FILES):
+            arguments.append("--items")
+        arguments.append(word)
+    app(arguments, prog_name="ticircuits")

@@ -1,0 +1,81 @@
+"""Everything that a report says about one run: its measures, its circuit and its patching maps."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ticircuits import circuits
+from ticircuits.config import Config
+from ticircuits.errors import InputError
+from ticircuits.run import Run
+from ticircuits.study.measures import Measures, measure_run
+
+_EPISODES = 240
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Tables only, so it can come back from a worker process."""
+
+    name: str
+    config: Config
+    is_standard: bool  # trained from the regime's own sampler
+    items: str
+    item_names: dict[str, str]
+    history: pd.DataFrame
+    head_history: pd.DataFrame
+    measures: Measures
+    pairs: str  # the group whose answers the circuit and the maps explain
+    circuit: circuits.Circuit | str  # or why there is none
+    maps: dict[str, pd.DataFrame]
+    attention: pd.DataFrame
+
+
+def _pairs_to_explain(run: Run, measures: Measures) -> str:
+    """Inference where the model shows any, and otherwise what it was shown."""
+    groups = measures.evaluation.by_group().accuracy_low.dropna()
+    if groups.get("inner", 0) > 0.55:
+        return "inner"
+    return groups.index[0] if len(groups) else "adjacent"
+
+
+def explain(run: Run) -> Explanation:
+    measures = measure_run(run)
+    pairs = _pairs_to_explain(run, measures)
+    asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
+    clean, fresh = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
+    circuit: circuits.Circuit | str
+    try:
+        circuit = circuits.find_circuit(run.model, clean, fresh, budget=300)
+    except InputError as refusal:
+        circuit = str(refusal)
+
+    if "matching_label" in clean.roles and clean.roles["matching_label"].any(dim=1).all():
+        change, corrupt = "labels of the queried pair flipped", circuits.flip_links(clean)
+    else:
+        change, corrupt = "query reversed", circuits.reverse_query(clean)
+    if pairs == "inner" and run.source == "context":
+        links = [run.task.name(link) for link in run.task.shown]
+        change, corrupt = "all labels flipped", circuits.flip_links(clean, *links)
+        clean = clean.by_link() if len(links) <= 12 else clean
+    with warnings.catch_warnings(action="ignore", category=circuits.NoGapWarning):
+        maps = {
+            f"{what}, {change}": circuits.patch(run.model, clean, corrupt, site)
+            for what, site in (("Head outputs", "z"), ("Values", "v"))
+        }
+    return Explanation(
+        name=run.name,
+        config=run.config,
+        is_standard=run.sampler_name is None,
+        items=run.items.description,
+        item_names=run.item_names if run.config.regime in ("iwl", "mixture") else {},
+        history=run.history,
+        head_history=run.head_history,
+        measures=measures,
+        pairs=pairs,
+        circuit=circuit,
+        maps=maps,
+        attention=circuits.attention(run.model, fresh),
+    )

@@ -1,0 +1,124 @@
+"""The standard measurements of a run, as tables and as one flat list of numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ticircuits import circuits
+from ticircuits.behaviour import Evaluation, evaluate, reference
+from ticircuits.run import Run
+from ticircuits.tasks import SOURCES
+from ticircuits.training.loop import score_episodes
+
+COLUMNS = ["model", "measure", "name", "value", "low", "high"]
+_HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
+
+Row = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Measures:
+    evaluations: dict[str, Evaluation]  # "transformer", then the reference models
+    fits: pd.DataFrame
+    scores: pd.DataFrame
+    pca: pd.DataFrame
+    ablations: tuple[pd.DataFrame, pd.DataFrame] | None  # each head removed, and each kept
+    probes: dict[str, Evaluation]  # of a mixture, by where the answer lies
+    losses: pd.Series
+
+    @property
+    def evaluation(self) -> Evaluation:
+        return self.evaluations["transformer"]
+
+    def table(self) -> pd.DataFrame:
+        """One row for each number. Intervals are over contexts, where there is one."""
+        rows = [(model, *row) for model, e in self.evaluations.items() for row in _behaviour(e)]
+        for source, evaluation in self.probes.items():
+            rows += [("transformer", *r) for r in _rows(evaluation.by_group(), "accuracy", source)]
+        for (model, name), value in self.fits.stack().items():
+            rows.append((model, "fit", name, value, np.nan, np.nan))
+        plain = {
+            "heads": _head_numbers(self.scores),
+            "pca": _pca_numbers(self.pca),
+            "learning": loss_drop(self.losses),
+            "ablation": _ablation_numbers(*self.ablations, self.scores) if self.ablations else {},
+        }
+        for measure, numbers in plain.items():
+            rows += [("transformer", measure, *item, np.nan, np.nan) for item in numbers.items()]
+        return pd.DataFrame(rows, columns=COLUMNS).dropna(subset="value").reset_index(drop=True)
+
+
+def _rows(table: pd.DataFrame, column: str, prefix: str = "") -> list[Row]:
+    measure = f"{prefix}_{column}" if prefix else column
+    numbers = table[[column, f"{column}_low", f"{column}_high"]]
+    return [(measure, str(name), *values) for name, *values in numbers.itertuples()]
+
+
+def _behaviour(evaluation: Evaluation) -> list[Row]:
+    tables = {
+        "": evaluation.by_group(),
+        "pair": evaluation.by_pair(ordered=False),
+        "distance": evaluation.by_distance(),
+    }
+    rows = [r for p, t in tables.items() for c in ("accuracy", "margin") for r in _rows(t, c, p)]
+    return rows + [("effect", *row) for row in evaluation.effects().itertuples()]
+
+
+def _head_numbers(scores: pd.DataFrame) -> dict[str, float]:
+    last = scores.loc[scores.index[-1][0]]
+    numbers = {f"max_{name}": scores[name].max() for name in scores}
+    return numbers | {"weakest_last_induction": last.induction.min()}
+
+
+def _pca_numbers(pca: pd.DataFrame) -> dict[str, float]:
+    shares = dict(zip(("pc1_variance", "pc2_variance"), pca.attrs["explained"], strict=True))
+    return shares | {name: pca.attrs[name] for name in ("r", "r_inner")}
+
+
+def loss_drop(losses: pd.Series) -> dict[str, float]:
+    """How long the loss stayed above 0.9 (guessing gives 1), and then took to fall below 0.5."""
+    fallen = losses.index[losses < 0.5]
+    if fallen.empty:
+        return {}
+    level = losses.index[(losses > 0.9) & (losses.index < fallen[0])]
+    plateau = level[-1] if len(level) else 0
+    return {"plateau_steps": plateau, "plateau_over_drop": plateau / (fallen[0] - plateau)}
+
+
+def _ablation_numbers(
+    ablated: pd.DataFrame, kept: pd.DataFrame, scores: pd.DataFrame
+) -> dict[str, float]:
+    last = scores.index[-1][0]
+    essential = [layer for layer, _ in circuits.essential_heads(ablated)]
+    both = kept.join(scores).query(f"layer == {last}")
+    with np.errstate(invalid="ignore"):  # equal accuracies have no correlation
+        return {
+            "essential_in_first_layer": essential.count(0),
+            "essential_in_last_layer": essential.count(last),
+            "worst_first_layer": ablated.accuracy[0].min(),
+            "worst_last_layer": ablated.accuracy[last].min(),
+            "r_induction": both.accuracy.corr(both.induction),
+            "r_induction_or_mirror": both.accuracy.corr(both[["induction", "mirror"]].max(axis=1)),
+        }
+
+
+def measure_run(run: Run) -> Measures:
+    episodes, ablations = score_episodes(run, _HEAD_EPISODES), None
+    if run.config.regime in ("icl", "mixture") and run.model.cfg.n_layers > 1:
+        ablated = circuits.ablate_each(run.model, episodes)
+        beside = circuits.essential_heads(ablated) or [ablated.change.idxmin()]
+        ablations = ablated, circuits.keep_each(run.model, episodes, beside[: len(ablated) - 1])
+    n_pairs, fits = len(run.task.pairs), reference.fit(run)
+    n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
+    sources = SOURCES if run.config.regime == "mixture" else ()
+    return Measures(
+        evaluations=reference.compare(run, fits),
+        fits=fits,
+        scores=circuits.head_scores(run.model, episodes),
+        pca=circuits.pca(run.model, run.episodes(n_episodes)),
+        ablations=ablations,
+        probes={source: evaluate(run, source=source) for source in sources},
+        losses=run.history.loss.dropna(),
+    )

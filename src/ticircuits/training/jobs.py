@@ -1,0 +1,99 @@
+"""Many runs at once, on this machine or on Slurm, under one progress display."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+from joblib.externals.loky import get_reusable_executor
+from rich.markup import escape
+
+from ticircuits import workers
+from ticircuits.config import Config
+from ticircuits.errors import InputError, TicircuitsError
+from ticircuits.run import Run
+from ticircuits.runtime import choose_device, progress_bar
+from ticircuits.training.api import train
+from ticircuits.training.folder import RunFolder
+
+_MOST_THREADS = 4  # these models are too small to gain from more
+
+
+@dataclass(frozen=True)
+class Job:
+    """Train into `folder`, then hand the run to `analyse`. Its result is that, or the error."""
+
+    label: str
+    config: Config
+    folder: Path
+    options: dict[str, Any]  # for `train`
+    analyse: Callable[[Run], Any]
+
+    def __call__(self) -> Any:
+        try:
+            return self.analyse(train(self.config, out=self.folder, progress=False, **self.options))
+        except Exception as error:  # one failure must not stop the other jobs
+            return error
+
+    def steps_done(self) -> int:
+        folder = RunFolder(self.folder)
+        return self.config.training.steps if folder.finished else folder.steps_saved()
+
+
+@contextmanager
+def watching(jobs: Sequence[Job], show: bool) -> Iterator[None]:
+    """Progress is read from the run folders, so it works for any process on any node."""
+    stop = threading.Event()
+    with progress_bar(show) as bar:
+        groups = {job.label: [j for j in jobs if j.label == job.label] for job in jobs}
+        tasks = {
+            bar.add_task(
+                escape(label), total=sum(job.config.training.steps for job in group)
+            ): group
+            for label, group in groups.items()
+        }
+
+        def refresh() -> None:
+            for task, group in tasks.items():
+                bar.update(task, completed=sum(job.steps_done() for job in group))
+
+        def poll() -> None:
+            while show and not stop.wait(1):
+                refresh()
+
+        threading.Thread(target=poll, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            refresh()
+
+
+def count_workers(n_jobs: int, wanted: int | None, device: Any) -> int:
+    """One for each core. Processes would only take turns on a GPU, so it gets one."""
+    if wanted is not None and wanted < 1:
+        raise InputError(f"jobs must be at least 1, got {wanted}.")
+    default = 1 if choose_device(device).type == "cuda" else joblib.cpu_count()
+    return min(n_jobs, wanted or default)
+
+
+def run_here(jobs: Sequence[Job], n_workers: int) -> list[Any]:
+    if n_workers == 1 or not jobs:
+        return [job() for job in jobs]
+    threads = max(1, min(_MOST_THREADS, joblib.cpu_count() // n_workers))
+    start_up = {"initializer": workers.serve, "initargs": (os.getpid(),)}
+    try:
+        with joblib.parallel_config("loky", inner_max_num_threads=threads, **start_up):
+            return joblib.Parallel(n_workers, batch_size=1)(joblib.delayed(job)() for job in jobs)
+    except BrokenProcessPool:
+        raise TicircuitsError(
+            "A worker process was killed, perhaps for lack of memory. Run the same command to "
+            "resume, with fewer jobs if it happens again."
+        ) from None
+    finally:
+        get_reusable_executor(reuse=True).shutdown(kill_workers=True)  # each holds torch in memory

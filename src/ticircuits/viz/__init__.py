@@ -1,0 +1,19 @@
+"""plotly figures, circuitsvis views and pages. They draw tables, and never run a model."""
+
+from ticircuits.viz.behaviour import pair_plot
+from ticircuits.viz.dispatch import plot
+from ticircuits.viz.figures import figure4, figure5, learning_figure
+from ticircuits.viz.pages import AttentionView, attention_view, save
+from ticircuits.viz.style import panels
+
+__all__ = [
+    "AttentionView",
+    "attention_view",
+    "figure4",
+    "figure5",
+    "learning_figure",
+    "pair_plot",
+    "panels",
+    "plot",
+    "save",
+]

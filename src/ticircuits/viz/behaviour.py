@@ -1,0 +1,128 @@
+"""Plots of learning curves, pair tables and principal components."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from ticircuits.config import GROUPS
+from ticircuits.viz.style import (
+    GROUP_COLOURS,
+    canvas,
+    colour,
+    colour_bar,
+    error_bars,
+    guide_line,
+    words,
+)
+
+
+def loss_curve(history: pd.DataFrame) -> go.Figure:
+    figure = canvas("Training step", "Mean squared error").update_yaxes(rangemode="tozero")
+    line = {"color": colour(0)}
+    return figure.add_scatter(
+        x=history.index, y=history.loss, mode="lines", line=line, showlegend=False
+    )
+
+
+def accuracy_curves(history: pd.DataFrame) -> go.Figure:
+    """Training accuracy, and accuracy on held-out episodes by group."""
+    figure = canvas("Training step", "Accuracy").update_yaxes(range=[-0.02, 1.03])
+    lines = {group: {"color": GROUP_COLOURS[group]} for group in GROUPS if group in history}
+    for name, line in {**lines, "train_accuracy": {"color": "black", "dash": "dot"}}.items():
+        label = "training" if name == "train_accuracy" else words(name)
+        figure.add_scatter(x=history.index, y=history[name], name=label, mode="lines", line=line)
+    guide_line(figure, 0.5)
+    return figure
+
+
+def _within_distance(table: pd.DataFrame, column: str) -> dict[str, list[object]]:
+    """Lines that join pairs of one distance, and break between distances."""
+    runs = [part for _, part in table.groupby("distance", sort=False)]
+    return {
+        "x": [x for part in runs for x in (*part.index, None)],
+        "y": [y for part in runs for y in (*part[column], None)],
+    }
+
+
+def pair_plot(
+    table: pd.DataFrame, column: str = "margin", references: dict[str, pd.DataFrame] | None = None
+) -> go.Figure:
+    """A column of `by_pair`, sorted by distance, with any reference models as thin lines."""
+    figure = canvas("Query pair, by symbolic distance", words(column).capitalize())
+    figure.update_xaxes(type="category", categoryarray=table.index, tickangle=-90, tickfont_size=11)
+    if len(table) <= 42:
+        figure.update_xaxes(dtick=1)
+    grey = {"color": "#bbb", "width": 1}
+    joined = _within_distance(table, column)
+    figure.add_scatter(**joined, mode="lines", line=grey, showlegend=False, hoverinfo="skip")
+    for group, part in table.dropna(subset=column).groupby("group", sort=False):
+        figure.add_scatter(
+            x=part.index,
+            y=part[column],
+            name=words(group),
+            mode="markers",
+            marker={"color": GROUP_COLOURS[str(group)], "size": 8},
+            error_y=error_bars(part[column], part[f"{column}_low"], part[f"{column}_high"]),
+        )
+    for number, (name, reference) in enumerate((references or {}).items()):
+        figure.add_scatter(
+            **_within_distance(reference, column),
+            name=words(name),
+            mode="lines+markers",
+            line={"color": colour(3 + number), "width": 1.2},
+            marker={
+                "size": 5,
+                "symbol": "x-thin",
+                "line": {"width": 1, "color": colour(3 + number)},
+            },
+        )
+    guide_line(figure, 0.5 if column == "accuracy" else 0)
+    return figure.update_yaxes(range=[-0.02, 1.05]) if column == "accuracy" else figure
+
+
+def _uncrowded(x: np.ndarray, y: np.ndarray, labels: list[str]) -> list[str]:
+    """Blank each label that would cover a point or an earlier label. Hovering shows them all."""
+    points = np.stack([x / (np.ptp(x) or 1) / 0.062, y / (np.ptp(y) or 1) / 0.055], axis=1)
+    taken, kept = np.empty((0, 2)), []
+    for point, label in zip(points, labels, strict=True):
+        place = point + np.array([0, 0.85])
+        clear = (np.abs(points - place).max(axis=1) > 0.62).all()
+        if free := clear and (np.abs(taken - place).max(axis=1) > 1).all():
+            taken = np.vstack([taken, place])
+        kept.append(label if free else "")
+    return kept
+
+
+def pca_plot(table: pd.DataFrame) -> go.Figure:
+    """Coloured by signed distance. Inner pairs, the test of inference, are diamonds."""
+    shares = [
+        f"PC{n + 1} ({share:.0%} of variance)" for n, share in enumerate(table.attrs["explained"])
+    ]
+    figure = canvas(shares[0], shares[1] if len(shares) > 1 else "")
+    x, y = table.PC1.to_numpy(), table.PC2.to_numpy() if "PC2" in table else np.zeros(len(table))
+    by = "signed_distance" if "signed_distance" in table else "target"
+    limit, names = table[by].abs().max(), list(map(str, table.get("pair", table.index)))
+    marker = {
+        "color": table[by],
+        "colorscale": "RdBu",
+        "cmin": -limit,
+        "cmax": limit,
+        "size": 9,
+        "symbol": np.where(table.group == "inner", "diamond", "circle")
+        if "group" in table
+        else None,
+        "line": {"width": 0.7, "color": "#444"},
+        "colorbar": colour_bar(words(by).capitalize()),
+    }
+    return figure.add_scatter(
+        x=x,
+        y=y,
+        mode="markers+text",
+        marker=marker,
+        text=_uncrowded(x, y, names) if table.index.name == "pair" else None,
+        textposition="top center",
+        textfont_size=10,
+        hovertext=names,
+        showlegend=False,
+        cliponaxis=False,
+    )

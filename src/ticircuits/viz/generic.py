@@ -1,0 +1,71 @@
+"""Bars, lines and heatmaps of labelled tables."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from ticircuits.viz.style import canvas, colour, colour_bar, error_bars, row_names, words
+
+
+def _axis_title(index: pd.Index) -> str:
+    return ", ".join(words(name) for name in index.names if name)
+
+
+def bars(table: pd.DataFrame, columns: list[str], y_title: str) -> go.Figure:
+    """Error bars come from `<column>_low` and `_high`, `low` and `high`, or `stderr`."""
+    figure = canvas(_axis_title(table.index), y_title).update_xaxes(type="category")
+    for number, column in enumerate(columns):
+        value, errors = table[column], None
+        for prefix in ("", f"{column}_"):
+            if f"{prefix}low" in table:
+                errors = error_bars(value, table[f"{prefix}low"], table[f"{prefix}high"])
+        if "stderr" in table and column != "normalised":
+            errors = error_bars(value, value - 1.96 * table.stderr, value + 1.96 * table.stderr)
+        figure.add_bar(
+            x=row_names(table.index),
+            y=value,
+            name=words(column),
+            error_y=errors,
+            marker_color=colour(number),
+            showlegend=len(columns) > 1,
+        )
+    return figure.update_yaxes(zeroline=True, zerolinecolor="#333", zerolinewidth=1)
+
+
+def lines(table: pd.DataFrame, y_title: str) -> go.Figure:
+    """One line for each column."""
+    figure = canvas(_axis_title(table.index), y_title)
+    for number, name in enumerate(row_names(table.columns)):
+        figure.add_scatter(
+            x=table.index,
+            y=table.iloc[:, number],
+            name=name,
+            mode="lines+markers",
+            line={"color": colour(number), "dash": ("solid", "dot", "dash")[number // 8 % 3]},
+        )
+    return figure
+
+
+def heatmap(values: pd.Series, across: list[str], title: str) -> go.Figure:
+    """The levels `across` go along the x axis, and the others down the y axis."""
+    keys = values.index.to_frame(index=False)
+    down = [level for level in keys if level not in across]
+    rows, columns = (row_names(keys.set_index(levels).index) for levels in (down, across))
+    grid = pd.Series(values.to_numpy(), [rows, columns]).unstack()
+    grid = grid.loc[list(dict.fromkeys(rows)), list(dict.fromkeys(columns))]
+    limit = float(np.nanmax(np.abs(grid.to_numpy()), initial=1e-9))
+    figure = canvas(*(", ".join(map(words, levels)) for levels in (across, down)))
+    figure.add_heatmap(
+        z=grid.to_numpy(),
+        x=grid.columns,
+        y=grid.index,
+        colorscale="RdBu",
+        zmin=-limit,
+        zmax=limit,
+        colorbar=colour_bar(title),
+    )
+    figure.update_xaxes(type="category", tickfont_size=11)
+    figure.update_yaxes(type="category", autorange="reversed", tickfont_size=11)
+    return figure.update_layout(
+        width=max(680, 200 + 16 * len(grid.columns)), height=max(440, 160 + 16 * len(grid))
+    )

@@ -1,0 +1,125 @@
+"""Self-contained HTML, circuitsvis views, and saving. Nothing here needs the network."""
+
+import re
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from ticircuits.errors import InputError, require_choice
+from ticircuits.files import PathLike, write_atomically
+from ticircuits.viz.style import head_name
+
+_PLOTLY_CONFIG = {
+    "displaylogo": False,
+    "showSendToCloud": False,
+    "toImageButtonOptions": {"format": "svg"},
+}
+
+
+def _script(source: str) -> Markup:
+    return Markup("<script>{}</script>").format(
+        Markup(re.sub("(?i)</script", r"<\\/script", source))
+    )
+
+
+def _circuitsvis_script() -> Markup:
+    # The package's own HTML loads from a CDN, or repeats this bundle and leaves a div open.
+    bundle = metadata.distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")
+    return _script(Path(str(bundle)).read_text(encoding="utf-8"))
+
+
+def _figure_html(figure: go.Figure) -> Markup:
+    return Markup(figure.to_html(full_html=False, include_plotlyjs=False, config=_PLOTLY_CONFIG))
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, float):
+        return "–" if pd.isna(value) else f"{round(value, 3) + 0:.3f}".replace("-", "−")
+    return value
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ticircuits.viz"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"figure": _figure_html, "number": _number, "head": head_name}
+    environment.globals |= {
+        "plotly_script": lambda: _script(get_plotlyjs()),
+        "circuitsvis_script": _circuitsvis_script,
+        "new_id": lambda: f"view-{uuid.uuid4().hex}",
+    }
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+@dataclass(frozen=True)
+class AttentionView:
+    """circuitsvis's head browser. It shows itself in a notebook, and `save` writes it to a file."""
+
+    props: dict[str, Any]
+
+    def _repr_html_(self) -> str:
+        return render("view.html", view=self)
+
+
+def attention_view(table: pd.DataFrame) -> AttentionView:
+    """From a table of `circuits.attention`."""
+    patterns = dict(iter(table.groupby(["layer", "head"], sort=False)))
+    values = [pattern.to_numpy(dtype=float).round(3) for pattern in patterns.values()]
+    limit = max(1.0, float(table.abs().max(axis=None)))
+    props = {
+        "attention": [pattern.tolist() for pattern in values],
+        "attentionHeadNames": list(map(head_name, patterns)),
+        "tokens": list(map(str, table.columns)),
+        "maskUpperTri": not any(np.triu(pattern, 1).any() for pattern in values),
+        "minValue": -limit,
+        "maxValue": limit,
+    }
+    return AttentionView(props)
+
+
+def save(drawing: go.Figure | AttentionView, path: PathLike) -> Path:
+    """Write offline HTML, or with the `export` extra and a Chrome, PNG, SVG or PDF."""
+    path = Path(path).expanduser()
+    kind = path.suffix.lower().removeprefix(".")
+    if isinstance(drawing, AttentionView):
+        require_choice("file type for a view", kind, ["html"])
+        write_atomically(path, render("single.html", figure=None, view=drawing))
+        return path
+    require_choice("file type", kind, ("html", "png", "svg", "pdf"))
+    if kind == "html":
+        write_atomically(path, render("single.html", figure=drawing, view=None))
+    else:
+        write_atomically(path, _static_image(drawing, kind))
+    return path
+
+
+def _static_image(figure: go.Figure, kind: str) -> bytes:
+    if not util.find_spec("kaleido"):
+        raise InputError(f"{kind.upper()} export needs kaleido: install the 'export' extra.")
+    import kaleido
+
+    size = {"width": figure.layout.width or 700, "height": figure.layout.height or 500}
+    options = {"format": kind, "scale": 2 if kind == "png" else 1, **size}
+    try:
+        return kaleido.calc_fig_sync(figure, opts=options, kopts={"mathjax": False})
+    except kaleido.errors.ChromeNotFoundError:
+        raise InputError(
+            f"{kind.upper()} export needs Chrome or Chromium; none was found."
+        ) from None

@@ -1,0 +1,18 @@
+"""Start-up of a worker process. Free of torch, so that it takes effect at once."""
+
+import os
+import signal
+import threading
+import time
+
+
+def serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it holding a run folder's lock."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
