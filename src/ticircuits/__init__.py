@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from ticircuits.behaviour import Evaluation, evaluate, reference
     from ticircuits.items import load_stimuli
     from ticircuits.run import Run
-    from ticircuits.study import report, reproduce
+    from ticircuits.study import Sweep, load_sweep, report, reproduce, sweep
     from ticircuits.tasks import Batch, Episodes, PairBatch, World
-    from ticircuits.training import load, train
+    from ticircuits.training import Slurm, load, train
 
 # Imported on first use: TransformerLens takes seconds to load, and `--help` should not wait.
 _HOMES = {
@@ -22,13 +22,17 @@ _HOMES = {
     "Evaluation": "behaviour",
     "PairBatch": "tasks",
     "Run": "run",
+    "Slurm": "training",
+    "Sweep": "study",
     "World": "tasks",
     "evaluate": "behaviour",
     "load": "training",
     "load_stimuli": "items",
+    "load_sweep": "study",
     "reference": "behaviour",
     "report": "study",
     "reproduce": "study",
+    "sweep": "study",
     "train": "training",
 }
 
@@ -43,16 +47,20 @@ __all__ = [
     "PairBatch",
     "Run",
     "RunFolderError",
+    "Slurm",
+    "Sweep",
     "TicircuitsError",
     "World",
     "circuits",
     "evaluate",
     "load",
     "load_stimuli",
+    "load_sweep",
     "preset",
     "reference",
     "report",
     "reproduce",
+    "sweep",
     "train",
     "viz",
 ]

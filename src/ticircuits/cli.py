@@ -10,6 +10,7 @@ import typer
 
 import ticircuits as tic
 from ticircuits.config import PRESETS, resolve
+from ticircuits.config.grid import plan
 from ticircuits.config.settings import KEYS
 from ticircuits.errors import InputError, TicircuitsError, require_choice
 
@@ -106,6 +107,49 @@ def train(
         run = tic.train(preset, items=items, out=out, start=start, device=device, **changes)
         _print_accuracy(run.name, tic.evaluate(run).by_group().accuracy.dropna().to_dict())
         print(f"Run folder: {out}")
+
+
+@app.command()
+def sweep(
+    presets: Annotated[list[str], typer.Argument(help=_RECIPE_HELP)],
+    out: Annotated[Path, typer.Option(help="The sweep's folder.")],
+    seeds: Annotated[int, typer.Option(help="How many, counting from 0.")] = 10,
+    grid: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=V1,V2", help="Values to cross. Repeatable.")
+    ] = None,
+    items: Items = None,
+    steps: Steps = None,
+    settings: Settings = None,
+    start: Start = None,
+    device: Device = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="Runs at a time. By default, one a core.")
+    ] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs to Slurm.")] = False,
+    partition: Annotated[str | None, typer.Option(help="Slurm partition.")] = None,
+    time: Annotated[int | None, typer.Option(help="Slurm minutes a run. By default, 60.")] = None,
+    gpus: Annotated[int | None, typer.Option(help="Slurm GPUs a run. By default, none.")] = None,
+) -> None:
+    """Train presets over seeds and a grid of settings. The same command resumes."""
+    with _plain_errors():
+        changes = _assignments(settings, steps=steps)
+        values = {
+            key: [v.strip() for v in text.split(",")] for key, text in _assignments(grid).items()
+        }
+        plan(presets, seeds, values, changes)
+        cluster = _assignments(None, partition=partition, minutes=time, gpus=gpus)
+        if cluster and not slurm:
+            raise InputError("--partition, --time and --gpus need --slurm.")
+        where = {"jobs": jobs, "device": device, "slurm": tic.Slurm(**cluster) if slurm else None}
+        what = {"seeds": seeds, "grid": values, "items": items, "start": start}
+        result = tic.sweep(presets, out=out, **what, **where, **changes)
+        if len(result.table):
+            print(result.select("accuracy").round(3).to_string())
+        print(f"{result}\nTable: {out / 'results.csv'}")
+        for cell, seed, error in result.failures.itertuples(index=False):
+            print(f"Failed: {cell}, seed {seed}. {error}", file=sys.stderr)
+        if len(result.failures):
+            raise typer.Exit(1)
 
 
 @app.command()

@@ -19,6 +19,16 @@ class Experiment:
     items: list[str | Path] | None = None
     start: str | Path | None = None
 
+    def continuing(self, earlier: Config) -> Config:
+        """Fine-tuning keeps the architecture and the items' form, whatever the preset says."""
+        kept = {**vars(earlier.model), **vars(earlier.stimuli)}
+        asked = earlier.replace(**{k: v for k, v in self.changes.items() if k in kept}).flat()
+        if changed := [key for key in kept if asked[key] != kept[key]]:
+            raise InputError(
+                f"{changed[0]} cannot change in fine-tuning: it is {kept[changed[0]]}."
+            )
+        return self.config.replace(**kept)
+
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:

@@ -23,6 +23,23 @@ _REGRESSION = {
     "beta2": 0.99,
 }
 
+_LINEAR = {
+    "regime": "regression",
+    "item_width": 7,
+    "item_length": 1.5,
+    "label_scale": 1,
+    "n_layers": 4,
+    "n_heads": 1,
+    "n_positions": 0,
+    "attention": "linear",
+    "layout": "joined",
+    "mask": "context",
+    "contexts": 64,
+    "queries": 12,
+    "steps": 8000,
+    "init": "normal",
+    "init_scale": 0.3,
+}
 _WIDE = {
     "item_width": 512,
     "item_length": 6,
@@ -50,6 +67,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "iwl": {"regime": "iwl", "steps": 500},
     "icl": {"regime": "icl"},
     "regression": _REGRESSION,
+    "regression-2layer": {**_REGRESSION, "n_layers": 2},
+    "regression-linear": _LINEAR,
+    "nonlinear": {**_REGRESSION, "regime": "nonlinear"},
+    "mixture": {"regime": "mixture", "steps": 3000},
     "iwl-wide": {**_WIDE, "regime": "iwl", "steps": 200},
     "icl-wide": {**_WIDE, "regime": "icl", "steps": 1600},
     "iwl-paper": {**_PAPER, "regime": "iwl", "steps": 14_000},

@@ -9,10 +9,14 @@ from ticircuits.run import Run
 from ticircuits.runtime import Device
 from ticircuits.study.explanation import explain
 from ticircuits.study.run_page import run_page
+from ticircuits.study.sweep_page import sweep_page
+from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
 from ticircuits.training import load
 
 
 def _page(folder: Path, device: Device) -> str:
+    if (folder / MANIFEST).exists():
+        return sweep_page(load_sweep(folder))
     inside = [path.parent for path in sorted(folder.glob("[!.]*/config.json"))]
     if (folder / "config.json").exists() or not inside:
         run = load(folder, device=device)
@@ -23,13 +27,16 @@ def _page(folder: Path, device: Device) -> str:
 
 
 def report(
-    source: Run | files.PathLike, out: files.PathLike | None = None, *, device: Device = None
+    source: Run | Sweep | files.PathLike,
+    out: files.PathLike | None = None,
+    *,
+    device: Device = None,
 ) -> Path:
     """Write one offline page for a run, a folder of runs or a sweep, and return its path.
 
     It goes to `out`, or to report.html in the folder.
     """
-    folder = source.folder if isinstance(source, Run) else Path(source).expanduser()
+    folder = source.folder if isinstance(source, Run | Sweep) else Path(source).expanduser()
     if out is None and folder is None:
         raise InputError("This run has no folder, so say where to write: report(run, 'page.html').")
     path = Path(out).expanduser() if out else Path(str(folder)) / "report.html"
@@ -38,6 +45,6 @@ def report(
     if isinstance(source, Run):
         page = run_page({source.name: explain(source)})
     else:
-        page = _page(Path(source).expanduser(), device)
+        page = _page(Path(str(folder)), device)
     files.write_atomically(path, page)
     return path

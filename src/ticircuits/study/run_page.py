@@ -20,7 +20,7 @@ _TITLES = {
     "regression": "After in-context linear regression",
     "nonlinear": "After in-context non-linear regression",
 }
-_PAIR_NOTE = "Pairs pool both orders, with 95% intervals. In the PCA each point is one ordered pair's mean, and diamonds are inner pairs."  # noqa: E501
+_PAIR_NOTE = "Pairs pool both orders, with 95% intervals. In the PCA each point is one ordered pair's mean, and diamonds are inner pairs."
 Captioned = tuple[go.Figure, str]
 
 

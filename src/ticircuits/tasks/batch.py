@@ -54,8 +54,9 @@ class PairBatch(_Contexts):
     targets: Float[Tensor, "context query"]
 
     def _join(self, pairs: Int[Tensor, "context pair 2"]) -> Float[Tensor, "context pair width"]:
-        contexts = torch.arange(len(self), device=pairs.device)[:, None, None]
-        return self.vectors[contexts, pairs].flatten(2)
+        first_item = torch.arange(len(self), device=pairs.device) * self.vectors.shape[1]
+        rows = (pairs + first_item[:, None, None]).flatten()
+        return self.vectors.flatten(0, 1).index_select(0, rows).reshape(*pairs.shape[:2], -1)
 
     @property
     def examples(self) -> Float[Tensor, "context example width"]:

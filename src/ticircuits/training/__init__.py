@@ -1,5 +1,6 @@
-"""The training loop and run folders."""
+"""The training loop run folders, and running many at once."""
 
 from ticircuits.training.api import load, train
+from ticircuits.training.slurm import Slurm
 
-__all__ = ["load", "train"]
+__all__ = ["Slurm", "load", "train"]

@@ -10,15 +10,15 @@ import torch
 
 from ticircuits import files
 from ticircuits.config import REGIMES, Config, resolve
+from ticircuits.config.experiment import Experiment
 from ticircuits.errors import InputError, RunFolderError, require_choice
-from ticircuits.items import Items, ItemSource, load_stimuli, prepare_items
+from ticircuits.items import ItemSource, load_stimuli, prepare_items
 from ticircuits.model import Transformer, predict
 from ticircuits.run import Hook, Run
 from ticircuits.runtime import Device, choose_device, generator
 from ticircuits.tasks import SAMPLERS, Sampler, World, check_batch
 from ticircuits.training.folder import Identity, RunFolder
 from ticircuits.training.loop import fit
-from ticircuits.training.step import Batches
 
 _PROBE_CONTEXTS = 16
 
@@ -46,19 +46,35 @@ def _probe(run: Run, sampler: Sampler, hooks: Sequence[Hook]) -> tuple[float, ..
     return tuple(torch.cat([batch.targets.sum(dim=1), outputs.sum(dim=1)]).tolist())
 
 
-def _inherit(config: Config, start: Run, changes: dict[str, Any]) -> Config:
-    """Fine-tuning keeps the architecture and the items' form, whatever the preset says."""
-    kept = {**vars(start.config.model), **vars(start.config.stimuli)}
-    asked = start.config.replace(**{key: changes[key] for key in kept if key in changes}).flat()
-    if changed := [key for key in kept if asked[key] != kept[key]]:
-        raise InputError(f"{changed[0]} cannot change in fine-tuning: it is {kept[changed[0]]}.")
-    return config.replace(**kept)
-
-
-def _items_for(config: Config, items: ItemSource, start: Run | None, progress: bool) -> Items:
+def prepare(
+    experiment: Experiment,
+    items: ItemSource = None,
+    start: Run | files.PathLike | None = None,
+    sampler: Sampler | None = None,
+    hooks: Sequence[Hook] = (),
+    device: Device = None,
+    progress: bool = False,
+) -> tuple[Run, Identity]:
+    """The run before its first step. Everything that can be refused is refused here."""
+    config, device = experiment.config, choose_device(device)
+    items, start = items or experiment.items, start or experiment.start
+    if start is not None:
+        start = start if isinstance(start, Run) else load(start, device="cpu", hooks=hooks)
+        config = experiment.continuing(start.config)
     if start and items is None:
-        return start.items
-    return prepare_items(load_stimuli(items, progress), config)
+        vectors = start.items
+    else:
+        vectors = prepare_items(load_stimuli(items, progress), config)
+    name = getattr(sampler, "__name__", type(sampler).__name__) if sampler else None
+    run = Run(config, Transformer(config, device), vectors, sampler_name=name)
+    run.world()  # too few held-out items should be found now, not after training
+    if start:
+        run.model.load_weights(start.model.weights())
+    origin = files.checksum({**run.model.weights(), "items": vectors.vectors}) if start else None
+    _attach(run.model, hooks)
+    probe = _probe(run, sampler or SAMPLERS[config.regime], hooks) if sampler or hooks else ()
+    hook_names = tuple(hook_name for hook_name, _ in hooks)
+    return run, Identity(config, vectors.digest, origin, name, hook_names, probe)
 
 
 def train(
@@ -87,40 +103,17 @@ def train(
         changes: Settings by key, such as `seed=1` or `n_layers=3`.
     """
     experiment = resolve(recipe, **changes)
-    config, device = experiment.config, choose_device(device)
-    items, start = items or experiment.items, start or experiment.start
-    if start is not None:
-        start = start if isinstance(start, Run) else load(start, device="cpu", hooks=hooks)
-        config = _inherit(config, start, experiment.changes)
-    prepared = _items_for(config, items, start, progress)
-    world = World(config, prepared, device)
-    name = sampler and getattr(sampler, "__name__", type(sampler).__name__)
-    run = Run(config, Transformer(config, device), prepared, sampler_name=name or None)
-    run.world()  # too few held-out items should be found now, not after training
-    if start:
-        run.model.load_weights(start.model.weights())
-    _attach(run.model, hooks)
-    draw = sampler or SAMPLERS[config.regime]
-    identity = Identity(
-        config,
-        prepared.digest,
-        files.checksum(start.model.weights()) if start else None,
-        run.sampler_name,
-        tuple(name for name, _ in hooks),
-        _probe(run, draw, hooks) if sampler or hooks else (),
-    )
+    run, identity = prepare(experiment, items, start, sampler, hooks, device, progress)
+    sampler = sampler or SAMPLERS[run.config.regime]
     if out is None:
-        return fit(run, Batches(world, draw), None, progress)
-
+        return fit(run, sampler, None, progress)
     folder = RunFolder(out)
-    folder.check_usable(
-        identity
-    )  # before the lock, which would leave a file in a stranger's folder
+    folder.check_usable(identity)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
-        run = replace(run, items=folder.claim(identity, prepared), folder=folder.path)
+        run = replace(run, items=folder.claim(identity, run.items), folder=folder.path)
         if folder.finished:
             return load(folder.path, device=device, hooks=hooks)
-        return fit(run, Batches(World(config, run.items, device), draw), folder, progress)
+        return fit(run, sampler, folder, progress)
 
 
 def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] = ()) -> Run:

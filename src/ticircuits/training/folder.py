@@ -18,6 +18,17 @@ from ticircuits.run import Weights
 FORMAT_VERSION = 1
 
 
+def read_versioned(path: Path) -> dict[str, Any]:
+    stored = files.read_json(path)
+    with files.reading(path):
+        if (version := stored["format_version"]) > FORMAT_VERSION:
+            raise RunFolderError(
+                f"{path.parent} has format version {version}, newer than the {FORMAT_VERSION} "
+                "that this ticircuits reads. Upgrade ticircuits."
+            )
+    return stored
+
+
 @dataclass
 class History:
     curves: list[dict[str, Any]] = field(default_factory=list)
@@ -73,14 +84,8 @@ class RunFolder:
         if not self.manifest.exists():
             why = "it has no config.json" if self.path.exists() else "it does not exist"
             raise RunFolderError(f"{self.path} is not a run folder: {why}.")
-        stored = files.read_json(self.manifest)
+        stored = read_versioned(self.manifest)
         with files.reading(self.manifest):
-            version = stored["format_version"]
-            if version > FORMAT_VERSION:
-                raise RunFolderError(
-                    f"{self.path} has format version {version}, newer than the {FORMAT_VERSION} "
-                    "that this ticircuits reads. Upgrade ticircuits."
-                )
             names = (stored[key] for key in ("items", "start", "sampler"))
             config = Config.parse(stored["config"])
             return Identity(config, *names, tuple(stored["hooks"]), tuple(stored["probe"]))

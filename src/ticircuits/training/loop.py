@@ -14,7 +14,7 @@ from ticircuits.circuits import head_scores
 from ticircuits.errors import DivergedError
 from ticircuits.run import Run, Weights
 from ticircuits.runtime import progress_bar
-from ticircuits.tasks import Episodes
+from ticircuits.tasks import Episodes, Sampler, World
 from ticircuits.training.folder import History, RunFolder
 from ticircuits.training.optimiser import Optimiser
 from ticircuits.training.step import Batches, Stepper
@@ -54,10 +54,11 @@ def _record(run: Run, step: int, means: Float[Tensor, "2"] | None, history: Hist
     history.heads += [{"step": step, **row} for row in rows]
 
 
-def fit(run: Run, batches: Batches, folder: RunFolder | None, progress: bool) -> Run:
+def fit(run: Run, sampler: Sampler, folder: RunFolder | None, progress: bool) -> Run:
     """Train `run.model` in place, from wherever `folder` says it had got to."""
     settings = run.config.training
     optimiser = Optimiser(run.model, settings)
+    batches = Batches(World(run.config, run.items, run.model.W_U.device), sampler)
     stepper = Stepper(run.model, batches, optimiser)
     totals = run.model.W_U.new_zeros(2)  # loss and accuracy since the last record
     state = {**optimiser.parameters, **optimiser.state, "totals": totals}

@@ -10,7 +10,7 @@ from torch import Tensor
 from ticircuits.errors import InputError
 from ticircuits.model import Transformer, can_go_fast, fast_forward, has_hooks, hooked_forward
 from ticircuits.runtime import generator
-from ticircuits.tasks import AnyBatch, Sampler, World, check_batch
+from ticircuits.tasks import SAMPLERS, AnyBatch, Sampler, World, check_batch
 from ticircuits.training.optimiser import Optimiser, learning_rate
 
 Descend = Callable[[AnyBatch], Float[Tensor, "2"]]
@@ -32,7 +32,8 @@ class Batches:
         if draw not in self._drawn:
             random = generator(world.config.seed, "batches", draw, world.device)
             batch = self._sampler(world, size * self._steps_a_draw, random)
-            check_batch(batch, world, size * self._steps_a_draw)
+            if self._sampler not in SAMPLERS.values():
+                check_batch(batch, world, size * self._steps_a_draw)
             self._drawn = {draw: batch}
         return self._drawn[draw][offset * size : (offset + 1) * size]
 
@@ -47,6 +48,9 @@ class Stepper:
         # A user's hook is Python that must run at every step, which a replay would skip.
         self._use_graph = model.W_U.is_cuda and not has_hooks(model)
         self._replay: Descend | None = None
+        # Once a large block has been freed, glibc keeps freed memory for reuse. Until then it
+        # hands each step's activations back to the system, and faults them in again.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
 
     def __call__(self, step: int) -> Float[Tensor, "2"]:
         batch = self.batches[step]

@@ -5,12 +5,17 @@ from ticircuits.viz.dispatch import plot
 from ticircuits.viz.figures import figure4, figure5, learning_figure
 from ticircuits.viz.pages import AttentionView, attention_view, save
 from ticircuits.viz.style import panels
+from ticircuits.viz.sweeps import cell_pairs, figure6, grid_figure, group_plot
 
 __all__ = [
     "AttentionView",
     "attention_view",
+    "cell_pairs",
     "figure4",
     "figure5",
+    "figure6",
+    "grid_figure",
+    "group_plot",
     "learning_figure",
     "pair_plot",
     "panels",
