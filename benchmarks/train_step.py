@@ -103,7 +103,9 @@ def benchmark(name, device, rounds, profile):
             ours.run(10)
         events = sorted(profiler.key_averages(), key=lambda event: -event.self_cpu_time_total)
         for event in events[:16]:
-            print(f"  {event.self_cpu_time_total / 1e4:8.2f} ms {event.count / 10:5.0f}x {event.key}")
+            print(
+                f"  {event.self_cpu_time_total / 1e4:8.2f} ms {event.count / 10:5.0f}x {event.key}"
+            )
 
 
 if __name__ == "__main__":

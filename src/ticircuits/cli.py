@@ -26,7 +26,7 @@ Items = Annotated[
     list[str] | None,
     typer.Option(
         metavar="SOURCE",
-        help="gaussian (the default), omniglot, or a folder, zip, .npy or .safetensors. Repeatable.",
+        help="gaussian (default), omniglot, or a folder, zip, .npy or .safetensors. Repeatable.",
     ),
 ]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default, cuda when present.")]
@@ -140,9 +140,18 @@ def sweep(
         cluster = _assignments(None, partition=partition, minutes=time, gpus=gpus)
         if cluster and not slurm:
             raise InputError("--partition, --time and --gpus need --slurm.")
-        where = {"jobs": jobs, "device": device, "slurm": tic.Slurm(**cluster) if slurm else None}
-        what = {"seeds": seeds, "grid": values, "items": items, "start": start}
-        result = tic.sweep(presets, out=out, **what, **where, **changes)
+        result = tic.sweep(
+            presets,
+            out=out,
+            seeds=seeds,
+            grid=values,
+            items=items,
+            start=start,
+            device=device,
+            jobs=jobs,
+            slurm=tic.Slurm(**cluster) if slurm else None,
+            **changes,
+        )
         if len(result.table):
             print(result.select("accuracy").round(3).to_string())
         print(f"{result}\nTable: {out / 'results.csv'}")

@@ -26,7 +26,7 @@ _FIT_CONTEXTS = 128
 
 
 def _linear_kernels(batch: AnyBatch) -> tuple[Tensor, Tensor]:
-    """Examples with examples, and queries with examples, in units of an example's squared length."""
+    """Examples and queries against the examples, in units of an example's squared length."""
     examples = batch.examples.double()
     scaled = examples.mT / examples.square().sum(dim=2).mean(dim=1)[:, None, None]
     return examples @ scaled, batch.queries.double() @ scaled
@@ -68,7 +68,7 @@ def ridge(penalty: float = 0.1) -> Callable[[AnyBatch], Answers]:
 
 
 def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
-    """Lippl et al. (2024): similarity 1, (1 - conjunctivity) / 2 or 0 by slots shared; ridge 1/c."""
+    """Lippl et al. (2024): kernel 1, (1 - conjunctivity) / 2 or 0 by slots shared; ridge 1/c."""
     if not (0 <= conjunctivity <= 1 and c > 0):
         raise InputError("The kernel model needs a conjunctivity from 0 to 1, and c above 0.")
 

@@ -76,8 +76,8 @@ class Ablation:
         return stored[(bits * salt).sum(dim=1) % (2**31 - 1) % len(stored)]
 
     def of(self, heads: Iterable[Head]) -> AbstractContextManager[None]:
-        model, embedded = self._model, {}
-        chosen = check_heads(model, heads)
+        model, chosen = self._model, check_heads(self._model, heads)
+        embedded: dict[str, Tensor] = {}
 
         def replace(layer: int, z: HeadOutputs) -> HeadOutputs:
             on = [(layer, head) in chosen for head in range(model.cfg.n_heads)]

@@ -94,7 +94,8 @@ def _cut_edges(
     """The drop in the metric when one reader alone sees a sender as ablated."""
     drops: dict[Edge, float] = {}
     for chunk in chunks(model, episodes):
-        replay, cut = Replay(model, chunk.tokens, INPUTS), {}
+        replay = Replay(model, chunk.tokens, INPUTS)
+        cut: dict[Edge, torch.Tensor] = {}
         for sender in heads:
             z = replay["z", sender[0]]
             change = ablation.stand_in(sender[0], z, replay["resid_pre", 0]) - z

@@ -52,7 +52,7 @@ def site_vectors(
     role: str = "query",
     head: int | None = None,
 ) -> Float[np.ndarray, "batch feature"]:
-    """One vector for each episode: the mean over a role's tokens, heads joined unless one is named."""
+    """Each episode's mean over a role's tokens. Heads are joined unless one is named."""
     if head is not None:
         require_choice("site with heads", site, HEAD_SITES)
         check_heads(model, [(check_layer(model, layer), head)])
@@ -199,7 +199,7 @@ def steer(
     metric: Metric = output,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """The metric with strength × direction added, beside a random direction of equal length."""
+    """The metric with strength * direction added, beside a random direction of equal length."""
     name, direction = (
         hook_name(model, site, layer),
         torch.as_tensor(direction).flatten().float().cpu(),

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 from transformer_lens import HookedTransformer
+from transformer_lens.components import Attention
 
 from ticircuits.circuits.running import Outputs, forward, hook_name
 from ticircuits.errors import InputError
@@ -20,7 +21,7 @@ Resid = Float[Tensor, "batch pos d_model"]
 HeadOutputs = Float[Tensor, "batch pos head d_head"]
 
 
-def _query_after(attn: torch.nn.Module, resid: Resid) -> Float[Tensor, "batch d_model"]:
+def _query_after(attn: Attention, resid: Resid) -> Float[Tensor, "batch d_model"]:
     """A softmax layer for the last token, without forming any key or value."""
     q = torch.einsum("bd,hde->bhe", resid[:, -1], attn.W_Q) + attn.b_Q
     sought = torch.einsum("bhe,hde->bhd", q / attn.attn_scale, attn.W_K).contiguous()

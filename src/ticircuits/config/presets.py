@@ -10,15 +10,18 @@ REGIMES = ("iwl", "icl", "regression")
 _REGRESSION = {
     "regime": "regression",
     "item_width": 7,
+    "item_length": 1.2,  # longer items make the middle layer's attention sharp, like induction
+    "position_scale": 1.5,
     "n_layers": 3,
     "n_heads": 4,
     "d_head": 16,
     "n_positions": 50,
     "queries": 24,
-    "steps": 5000,
+    "steps": 7000,
     "init": "normal",
     "optimizer": "muon",
-    "lr": 1e-2,
+    "lr": 7e-3,
+    "decay_share": 0.5,
     "warmup_steps": 100,
     "beta2": 0.99,
 }
@@ -64,7 +67,8 @@ _PAPER = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "iwl": {"regime": "iwl", "steps": 500},
+    # From the full-size initialisation, margins grow with distance on some seeds only.
+    "iwl": {"regime": "iwl", "steps": 500, "init_scale": 0.25},
     "icl": {"regime": "icl"},
     "regression": _REGRESSION,
     "regression-2layer": {**_REGRESSION, "n_layers": 2},

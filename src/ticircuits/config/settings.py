@@ -64,7 +64,6 @@ class SamplerSettings(Section):
     link_only: bool = False
     in_weights_share: Share = 0.5
     y_noise: Annotated[float, Field(ge=0)] = 0.1
-    x_spread: Annotated[float, Field(ge=0, le=4)] = 0.0
 
 
 class ModelSettings(Section):

@@ -8,7 +8,8 @@ first and last layers then skip the work that their place makes needless.
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
+from transformer_lens.components import Attention, TransformerBlock
 
 from ticircuits.model.attention import linear_pattern, visible
 from ticircuits.model.matmul import project
@@ -66,7 +67,7 @@ class _Pass:
         mixing = shared_tokens(symbols, self.settings)
         return torch.baddbmm(self.positions @ position, mixing, torch.cat(basis, dim=1))
 
-    def block(self, block: nn.Module, resid: Rows) -> Rows:
+    def block(self, block: TransformerBlock, resid: Rows) -> Rows:
         attn, normed = block.attn, block.ln1(resid)
         weight = _side_by_side(attn.W_Q, attn.W_K, attn.W_V)
         alternating = self.settings.layout == "alternating"
@@ -80,7 +81,7 @@ class _Pass:
         return resid + block.mlp(block.ln2(resid)) if self.settings.mlp else resid
 
     def last_block_and_readout(
-        self, attn: nn.Module, resid: Rows
+        self, attn: Attention, resid: Rows
     ) -> Float[Tensor, "context query"]:
         """Only the queries attend, and each head's V, O and the readout fold into one vector."""
         readout, queries = self.model.W_U, resid[:, self.n_context :]

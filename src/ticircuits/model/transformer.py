@@ -82,7 +82,7 @@ class Transformer(HookedTransformer):
 
     @torch.no_grad()
     def _initialise(self, config: Config) -> None:
-        """ "uniform" is `nn.Linear`'s default, and "normal" is N(0, 1 / fan_in)."""
+        """Uniform is `nn.Linear`'s default, and normal is N(0, 1 / fan_in)."""
         random = generator(config.seed, "weights")
         for name, weight in self.named_parameters():
             if ".W_" in name:

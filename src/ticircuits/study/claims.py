@@ -1,6 +1,6 @@
 """The paper's claims as tests on measured numbers, for one run or for a mean over seeds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -57,18 +57,48 @@ _CLAIMS: dict[str, list[tuple[str, str, tuple[str, str, str], Rule]]] = {
         ("Variance on PC2", "0.11", _PC2, _near(0.11)),
     ],
     "icl": [
-        ("Recalls shown pairs", "near perfect", ("accuracy", "adjacent", "adjacent accuracy"), _at_least(0.95)),
+        (
+            "Recalls shown pairs",
+            "near perfect",
+            ("accuracy", "adjacent", "adjacent accuracy"),
+            _at_least(0.95),
+        ),
         ("Does not infer transitively", "chance", _INNER, _at_most(0.58)),
-        ("Uses terminal items", "above chance", ("accuracy", "one_terminal", "one-terminal accuracy"), _clearly_above(0.5)),
-        ("A plateau, then a sudden drop", "near step 12,000", ("learning", "plateau_over_drop", "plateau ÷ length of drop"), _at_least(2)),
+        (
+            "Uses terminal items",
+            "above chance",
+            ("accuracy", "one_terminal", "one-terminal accuracy"),
+            _clearly_above(0.5),
+        ),
+        (
+            "A plateau, then a sudden drop",
+            "near step 12,000",
+            ("learning", "plateau_over_drop", "plateau ÷ length of drop"),
+            _at_least(2),
+        ),
         ("PC1 does not order inner pairs", "no order", _ORDER, _at_most(0.5)),
         ("Variance on PC1", "0.73", _PC1, _near(0.73)),
         ("Variance on PC2", "0.04", _PC2, _near(0.04)),
         ("A previous-token head forms", "present", _PREVIOUS, _at_least(0.8)),
         ("An induction head forms", "present", _INDUCTION, _at_least(0.7)),
-        ("Every last-layer head gains induction", "all 8", ("heads", "weakest_last_induction", "weakest induction score"), _at_least(0.1)),
-        ("A last-layer head is essential", "head 4", ("ablation", "essential_in_last_layer", "essential heads there"), _at_least(0.5)),
-        ("Accuracy scales with the kept head's induction", "strongly", ("ablation", "r_induction", "r over last-layer heads"), _at_least(0.7)),
+        (
+            "Every last-layer head gains induction",
+            "all 8",
+            ("heads", "weakest_last_induction", "weakest induction score"),
+            _at_least(0.1),
+        ),
+        (
+            "A last-layer head is essential",
+            "head 4",
+            ("ablation", "essential_in_last_layer", "essential heads there"),
+            _at_least(0.5),
+        ),
+        (
+            "Accuracy scales with the kept head's induction",
+            "strongly",
+            ("ablation", "r_induction", "r over last-layer heads"),
+            _at_least(0.7),
+        ),
     ],
     "regression": [
         ("Infers transitively", "above chance", _INNER, _clearly_above(0.5)),
@@ -80,7 +110,7 @@ _CLAIMS: dict[str, list[tuple[str, str, tuple[str, str, str], Rule]]] = {
         ("Variance on PC1", "0.72", _PC1, _near(0.72)),
         ("Variance on PC2", "0.093", _PC2, _near(0.093)),
     ],
-}  # fmt: skip
+}
 
 
 def with_interval(value: float, low: float, high: float) -> str:
@@ -104,3 +134,11 @@ def judge(config: Config, numbers: pd.DataFrame) -> pd.DataFrame:
                 verdict = "holds" if rule.passes(row) else "fails"
         rows.append((claim, paper, measured, f"{meaning}: {rule.wording}", verdict))
     return pd.DataFrame(rows, columns=["claim", "paper", "measured", "test", "verdict"])
+
+
+def judge_all(runs: Mapping[str, tuple[Config, pd.DataFrame]]) -> pd.DataFrame:
+    """The verdicts of several runs or cells, by name, in one table."""
+    verdicts = {name: judge(*run) for name, run in runs.items()}
+    if not verdicts:
+        return pd.DataFrame()
+    return pd.concat(verdicts, names=["run"]).reset_index(level=0).reset_index(drop=True)

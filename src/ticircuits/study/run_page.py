@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from ticircuits import circuits, viz
 from ticircuits.config import GROUPS, PRESETS, preset
-from ticircuits.study.claims import judge, with_interval
+from ticircuits.study.claims import judge_all, with_interval
 from ticircuits.study.explanation import Explanation
 from ticircuits.viz.pages import render
 from ticircuits.viz.style import head_name
@@ -20,7 +20,10 @@ _TITLES = {
     "regression": "After in-context linear regression",
     "nonlinear": "After in-context non-linear regression",
 }
-_PAIR_NOTE = "Pairs pool both orders, with 95% intervals. In the PCA each point is one ordered pair's mean, and diamonds are inner pairs."
+_PAIR_NOTE = (
+    "Pairs pool both orders, with 95% intervals. In the PCA each point is one ordered pair's "
+    "mean, and diamonds are inner pairs."
+)
 Captioned = tuple[go.Figure, str]
 
 
@@ -139,8 +142,9 @@ def run_page(runs: Mapping[str, Explanation]) -> str:
     }
     overview = pd.DataFrame(accuracy).T
     overview = overview[[group for group in GROUPS[:-1] if group in overview]].fillna("–")
-    verdicts = {k: judge(r.config, r.measures.table()) for k, r in runs.items() if r.is_standard}
-    claims = pd.concat(verdicts, names=["run"]).reset_index(level=0) if verdicts else []
+    claims = judge_all(
+        {k: (r.config, r.measures.table()) for k, r in runs.items() if r.is_standard}
+    )
     depths = [r.config.model.n_layers for r in runs.values() if r.config.regime == "regression"]
     return render(
         "report.html",

@@ -5,7 +5,7 @@ import pandas as pd
 from ticircuits import viz
 from ticircuits.config import GROUPS
 from ticircuits.errors import RunFolderError
-from ticircuits.study.claims import judge, with_interval
+from ticircuits.study.claims import with_interval
 from ticircuits.study.sweep_results import Sweep
 from ticircuits.viz.pages import render
 
@@ -17,16 +17,6 @@ def interval_table(table: pd.DataFrame, measure: str, index: list[str]) -> pd.Da
     wide = rows.assign(text=texts).pivot_table("text", index, "name", aggfunc="first", sort=False)
     order = sorted(wide, key=lambda name: (*GROUPS, name).index(name))
     return wide[order].fillna("–").reset_index()
-
-
-def sweep_claims(sweep: Sweep) -> pd.DataFrame:
-    """The paper's claims, judged on each cell's means and intervals over seeds."""
-    verdicts = [
-        judge(sweep.configs[str(cell)], rows).assign(cell=cell)
-        for cell, rows in sweep.table.groupby("cell", sort=False)
-    ]
-    claims = pd.concat(verdicts, ignore_index=True)
-    return claims[["cell", *claims.columns[:-1]]][: 0 if sweep.sampler_name else None]
 
 
 def sweep_page(sweep: Sweep) -> str:
@@ -46,5 +36,5 @@ def sweep_page(sweep: Sweep) -> str:
         tables={measure: interval_table(ours, measure, ["cell"]) for measure in present},
         references=interval_table(table, "accuracy", ["cell", "model"]),
         fits=interval_table(table, "fit", ["cell", "model"]),
-        claims=sweep_claims(sweep),
+        claims=sweep.claims(),
     )

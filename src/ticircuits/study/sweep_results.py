@@ -10,6 +10,7 @@ from ticircuits import files
 from ticircuits.behaviour.intervals import mean_interval
 from ticircuits.config import Config, Task
 from ticircuits.errors import RunFolderError
+from ticircuits.study.claims import judge_all
 from ticircuits.study.measures import COLUMNS
 from ticircuits.training.folder import read_versioned
 
@@ -52,6 +53,11 @@ class Sweep:
         rows = self.table[(self.table.measure == measure) & (self.table.model == model)]
         wide = rows.pivot_table("value", ["preset", *self.grid_keys], "name", sort=False)
         return wide.rename_axis(columns=measure)
+
+    def claims(self) -> pd.DataFrame:
+        """The paper's claims, judged on each cell's means and intervals over seeds."""
+        cells = [] if self.sampler_name else self.table.groupby("cell", sort=False)
+        return judge_all({str(cell): (self.configs[str(cell)], rows) for cell, rows in cells})
 
 
 def _over_seeds(by_seed: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -91,7 +91,7 @@ def sweep(
             loaded[repr(source)] = load_stimuli(source, progress) or "gaussian"
         if earlier is not None and not isinstance(earlier, Run):
             earlier = load(earlier, device="cpu", hooks=hooks)
-        options = {
+        options: dict[str, Any] = {
             "items": loaded.get(repr(source)),
             "start": earlier,
             "sampler": sampler,

@@ -64,17 +64,11 @@ def sample_mixture(world: World, n_contexts: int, generator: Generator) -> PairB
 def _points(
     world: World, n_contexts: int, generator: Generator
 ) -> Float[Tensor, "context point width"]:
-    """Gaussian x for the examples and the queries, with a mean square of 1 a coordinate."""
+    """Standard normal x for the examples and the queries."""
     config = world.config
     width = 2 * config.stimuli.item_width
     n_points = config.n_examples + (config.sampler.queries or 2 * config.n_examples)
-    points = world.normal(generator, n_contexts, n_points, width)
-    if not config.sampler.x_spread:
-        return points
-    # A covariance of its own for each context: one step of gradient descent no longer suffices.
-    scales = (config.sampler.x_spread * world.normal(generator, n_contexts, width, 1)).exp()
-    mixing = scales * world.normal(generator, n_contexts, width, width)
-    return points @ (mixing * (mixing.square().sum(dim=(1, 2), keepdim=True) / width).rsqrt())
+    return world.normal(generator, n_contexts, n_points, width)
 
 
 def _regression_batch(world: World, x: Tensor, y: Tensor, generator: Generator) -> Batch:

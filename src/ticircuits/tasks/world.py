@@ -59,7 +59,7 @@ class World:
     def draw_items(
         self, n_contexts: int, count: int, generator: Generator
     ) -> Float[Tensor, "context count width"]:
-        """Different items within each context, dealt like cards from shuffled copies of the pool."""
+        """Different items within each context, dealt from shuffled copies of the pool."""
         hands = len(self.pool) // count
         decks = self.uniform(generator, math.ceil(n_contexts / hands), len(self.pool))
         dealt = decks.argsort(dim=1, stable=True)[:, : hands * count].reshape(-1, count)

@@ -86,9 +86,11 @@ class RunFolder:
             raise RunFolderError(f"{self.path} is not a run folder: {why}.")
         stored = read_versioned(self.manifest)
         with files.reading(self.manifest):
-            names = (stored[key] for key in ("items", "start", "sampler"))
+            names = {key: stored[key] for key in ("items", "start", "sampler")}
             config = Config.parse(stored["config"])
-            return Identity(config, *names, tuple(stored["hooks"]), tuple(stored["probe"]))
+            return Identity(
+                config, **names, hooks=tuple(stored["hooks"]), probe=tuple(stored["probe"])
+            )
 
     def check_usable(self, identity: Identity) -> None:
         """The folder must be empty, or hold this very run."""

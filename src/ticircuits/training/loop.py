@@ -21,6 +21,7 @@ from ticircuits.training.step import Batches, Stepper
 
 _RECORD_CONTEXTS = 48
 _SECONDS_BETWEEN_SAVES = 2.0
+_TRAINING_PER_SAVE = 30  # in time, so that large models save less often
 # Targets have variance 1, so a model that ends this far off has blown up, finite or not.
 _WORST_FINAL_LOSS = 1e4
 
@@ -88,8 +89,10 @@ def fit(run: Run, sampler: Sampler, folder: RunFolder | None, progress: bool) ->
             bar.advance(task)
             if folder and (began := time.monotonic()) > next_save:
                 folder.write_resume(step, state, history)
-                cost = time.monotonic() - began  # large models save less often
-                next_save = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, 30 * cost)
+                cost = time.monotonic() - began
+                next_save = time.monotonic() + max(
+                    _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * cost
+                )
 
     if folder:
         folder.finish(run.model.weights(), history)

@@ -1,4 +1,4 @@
-"""The paper's figures, from tables. Panels keep the paper's letters; its schematics are left out."""
+"""The paper's figures, from tables. Panels keep its letters; its schematics are left out."""
 
 import pandas as pd
 import plotly.graph_objects as go

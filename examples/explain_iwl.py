@@ -1,0 +1,41 @@
+"""Where does the in-weights model store its ranks?
+
+python examples/explain_iwl.py [RUN_FOLDER]
+"""
+
+import sys
+
+import ticircuits as tic
+from ticircuits import circuits
+
+run = tic.load(sys.argv[1] if len(sys.argv) > 1 else "iwl")
+model, clean = run.model, run.episodes(420)
+corrupt = circuits.reverse_query(clean)
+
+parts = circuits.direct_attribution(model, clean).margin
+print(
+    "Margin written by:", parts.groupby(parts.index.str.split("H").str[0]).sum().round(3), sep="\n"
+)
+
+# Ranks could be in what the query token's values carry, or in where it looks.
+for site in ("v", "pattern"):
+    table = circuits.patch_together(model, clean, corrupt, site, roles=["query"])
+    print(
+        f"Share of the gap restored by the query's {site}, all heads: {table.normalised.item():.2f}"
+    )
+print("Values of the query token, by head:")
+print(
+    circuits.patch(model, clean, corrupt, "v")
+    .normalised.xs("query", level="role")
+    .unstack()
+    .round(2)
+)
+
+print(circuits.find_circuit(model, run.episodes(480, "inner")))
+print("Probe for signed distance:", circuits.probe(model, clean, "attn_out").round(3), sep="\n")
+direction = circuits.find_direction(model, clean, layer=0)
+print(
+    "Mean output, steered after layer 0:",
+    circuits.steer(model, clean, direction, layer=0).round(2),
+    sep="\n",
+)

@@ -1,0 +1,15 @@
+"""Does icl generalise to longer distances once it is trained on distances up to 2 or 3?"""
+
+from common import Study
+
+import ticircuits as tic
+from ticircuits import viz
+
+study = Study(__file__, __doc__)
+recipes = {f"up to {k}": tic.preset("icl", max_distance=k, steps=3000) for k in (2, 3)}
+# With the queried pair left out of the context, copying is no longer enough.
+recipes["up to 2, query held out"] = tic.preset(
+    "icl", max_distance=2, hold_out_query=True, steps=3000
+)
+result = study.sweep(recipes)
+study.publish(result.table, viz.figure6(result.table, result.tasks, columns=3))

@@ -1,0 +1,97 @@
+"""An induction circuit written by hand: every method must find it, and nothing else."""
+
+import pytest
+from helpers import INDUCTION, PREVIOUS, hand_built
+
+import ticircuits as tic
+from ticircuits import circuits
+
+
+def standing_out(values, level=0.1):
+    return set(values.index[values.abs() > level])
+
+
+@pytest.fixture
+def clean(built):
+    return built.episodes(96, "adjacent")
+
+
+def test_scores(built, clean):
+    assert tic.evaluate(built, 16).by_group().accuracy["adjacent"] == 1
+    assert standing_out(circuits.previous_token_scores(built.model, clean).previous_token, 0.3) == {
+        PREVIOUS
+    }
+    induction = circuits.induction_scores(built.model, clean).induction
+    assert standing_out(induction) == {INDUCTION}
+    assert induction[INDUCTION] == pytest.approx(1, abs=0.01)
+    assert not standing_out(circuits.mirror_scores(built.model, clean).mirror)
+
+
+def test_swapping_the_slots_makes_a_mirror_head(built, clean):
+    query = built.model.blocks[1].attn.W_Q.data[INDUCTION[1]]
+    query[64:82] = query[64:82].roll(9, dims=0)
+    scores = circuits.head_scores(built.model, clean)
+    assert (standing_out(scores.mirror), standing_out(scores.induction)) == ({INDUCTION}, set())
+
+
+@pytest.mark.parametrize("direction", ["denoise", "noise"])
+def test_patching(built, clean, direction):
+    def found(counterfactual, site):
+        table = circuits.patch(built.model, clean, counterfactual(clean), site, direction=direction)
+        return standing_out(table.normalised)
+
+    assert found(circuits.flip_matching_label, "z") == {(*INDUCTION, "query")}
+    assert found(circuits.flip_matching_label, "v") == {(*INDUCTION, "matching_label")}
+    assert found(circuits.reverse_query, "q") == {(*INDUCTION, "query")}
+    assert found(circuits.reverse_query, "pattern") == {(*INDUCTION, "query")}
+    assert {key[:2] for key in found(circuits.replace_item, "z")} == {PREVIOUS, INDUCTION}
+
+
+def test_the_one_path(built, clean):
+    paths = circuits.patch_paths(built.model, clean, circuits.replace_item(clean))
+    assert standing_out(paths.normalised) == {(*PREVIOUS, *INDUCTION, "k")}
+    assert circuits.composition_scores(built.model).composition.idxmax() == (
+        *PREVIOUS,
+        *INDUCTION,
+        "k",
+    )
+
+
+@pytest.mark.parametrize("method", ["mean", "zero", "resample"])
+def test_find_circuit(built, method):
+    circuit = circuits.find_circuit(built.model, built.episodes(400, "adjacent"), method=method)
+    assert circuit.table.role.to_dict() == {PREVIOUS: "previous_token", INDUCTION: "induction"}
+    edges = set(circuit.edges[["sender", "receiver", "input"]].itertuples(index=False, name=None))
+    assert edges == {(PREVIOUS, INDUCTION, "k"), (INDUCTION, "output", "readout")}
+    assert circuit.proven_smallest
+    assert circuit.faithfulness == 1
+    assert circuit.performance["without"] < 0.62
+
+
+def test_no_circuit_is_found_for_what_the_model_cannot_do(built):
+    with pytest.raises(tic.InputError, match="no behaviour to explain"):
+        circuits.find_circuit(built.model, built.episodes(200, "inner"))
+
+
+def test_weights_by_block(built):
+    blocks = circuits.qk_blocks(built.model, through=PREVIOUS).identity[INDUCTION]
+    assert blocks["first_item", "first_item"] == pytest.approx(1)
+    assert blocks["second_item", "second_item"] == pytest.approx(1)
+    assert standing_out(circuits.qk_blocks(built.model).norm[PREVIOUS]) == {
+        ("position", "position")
+    }
+    assert circuits.ov_blocks(built.model).norm[(*INDUCTION, "label", "position")] == pytest.approx(
+        1 / 3
+    )
+
+
+def test_direct_attribution(built, clean):
+    assert standing_out(circuits.direct_attribution(built.model, clean).margin) == {"L1H2"}
+
+
+def test_twins_hide_from_single_ablation_but_share_the_shapley_value():
+    twins = hand_built(copies=[(1, 0), (1, 3)])
+    episodes = twins.episodes(240, "adjacent")
+    assert circuits.essential_heads(circuits.ablate_each(twins.model, episodes)) == [PREVIOUS]
+    values = circuits.shapley_values(twins.model, episodes).shapley
+    assert values.tolist() == pytest.approx([0.25, 0, 0, 0.25], abs=0.04)

@@ -1,0 +1,111 @@
+import pytest
+import torch
+from helpers import untrained
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformer_lens import HookedTransformer
+
+import ticircuits as tic
+from ticircuits.model import fast_forward, hooked_forward, predict
+from ticircuits.runtime import generator
+from ticircuits.tasks import SAMPLERS, World
+
+architectures = st.fixed_dictionaries(
+    {
+        "name": st.sampled_from(["iwl", "icl", "regression", "mixture"]),
+        "n_layers": st.integers(1, 3),
+        "n_heads": st.integers(1, 3),
+        "n_items": st.integers(3, 7),
+        "queries": st.sampled_from([None, 1, 5]),
+        "attention": st.sampled_from(["softmax", "linear"]),
+        "layout": st.sampled_from(["alternating", "joined"]),
+        "mask": st.sampled_from(["causal", "context"]),
+        "mlp": st.booleans(),
+        "layer_norm": st.booleans(),
+    }
+)
+
+
+def batch_for(run):
+    return SAMPLERS[run.config.regime](World(run.config, run.items), 3, generator(0, "test"))
+
+
+def assert_passes_agree(model, batch, **tolerance):
+    parameters, results = [p for p in model.parameters() if p.requires_grad], []
+    for forward in (fast_forward, hooked_forward):
+        outputs = forward(model, batch)
+        loss = (outputs - batch.targets).square().mean()
+        results.append([outputs, *torch.autograd.grad(loss, parameters)])
+    torch.testing.assert_close(*results, **tolerance)
+
+
+@settings(max_examples=80)
+@given(architectures)
+def test_the_fast_pass_is_the_hooked_one_in_outputs_and_gradients(changes):
+    run = untrained(**changes)
+    model = run.model.to(torch.float64, print_details=False)
+    batch = batch_for(run).map(
+        lambda tensor: tensor.double() if tensor.is_floating_point() else tensor
+    )
+    assert_passes_agree(model, batch, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["iwl", "icl", "regression"])
+def test_they_agree_in_single_precision_on_trained_models(name):
+    run = tic.load(name, device="cpu")
+    assert_passes_agree(run.model, batch_for(run), rtol=1e-3, atol=2e-4)
+
+
+def test_content_and_position_enter_through_their_hooks():
+    run = untrained()
+    tokens = run.episodes(2).tokens
+    _, cache = run.model.run_with_cache(tokens)
+    assert isinstance(run.model, HookedTransformer)
+    assert torch.equal(cache["hook_embed"], torch.cat([torch.zeros(2, 25, 28), tokens], dim=2))
+    assert torch.equal(cache["hook_pos_embed"][1], 3 * torch.eye(25, 36))
+    assert torch.allclose(cache.decompose_resid().sum(dim=0), cache["resid_post", -1], atol=1e-5)
+
+
+@torch.no_grad()
+def test_linear_attention_can_be_one_step_of_gradient_descent():
+    run = untrained("regression-linear", n_layers=1, n_heads=1, d_head=9, n_positions=0)
+    attn, x_only = run.model.blocks[0].attn, torch.diag(torch.tensor([1.0] * 8 + [0]))
+    attn.W_Q[0], attn.W_K[0], attn.W_V[0], attn.W_O[0] = (
+        3 * x_only,
+        x_only,
+        torch.eye(9),
+        torch.eye(9),
+    )
+    run.model.W_U[:, 0] = torch.eye(9)[8]
+    batch = batch_for(run)
+    w = batch.examples.mT @ batch.labels[..., None] / 12
+    assert torch.allclose(hooked_forward(run.model, batch), (batch.queries @ w)[..., 0], atol=1e-5)
+
+
+def test_the_context_mask_looks_ahead_but_never_at_the_query():
+    run = untrained(mask="context")
+    pattern = run.model.run_with_cache(run.episodes(2).tokens)[1]["pattern", 0]
+    assert (pattern[:, :, 0, :-1] > 0).all()
+    assert (pattern[:, :, :-1, -1] == 0).all()
+
+
+@torch.no_grad()
+def test_predict_honours_a_bias_set_by_hand():
+    run = untrained()
+    run.model.blocks[0].attn.b_O += 1
+    assert torch.equal(
+        predict(run.model, batch_for(run)), hooked_forward(run.model, batch_for(run))
+    )
+
+
+def test_weights_that_do_not_fit_are_refused_whole():
+    model = untrained().model
+    before = model.weights()
+    for weights in (
+        {},
+        untrained(n_layers=3, seed=1).model.weights(),
+        untrained(d_head=5).model.weights(),
+    ):
+        with pytest.raises(tic.InputError, match="do not fit"):
+            model.load_weights(weights)
+    torch.testing.assert_close(model.weights(), before)

@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from helpers import QUICK, contents, in_browser, quick
+
+import ticircuits as tic
+from ticircuits.study.claims import judge
+from ticircuits.study.measures import measure_run
+
+
+def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
+    results = tic.reproduce(tmp_path, progress=False, device="cpu", **QUICK)
+    assert json.loads((tmp_path / "results.json").read_text()) == results
+    for regime in ("iwl", "icl", "regression"):
+        evaluation = tic.evaluate(tic.load(tmp_path / regime, device="cpu"))
+        assert results[regime]["accuracy"] == pytest.approx(
+            evaluation.by_group().accuracy.to_dict(), abs=1e-3
+        )
+        assert results[regime]["margin"] == pytest.approx(
+            evaluation.by_pair(False).margin.to_dict(), abs=1e-4
+        )
+        assert results[regime]["max_induction"] < results[regime]["max_previous_token"] < 0.5
+    assert results["icl"]["claims"]["An induction head forms"]["verdict"] == "fails"
+
+    page = in_browser(tmp_path / "report.html")
+    assert page.count('class="plotly-graph-div js-plotly-plot"') == page.count("<figure>") >= 8
+    assert all(f"Figure {number}." in page for number in (2, 3, 4, 5))
+    assert page.count("<canvas") >= 3
+    assert "three layers" in page
+
+    before = contents(tmp_path)
+    with pytest.raises(tic.RunFolderError, match="different run"):
+        tic.reproduce(tmp_path, seed=1, **QUICK)
+    assert contents(tmp_path) == before
+
+
+def test_someone_elses_results_are_not_overwritten(tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(tic.RunFolderError, match="other work"):
+        tic.reproduce(tmp_path, **QUICK)
+
+
+def test_verdicts_follow_the_numbers(icl):
+    numbers = measure_run(icl).table()
+
+    def verdict():
+        return judge(icl.config, numbers).set_index("claim").verdict["Does not infer transitively"]
+
+    assert verdict() == "holds"
+    numbers.loc[numbers.name == "inner", "value"] = 0.9
+    assert verdict() == "fails"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("icl", {"paradigm": "ring", "n_items": 3}),
+        ("iwl", {"paradigm": "two_lists", "n_items": 4, "both_orders": False}),
+        ("icl", {"paradigm": "exception", "n_items": 5, "label_noise": 0.1, "n_layers": 1}),
+        ("icl", {"max_distance": 2, "hold_out_query": True, "n_items": 4, "both_orders": False}),
+        ("mixture", {"paradigm": "linked_lists", "n_items": 4, "mlp": True, "layer_norm": True}),
+        ("regression-linear", {"n_items": 5, "n_positions": 0}),
+        ("nonlinear", {"relations": "AB,AC,BD,CD", "n_items": 4}),
+    ],
+)
+def test_the_report_works_on_other_tasks_and_architectures(tmp_path, name, changes):
+    run = quick(name, out=tmp_path, **changes)
+    page = tic.report(tmp_path, device="cpu").read_text(encoding="utf-8")
+    assert f"{tic.evaluate(run).by_group().accuracy['adjacent']:.3f} [" in page
+    assert "makes no claims" in page
+
+
+def test_item_names_stay_text(tmp_path):
+    vectors = torch.from_numpy(np.random.default_rng(0).normal(size=(12, 4)))
+    safetensors.torch.save_file(
+        {f"<i>{n}</i>": v.clone() for n, v in enumerate(vectors)}, tmp_path / "v.safetensors"
+    )
+    run = quick(
+        "iwl",
+        items=tmp_path / "v.safetensors",
+        n_items=3,
+        ranking=["<i>3</i>", "<i>1</i>", "<i>2</i>"],
+    )
+    page = tic.report(run, tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<b>A</b> = &lt;i&gt;3&lt;/i&gt;" in page

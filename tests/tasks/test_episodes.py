@@ -1,0 +1,74 @@
+import pytest
+import torch
+from helpers import untrained
+
+import ticircuits as tic
+from ticircuits import circuits
+
+
+@pytest.fixture
+def episodes():
+    return untrained().episodes(24, "adjacent")
+
+
+def changed(first, second):
+    return (first.tokens != second.tokens).any(dim=2)
+
+
+def test_roles_point_at_the_right_tokens(episodes):
+    tokens, roles, query = episodes.tokens, episodes.roles, episodes.tokens[:, -1]
+    assert torch.equal(tokens[roles["matching_pair"]], query)
+    assert torch.equal(tokens[roles["mirrored_pair"]], query.roll(4, dims=1))
+    assert torch.equal(tokens[roles["matching_label"]][:, 0], 3 * episodes.targets)
+    assert torch.equal(roles["mirrored_label"], roles["mirrored_pair"].roll(1, dims=1))
+    assert (torch.stack(list(roles.values())).sum(dim=0) == 1).all()
+
+
+def test_token_names(episodes):
+    names = episodes.token_names(1)
+    at = names.index("BA")
+    assert (names[-1], names[at + 1]) == ("BA?", "-1")
+    assert episodes.roles["matching_pair"][1, at]
+
+
+def test_counterfactuals_change_only_what_they_name(episodes):
+    roles, link = episodes.roles, episodes.by_link().roles["CD"]
+    expected = {
+        circuits.flip_matching_label: roles["matching_label"],
+        circuits.flip_mirrored_label: roles["mirrored_label"],
+        circuits.flip_links: roles["matching_label"] | roles["mirrored_label"],
+        circuits.reverse_query: roles["query"],
+        lambda e: circuits.flip_links(e, "CD"): link & episodes.is_label,
+        lambda e: circuits.break_link(e, "DC"): link & ~episodes.is_label,
+        lambda e: circuits.replace_item(e, "A"): episodes.by_link().roles["AB"]
+        & ~episodes.is_label,
+    }
+    for counterfactual, where in expected.items():
+        assert torch.equal(changed(episodes, counterfactual(episodes)), where)
+    assert {"C*", "*C", "DE"} <= set(circuits.break_link(episodes, "CD").token_names())
+    assert "*B" in circuits.replace_item(episodes).token_names(0)
+
+
+def test_an_inner_pair_has_no_matching_label_to_flip():
+    with pytest.raises(tic.InputError, match="do not show that pair"):
+        circuits.flip_matching_label(untrained().episodes(4, "inner"))
+
+
+def test_more_tokens_than_positions():
+    assert untrained().episodes(2, n_items=5).tokens.shape[1] == 17
+    with pytest.raises(tic.InputError, match="needs 33 tokens, but the model has 28"):
+        untrained().episodes(2, n_items=9)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.ones(5, 3), torch.ones(5)), "even for one episode"),
+        ((torch.ones(2, 5, 3), torch.ones(3)), r"shape \(2,\)"),
+        ((torch.ones(2, 5, 3), torch.ones(2), {"cue": 5}), "role 'cue'"),
+        ((torch.ones(2, 5, 3), torch.ones(2), {"cue": torch.ones(2, 5)}), "role 'cue'"),
+    ],
+)
+def test_bad_tensors(arguments, message):
+    with pytest.raises(tic.InputError, match=message):
+        tic.Episodes(*arguments)

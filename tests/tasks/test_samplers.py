@@ -1,0 +1,116 @@
+import pytest
+import torch
+from helpers import untrained
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ticircuits.runtime import generator
+from ticircuits.tasks import SAMPLERS, World
+
+
+def draw(name, count=64, **changes):
+    run = untrained(name, **changes)
+    world = World(run.config, run.items)
+    return run, SAMPLERS[run.config.regime](world, count, generator(0, "test"))
+
+
+def item_numbers(run, tokens):
+    """Which item each half of a token is, found from the vectors alone."""
+    distance, number = torch.cdist(tokens.reshape(-1, 4).double(), run.items.vectors.double()).min(
+        1
+    )
+    assert distance.max() < 1e-5
+    return number.reshape(*tokens.shape[:2], 2)
+
+
+@given(st.integers(3, 26), st.integers(0, 99))
+def test_icl_shows_one_chain_and_asks_only_its_links(n_items, seed):
+    run, batch = draw("icl", 3, n_items=n_items, n_positions=101, seed=seed)
+    shown, asked = item_numbers(run, batch.examples), item_numbers(run, batch.queries)
+    assert shown.max() < run.items.n_train
+    for context in range(3):
+        labels = dict(
+            zip(map(tuple, shown[context].tolist()), batch.labels[context].tolist(), strict=True)
+        )
+        beats = dict(pair for pair, label in labels.items() if label == 1)
+        [item], length = set(beats) - set(beats.values()), 1
+        while item in beats:
+            assert labels[beats[item], item] == -1
+            item, length = beats[item], length + 1
+        assert length == n_items
+        assert [labels[tuple(pair)] for pair in asked[context].tolist()] == batch.targets[
+            context
+        ].tolist()
+
+
+@pytest.mark.parametrize("changes", [{}, {"queries": 1}, {"both_orders": False}])
+def test_iwl_never_sees_a_non_adjacent_pair(changes):
+    run, batch = draw("iwl", **changes)
+    asked = item_numbers(run, batch.queries)
+    assert asked.max() < 7 <= item_numbers(run, batch.examples).min()
+    assert torch.equal((asked[..., 1] - asked[..., 0]).float(), batch.targets)
+    assert set(batch.targets.flatten().tolist()) == {-1, 1}
+
+
+def test_evaluation_uses_held_out_items():
+    run = untrained()
+    assert item_numbers(run, run.episodes(64).origin.batch.examples).min() >= run.items.n_train
+
+
+def test_contexts_are_shuffled():
+    assert len(draw("icl", 400)[1].shown[:, 0].unique(dim=0)) == 12
+
+
+def test_regression_is_linear_with_the_stated_noise():
+    _, batch = draw("regression", 2000)
+    w = torch.linalg.lstsq(
+        batch.queries.double(), batch.targets.double()[..., None]
+    ).solution.float()
+    assert torch.allclose((batch.queries @ w)[..., 0], batch.targets, atol=1e-3)
+    assert ((batch.examples @ w)[..., 0] - batch.labels).std() == pytest.approx(0.1, abs=0.005)
+    assert batch.targets.var() == pytest.approx(1, abs=0.08)
+
+
+def test_the_nonlinear_control_has_no_linear_part():
+    _, batch = draw("nonlinear", 200, queries=400)
+    fitted = batch.queries @ torch.linalg.lstsq(batch.queries, batch.targets[..., None]).solution
+    assert fitted.var() < 0.05 * batch.targets.var()
+
+
+def test_max_distance_bounds_what_is_shown_and_asked():
+    _, batch = draw("icl", max_distance=2, n_positions=45)
+    assert {int(pairs.diff().abs().max()) for pairs in (batch.shown, batch.asked)} == {2}
+
+
+def test_a_held_out_query_is_absent_but_implied():
+    run, batch = draw("icl", max_distance=2, n_positions=45, hold_out_query=True)
+    assert not (batch.shown[:, :, None] == batch.asked[:, None]).all(dim=3).any()
+    assert set(batch.asked.diff().abs().flatten().tolist()) == {2}
+    assert batch.targets.all()
+    assert not run.episodes(12, "adjacent").targets.any()
+
+
+def test_one_order_and_label_noise():
+    _, batch = draw("icl", 2000, both_orders=False, label_noise=0.2)
+    assert batch.shown.shape[1] == 6
+    assert (batch.shown.diff() > 0).float().mean() == pytest.approx(0.5, abs=0.02)
+    assert (batch.labels != batch.shown.diff()[..., 0]).float().mean() == pytest.approx(
+        0.2, abs=0.02
+    )
+
+
+def test_linked_lists_show_the_link_last_or_train_on_it_alone():
+    assert set(draw("icl", paradigm="linked_lists")[1].shown[:, -2:].flatten().tolist()) == {2, 3}
+    assert set(
+        draw("iwl", paradigm="linked_lists", link_only=True)[1].asked.flatten().tolist()
+    ) == {2, 3}
+
+
+def test_the_mixture_and_its_conflict_probe():
+    run, batch = draw("mixture", 1000, in_weights_share=0.3)
+    in_weights = item_numbers(run, batch.queries).amax(dim=(1, 2)) < 7
+    assert in_weights.float().mean() == pytest.approx(0.3, abs=0.05)
+    probe = run.episodes(4, "AB", source="conflict")
+    assert item_numbers(run, probe.tokens[:, -1:]).tolist() == [[[0, 1]]] * 4
+    assert probe.tokens[probe.roles["matching_label"]][:, 0].tolist() == [-3] * 4
+    assert probe.targets.tolist() == [-1] * 4

@@ -1,0 +1,76 @@
+"""These run wherever there is a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import quick, same_weights, untrained
+
+import ticircuits as tic
+from ticircuits import circuits
+from ticircuits.model import fast_forward, hooked_forward
+from ticircuits.tasks import SAMPLERS, World
+from ticircuits.training import loop
+from ticircuits.training.optimiser import Optimiser
+from ticircuits.training.step import Batches, Stepper
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+PRESETS = ["iwl", "icl", "regression", "regression-linear", "mixture"]
+
+
+def stepper_for(name):
+    run = untrained(name, device="cuda")
+    batches = Batches(World(run.config, run.items, "cuda"), SAMPLERS[run.config.regime])
+    return Stepper(run.model, batches, Optimiser(run.model, run.config.training))
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_steps_never_wait_for_the_device_and_match_the_hooked_model(name):
+    stepper = stepper_for(name)
+    stepper(0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for step in range(1, 140):
+            stepper(step)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    results = [
+        forward(stepper.model, stepper.batches[0]) for forward in (fast_forward, hooked_forward)
+    ]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_same_seed_gives_the_same_run_even_if_resumed(name, tmp_path, monkeypatch):
+    whole, original = quick(name, device="cuda"), loop.Stepper.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "_SECONDS_BETWEEN_SAVES", -1)
+        patch.setattr(loop, "_TRAINING_PER_SAVE", -1)
+        patch.setattr(
+            loop.Stepper, "__call__", lambda self, n: original(self, n) if n < 4 else 1 / 0
+        )
+        with pytest.raises(ZeroDivisionError):
+            quick(name, device="cuda", out=tmp_path)
+    assert same_weights(quick(name, device="cuda", out=tmp_path), whole)
+
+
+def test_analyses_agree_with_the_cpu_and_follow_a_moved_model():
+    run = tic.load("icl", device="cpu")
+    clean = run.episodes(96, "adjacent")
+    corrupt = circuits.flip_links(clean)
+
+    def results():
+        return [
+            tic.evaluate(run, 16).outputs,
+            circuits.head_scores(run.model, clean),
+            circuits.patch(run.model, clean, corrupt, "v"),
+            circuits.patch_paths(run.model, clean, corrupt),
+            circuits.attribution_patch(run.model, clean, corrupt),
+            circuits.shapley_values(run.model, clean, 0, "resample", circuits.margin),
+            circuits.steer(run.model, clean, circuits.find_direction(run.model, clean)),
+            circuits.find_circuit(run.model, clean).performance,
+        ]
+
+    on_cpu = results()
+    run.model.to("cuda", print_details=False)
+    for theirs, ours in zip(on_cpu, results(), strict=True):
+        assert np.allclose(theirs, ours, atol=2e-3)

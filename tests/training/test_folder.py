@@ -1,0 +1,108 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ROOT, contents, quick, same_weights, write_pictures
+
+import ticircuits as tic
+from ticircuits import files
+from ticircuits.training import loop
+
+
+@pytest.fixture
+def saved(tmp_path):
+    quick(out=tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_a_moved_folder_needs_nothing_else(tmp_path, encoded):
+    run = quick("iwl", items=write_pictures(tmp_path / "pictures"), out=tmp_path / "here")
+    shutil.rmtree(tmp_path / "pictures")
+    moved = tic.load((tmp_path / "here").rename(tmp_path / "there"), device="cpu")
+    assert np.array_equal(tic.evaluate(moved, 4).outputs, tic.evaluate(run, 4).outputs)
+    assert moved.item_names == run.item_names
+    assert moved.history.equals(run.history)
+    assert same_weights(moved.at_step(6), run)
+    assert str(tmp_path).encode() not in b"".join(contents(moved.folder).values())
+
+
+@pytest.mark.parametrize("name", ["icl", "regression"])
+@pytest.mark.parametrize("stop_at", [0, 2, 3, 5])
+def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch, name, stop_at):
+    whole, original, taken = quick(name), loop.Stepper.__call__, []
+
+    def step(self, number):
+        taken.append(number)
+        if taken.count(stop_at) == 1 and number == stop_at:
+            raise KeyboardInterrupt
+        return original(self, number)
+
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(loop, "_TRAINING_PER_SAVE", -1)
+    monkeypatch.setattr(loop.Stepper, "__call__", step)
+    with pytest.raises(KeyboardInterrupt):
+        quick(name, out=tmp_path)
+    with pytest.raises(tic.RunFolderError, match="same command again"):
+        tic.load(tmp_path)
+    resumed = quick(name, out=tmp_path)
+    assert len(taken) == 7
+    assert same_weights(resumed, whole)
+    assert resumed.history.equals(whole.history)
+    assert list(resumed.checkpoints) == [0, 3, 6]
+
+
+def test_a_different_run_is_never_overwritten(saved, tmp_path):
+    np.save(tmp_path / "v.npy", np.random.default_rng(0).normal(size=(30, 4)))
+    before = contents(saved)
+    for changes, message in (
+        ({"seed": 1}, "seed is 0, not 1"),
+        ({"items": tmp_path / "v.npy"}, "items"),
+    ):
+        with pytest.raises(tic.RunFolderError, match=message):
+            quick(out=saved, **changes)
+    quick(out=saved)
+    assert contents(saved) == before
+    with pytest.raises(tic.RunFolderError, match="holds other files"):
+        quick(out=tmp_path)
+    with pytest.raises(tic.RunFolderError, match="is a file"):
+        quick(out=tmp_path / "v.npy")
+
+
+def test_one_writer_at_a_time(tmp_path):
+    with files.locked(tmp_path), pytest.raises(tic.RunFolderError, match="in use"):
+        quick(out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "history.json", "items.safetensors", "model.safetensors"]
+)
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:-3] + b"\xff\xfe\xfd",
+        lambda _: b"{}",
+        lambda _: b"[]",
+        None,
+    ],
+)
+def test_damage_is_named(saved, name, damage):
+    path = saved / name
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(tic.RunFolderError, match=name):
+        tic.load(saved)
+
+
+def test_a_newer_format_is_refused(saved):
+    stored = json.loads((saved / "config.json").read_text())
+    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 2}), "utf-8-sig")
+    with pytest.raises(tic.RunFolderError, match="version 2, newer"):
+        tic.load(saved)
+
+
+def test_a_stored_version_1_folder_still_opens_and_answers_alike():
+    folder = ROOT / "tests/data/format-1"
+    run, stored = tic.load(folder, device="cpu"), files.read_tensors(folder / "answers.safetensors")
+    assert run.model(stored["tokens"]).allclose(stored["outputs"], atol=1e-5)
+    assert (list(run.checkpoints), len(run.history), run.items.n_train) == ([0, 3, 6], 3, 819)
