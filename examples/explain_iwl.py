@@ -31,7 +31,9 @@ print(
     .round(2)
 )
 
-print(circuits.find_circuit(model, run.episodes(480, "inner")))
+with circuits.keep_only(model, []):
+    print("With every head zeroed:", tic.evaluate(run).by_group()[["accuracy", "margin"]], sep="\n")
+
 print("Probe for signed distance:", circuits.probe(model, clean, "attn_out").round(3), sep="\n")
 direction = circuits.find_direction(model, clean, layer=0)
 print(

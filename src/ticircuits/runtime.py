@@ -1,6 +1,7 @@
 """Devices, random generators and progress bars."""
 
 import zlib
+from functools import cache
 
 import numpy as np
 import torch
@@ -33,6 +34,13 @@ def generator(seed: int, purpose: str, index: int = 0, device: Device = "cpu") -
         raise InputError(f"A seed cannot be negative, got {seed}.")
     sequence = np.random.SeedSequence([seed, zlib.crc32(purpose.encode()), index])
     return torch.Generator(device).manual_seed(int(sequence.generate_state(1)[0]))
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Until it has freed one large block, glibc hands activations back to the system after every
+    pass, and then faults them in again. Elsewhere this does nothing."""
+    torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 def progress_bar(show: bool) -> Progress:

@@ -50,11 +50,13 @@ def test_patching(built, clean, direction):
 def test_the_one_path(built, clean):
     paths = circuits.patch_paths(built.model, clean, circuits.replace_item(clean))
     assert standing_out(paths.normalised) == {(*PREVIOUS, *INDUCTION, "k")}
-    assert circuits.composition_scores(built.model).composition.idxmax() == (
-        *PREVIOUS,
-        *INDUCTION,
-        "k",
-    )
+
+
+def test_composition(built):
+    built.model.blocks[1].attn.W_Q.data[INDUCTION[1], 24] = 0  # leave only the content match
+    scores = circuits.composition_scores(built.model).composition
+    assert scores.idxmax() == (*PREVIOUS, *INDUCTION, "k")
+    assert scores.max() == pytest.approx(18**-0.5, rel=1e-3)  # two 18-wide identities
 
 
 @pytest.mark.parametrize("method", ["mean", "zero", "resample"])
@@ -95,3 +97,9 @@ def test_twins_hide_from_single_ablation_but_share_the_shapley_value():
     assert circuits.essential_heads(circuits.ablate_each(twins.model, episodes)) == [PREVIOUS]
     values = circuits.shapley_values(twins.model, episodes).shapley
     assert values.tolist() == pytest.approx([0.25, 0, 0, 0.25], abs=0.04)
+
+
+def test_the_essential_set(built, clean):
+    assert circuits.essential_set(built.model, clean) == [PREVIOUS]
+    twins = hand_built(copies=[(1, 0), (1, 3)])
+    assert circuits.essential_set(twins.model, clean, layer=1) == [(1, 0), (1, 3)]

@@ -25,6 +25,7 @@ from ticircuits.circuits.running import (
     head_index,
     hook_name,
     labelled,
+    margin,
     measure,
     metric_name,
     score,
@@ -160,6 +161,26 @@ def essential_heads(ablations: pd.DataFrame) -> list[Head]:
         raise InputError("essential_heads needs a table from ablate_each with the metric accuracy.")
     lead = ablations.attrs["intact"] - 0.5
     return list(ablations.index[(lead > 0.1) & (ablations.change <= -lead / 2)])
+
+
+def essential_set(model: HookedTransformer, episodes: Episodes, layer: int = 0) -> list[Head]:
+    """Heads of a layer that are essential together, though each may have a stand-in.
+
+    The head whose zeroing hurts the margin most is added until half of accuracy's lead over
+    chance is gone. If even the whole layer does not cost that much, all of it is returned.
+    """
+    left = [head for head in all_heads(model) if head[0] == check_layer(model, layer)]
+    goal = (measure(model, episodes) + 0.5) / 2
+    removed: list[Head] = []
+
+    def without(heads: list[Head], metric: Metric) -> float:
+        with ablate(model, heads):
+            return measure(model, episodes, metric)
+
+    while left and (not removed or without(removed, accuracy) > goal):
+        removed.append(min(left, key=lambda head: without([*removed, head], margin)))
+        left.remove(removed[-1])
+    return sorted(removed)
 
 
 @torch.no_grad()

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 import pandas as pd
 import torch
+from jaxtyping import Float
+from torch import Tensor
 from transformer_lens import HookedTransformer
 
 from ticircuits.circuits.ablation import Ablation
@@ -16,9 +18,13 @@ from ticircuits.circuits.replay import Replay
 from ticircuits.circuits.running import (
     Head,
     Metric,
+    Outputs,
     accuracy,
     all_heads,
     chunks,
+    forward,
+    hook_name,
+    margin,
     measure,
     metric_name,
     per_episode,
@@ -27,9 +33,11 @@ from ticircuits.circuits.running import (
 )
 from ticircuits.circuits.scores import head_scores
 from ticircuits.errors import InputError
+from ticircuits.model import has_hooks
 from ticircuits.runtime import generator
 from ticircuits.tasks import Episodes
 
+Heads = tuple[Head, ...]
 Edge = tuple[Head, Head | str, str]
 _ROLE_SCORE = 0.5
 _EDGE_SHARE = 0.1
@@ -41,7 +49,7 @@ class Circuit:
 
     Attributes:
         table: The heads, with their scores and roles.
-        edges: Each direct path, and the share of the behaviour that is `lost` when it is cut.
+        edges: Each direct path, and the share of the margin (or your metric) that is `lost` when it is cut.
         performance: The metric for the "intact" model, the "circuit" alone, the model
             "without" the circuit, and an "empty" one with every head ablated.
         proven_smallest: Whether every smaller set was tried.
@@ -67,9 +75,42 @@ class Circuit:
         return f"Circuit({heads}; faithfulness {self.faithfulness:.2f})"
 
 
+def _worth_of_sets(
+    model: HookedTransformer, episodes: Episodes, ablation: Ablation, metric: Metric
+) -> Callable[[Heads], float]:
+    """The metric with all but a set of heads ablated."""
+    last, on_device = model.cfg.n_layers - 1, episodes.to(model.W_U.device)
+    first_name, z_name = hook_name(model, "resid_pre", 0), hook_name(model, "z", last)
+
+    def by_running(heads: Heads) -> float:
+        with ablation.of_all_but(heads):
+            return measure(model, episodes, metric)
+
+    @lru_cache(256)
+    def last_layer(earlier: Heads) -> tuple[Outputs, Float[Tensor, "batch head d_out"]]:
+        """The outputs with the last layer whole, and what ablating each of its heads adds."""
+        outputs, changes = [], []
+        with ablation.of_all_but([*earlier, *(h for h in all_heads(model) if h[0] == last)]):
+            for chunk in chunks(model, episodes):
+                out, kept = forward(model, chunk.tokens, keep=[first_name, z_name])
+                shift = ablation.stand_in(last, kept[z_name], kept[first_name]) - kept[z_name]
+                outputs.append(out)
+                changes.append(
+                    torch.einsum("bhe,heo->bho", shift[:, -1], model.W_O[last] @ model.W_U)
+                )
+        return torch.cat(outputs), torch.cat(changes)
+
+    def by_adding(heads: Heads) -> float:
+        outputs, changes = last_layer(tuple(head for head in heads if head[0] < last))
+        absent = [head for head in range(model.cfg.n_heads) if (last, head) not in heads]
+        return score(metric, outputs + changes[:, absent].sum(dim=1), on_device).mean().item()
+
+    return cache(by_adding if model.cfg.attn_only and not has_hooks(model) else by_running)
+
+
 def _smallest(
-    heads: list[Head], worth: Callable[[tuple[Head, ...]], float], goal: float, budget: int
-) -> tuple[tuple[Head, ...], bool]:
+    heads: list[Head], worth: Callable[[Heads], float], goal: float, budget: int
+) -> tuple[Heads, bool]:
     """Drop the least useful head again and again, then try all smaller sets while they are few."""
     current = best = tuple(heads)
     while len(current) > 1:
@@ -95,7 +136,7 @@ def _cut_edges(
     drops: dict[Edge, float] = {}
     for chunk in chunks(model, episodes):
         replay = Replay(model, chunk.tokens, INPUTS)
-        cut: dict[Edge, torch.Tensor] = {}
+        cut: dict[Edge, Tensor] = {}
         for sender in heads:
             z = replay["z", sender[0]]
             change = ablation.stand_in(sender[0], z, replay["resid_pre", 0]) - z
@@ -141,21 +182,21 @@ def find_circuit(
         episodes, fresh = episodes[order[::2]], episodes[order[1::2]]
     ablation, everything = Ablation(model, method, episodes), all_heads(model)
 
-    @cache
-    def worth(heads: tuple[Head, ...], on: Episodes = episodes) -> float:
-        with ablation.of_all_but(heads):
-            return measure(model, on, metric)
-
+    worth = _worth_of_sets(model, episodes, ablation, metric)
     _check_behaviour(model, episodes, ablation, metric)
     goal = worth(()) + keep * (worth(tuple(everything)) - worth(()))
     found, proven = _smallest(everything, worth, goal, budget)
     rest = tuple(head for head in everything if head not in found)
     sets = {"intact": tuple(everything), "circuit": found, "without": rest, "empty": ()}
-    performance = pd.Series({n: worth(s, fresh) for n, s in sets.items()}, name=metric_name(metric))
+    on_fresh = _worth_of_sets(model, fresh, ablation, metric)
+    performance = pd.Series({n: on_fresh(s) for n, s in sets.items()}, name=metric_name(metric))
 
+    # Accuracy hides an edge that has a twin; the margin shows each one's part.
+    graded = margin if metric is accuracy else metric
+    by_grade = _worth_of_sets(model, fresh, ablation, graded)
+    gain = by_grade(found) - by_grade(())
     with ablation.of_all_but(found):
-        drops = _cut_edges(model, fresh, list(found), ablation, metric)
-    gain = performance["intact"] - performance["empty"]
+        drops = _cut_edges(model, fresh, list(found), ablation, graded)
     rows = [(*edge, drop / gain) for edge, drop in drops.items() if drop > _EDGE_SHARE * gain > 0]
     table = head_scores(model, fresh).loc[list(found)]
     best = table.fillna(0)

@@ -14,6 +14,7 @@ from transformer_lens import HookedTransformer
 from transformer_lens.components import Embed
 
 from ticircuits.errors import InputError, require_choice
+from ticircuits.runtime import reuse_freed_memory
 from ticircuits.tasks import Episodes
 
 Head = tuple[int, int]
@@ -116,6 +117,7 @@ def require_no_layer_norm(model: HookedTransformer, analysis: str) -> None:
 
 def chunks(model: HookedTransformer, episodes: Episodes) -> Iterator[Episodes]:
     """Pieces small enough to stay in cache, on the device where the model now is."""
+    reuse_freed_memory()
     n_tokens = episodes.tokens.shape[1]
     floats = n_tokens * max(model.cfg.d_model, model.cfg.n_heads * n_tokens)
     budget = _FLOATS_A_CHUNK * (16 if model.W_U.is_cuda else 1)

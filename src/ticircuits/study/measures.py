@@ -97,6 +97,7 @@ def _ablation_numbers(
         return {
             "essential_in_first_layer": essential.count(0),
             "essential_in_last_layer": essential.count(last),
+            "essential_set_size": len(ablated) - len(kept),
             "worst_first_layer": ablated.accuracy[0].min(),
             "worst_last_layer": ablated.accuracy[last].min(),
             "r_induction": both.accuracy.corr(both.induction),
@@ -108,8 +109,8 @@ def measure_run(run: Run) -> Measures:
     episodes, ablations = score_episodes(run, _HEAD_EPISODES), None
     if run.config.regime in ("icl", "mixture") and run.model.cfg.n_layers > 1:
         ablated = circuits.ablate_each(run.model, episodes)
-        beside = circuits.essential_heads(ablated) or [ablated.change.idxmin()]
-        ablations = ablated, circuits.keep_each(run.model, episodes, beside[: len(ablated) - 1])
+        beside = circuits.essential_set(run.model, episodes)
+        ablations = ablated, circuits.keep_each(run.model, episodes, beside)
     n_pairs, fits = len(run.task.pairs), reference.fit(run)
     n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
     sources = SOURCES if run.config.regime == "mixture" else ()

@@ -63,6 +63,7 @@ def _paper_figures(run: Explanation) -> list[Captioned]:
         caption = (
             "A is the best previous-token head. C and D zero head outputs, on adjacent pairs. "
             f"Heads whose loss alone costs half the lead over chance: {essential or 'none'}. "
+            "D also keeps the first-layer heads that cost that much when ablated together. "
             "A mirror head reads the label of the reversed pair, which the induction score misses."
         )
         figures.append((figure, numbered({"icl": 4}) + caption))

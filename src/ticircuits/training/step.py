@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ticircuits.errors import InputError
 from ticircuits.model import Transformer, can_go_fast, fast_forward, has_hooks, hooked_forward
-from ticircuits.runtime import generator
+from ticircuits.runtime import generator, reuse_freed_memory
 from ticircuits.tasks import SAMPLERS, AnyBatch, Sampler, World, check_batch
 from ticircuits.training.optimiser import Optimiser, learning_rate
 
@@ -48,9 +48,7 @@ class Stepper:
         # A user's hook is Python that must run at every step, which a replay would skip.
         self._use_graph = model.W_U.is_cuda and not has_hooks(model)
         self._replay: Descend | None = None
-        # Once a large block has been freed, glibc keeps freed memory for reuse. Until then it
-        # hands each step's activations back to the system, and faults them in again.
-        torch.empty(31 * 2**20, dtype=torch.uint8)
+        reuse_freed_memory()
 
     def __call__(self, step: int) -> Float[Tensor, "2"]:
         batch = self.batches[step]

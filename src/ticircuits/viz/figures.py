@@ -27,12 +27,13 @@ def figure4(
     kept: pd.DataFrame,
 ) -> go.Figure:
     """The induction circuit. `ablated` is from `ablate_each`, and `kept` from `keep_each`."""
-    beside = ", ".join(head_name(head) for head in scores.index if head not in kept.index)
+    heads = [head_name(head) for head in scores.index if head not in kept.index]
+    beside = ", ".join(heads) if len(heads) < 6 else f"{len(heads)} heads"
     plots = {
         f"Attention of {head_name(attention.index[0][:2])}": attention_plot(attention),
         "Induction through training": score_curves(head_history),
         "One head ablated": ablation_scatter(ablated, scores),
-        f"All ablated but {beside} and one head": ablation_scatter(kept, scores),
+        f"One head kept beside {beside}": ablation_scatter(kept, scores),
     }
     return panels(plots, height=300)
 
