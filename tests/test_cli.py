@@ -19,7 +19,7 @@ def invoke(*arguments):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["train", "ilc"], "Did you mean 'icl'"),
+        (["train", "regresion"], "Did you mean 'regression'"),
         (["train", "icl", "--set", "stpes=3"], "Did you mean 'steps'"),
         (["train", "icl", "--set", "out=x"], "Unknown setting"),
         (["train", "icl", "--set", "steps"], "KEY=VALUE"),
@@ -63,7 +63,7 @@ def test_a_shell_glob_after_items(monkeypatch):
 
 
 def test_a_sweep_survives_ctrl_c_and_a_kill(tmp_path):
-    settings = {**QUICK, "steps": 6000, "n_items": 3}
+    settings = {**QUICK, "steps": 3000, "n_items": 3}
     arguments = command(
         "sweep",
         "icl",

@@ -69,7 +69,7 @@ def test_verdicts_follow_the_numbers(icl):
 def test_the_report_works_on_other_tasks_and_architectures(tmp_path, name, changes):
     run = quick(name, out=tmp_path, **changes)
     page = tic.report(tmp_path, device="cpu").read_text(encoding="utf-8")
-    assert f"{tic.evaluate(run).by_group().accuracy['adjacent']:.3f} [" in page
+    assert f"{tic.evaluate(run).by_group().accuracy.iloc[0]:.3f} [" in page
     assert "makes no claims" in page
 
 

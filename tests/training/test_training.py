@@ -74,6 +74,8 @@ class OnlyMeta(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         assert not [t for t in tensors if t.is_cpu and t.ndim], operation
+        if "_fused_adam_" in str(operation):  # it has no meta kernel, and returns nothing
+            return None
         return operation(*args, **(kwargs or {}))
 
 

@@ -42,6 +42,7 @@ _LINEAR = {
     "steps": 8000,
     "init": "normal",
     "init_scale": 0.3,
+    "lr": 3e-3,
 }
 _WIDE = {
     "item_width": 512,

@@ -2,16 +2,20 @@
 
 import json
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.behaviour import evaluate
 from ticircuits.circuits import head_scores
 from ticircuits.errors import DivergedError
+from ticircuits.model import predict
 from ticircuits.run import Run, Weights
 from ticircuits.runtime import progress_bar
 from ticircuits.tasks import Episodes, Sampler, World
@@ -24,6 +28,7 @@ _SECONDS_BETWEEN_SAVES = 2.0
 _TRAINING_PER_SAVE = 30  # in time, so that large models save less often
 # Targets have variance 1, so a model that ends this far off has blown up, finite or not.
 _WORST_FINAL_LOSS = 1e4
+_LAST_BATCHES = 9
 
 
 def evenly_spaced(steps: int, count: int) -> set[int]:
@@ -35,19 +40,23 @@ def score_episodes(run: Run, count: int) -> Episodes:
     return run.episodes(count, "adjacent", source="context", hold_out_query=False)
 
 
-def _check_divergence(run: Run, step: int, loss: float) -> None:
-    # TransformerLens turns NaN attention into zeros, so the loss alone can look healthy.
-    finite = math.isfinite(loss) and all(p.isfinite().all() for p in run.model.parameters())
-    settings = run.config.training
-    if not finite or (step == settings.steps and loss > _WORST_FINAL_LOSS):
-        raise DivergedError(
-            f"Training diverged by step {step} (loss {loss:.3g}). Try an lr below {settings.lr:g}."
-        )
+def _diverged(run: Run, step: int, loss: float) -> DivergedError:
+    lr = run.config.training.lr
+    return DivergedError(f"Training diverged by step {step} (loss {loss:.3g}). Try an lr below {lr:g}.")
+
+
+@torch.no_grad()
+def _typical_loss(run: Run, batches: Batches) -> float:
+    """A median, since deep linear attention has rare huge losses even when it is healthy."""
+    last = (batches[run.config.training.steps + index] for index in range(_LAST_BATCHES))
+    return statistics.median(F.mse_loss(predict(run.model, b), b.targets).item() for b in last)
 
 
 def _record(run: Run, step: int, means: Float[Tensor, "2"] | None, history: History) -> None:
     loss, accuracy = (None, None) if means is None else means.tolist()
-    _check_divergence(run, step, loss or 0.0)
+    # TransformerLens turns NaN attention into zeros, so the loss alone can look healthy.
+    if not (math.isfinite(loss or 0) and all(p.isfinite().all() for p in run.model.parameters())):
+        raise _diverged(run, step, loss or math.nan)
     groups = evaluate(run, _RECORD_CONTEXTS).by_group()["accuracy"].dropna().to_dict()
     history.curves.append({"step": step, "loss": loss, "train_accuracy": accuracy, **groups})
     scores = head_scores(run.model, score_episodes(run, _RECORD_CONTEXTS))
@@ -94,6 +103,8 @@ def fit(run: Run, sampler: Sampler, folder: RunFolder | None, progress: bool) ->
                     _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * cost
                 )
 
+    if not (loss := _typical_loss(run, batches)) < _WORST_FINAL_LOSS:
+        raise _diverged(run, settings.steps, loss)
     if folder:
         folder.finish(run.model.weights(), history)
         checkpoints = folder.checkpoints()
