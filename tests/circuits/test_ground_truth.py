@@ -71,7 +71,7 @@ def test_find_circuit(built, method):
 
 
 def test_no_circuit_is_found_for_what_the_model_cannot_do(built):
-    with pytest.raises(tic.InputError, match="no behaviour to explain"):
+    with pytest.raises(tic.InputError, match="heads add nothing"):
         circuits.find_circuit(built.model, built.episodes(200, "inner"))
 
 

@@ -214,6 +214,6 @@ def _check_behaviour(
     gains = intact - empty
     if gains.mean() <= 3 * gains.std(correction=0) / len(gains) ** 0.5:
         raise InputError(
-            f"There is no behaviour to explain: the model scores {intact.mean():.3f} on these "
+            f"The heads add nothing here: the model scores {intact.mean():.3f} on these "
             f"episodes, and {empty.mean():.3f} with every head ablated."
         )

@@ -10,8 +10,8 @@ REGIMES = ("iwl", "icl", "regression")
 _REGRESSION = {
     "regime": "regression",
     "item_width": 7,
-    "item_length": 1.2,  # longer items make the middle layer's attention sharp, like induction
-    "position_scale": 1,
+    "item_length": 1.15,  # longer items make the middle layer's attention sharp, like induction
+    "position_scale": 1.5,
     "n_layers": 3,
     "n_heads": 4,
     "d_head": 16,

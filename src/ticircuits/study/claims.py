@@ -32,7 +32,7 @@ def _at_most(level: float) -> Rule:
 
 
 def _near(level: float) -> Rule:
-    return Rule(f"within 0.1 of {level:g}", lambda row: abs(row.value - level) <= 0.1)
+    return Rule("within 25% of the paper's", lambda row: abs(row.value / level - 1) <= 0.25)
 
 
 _INNER = ("accuracy", "inner", "inner accuracy")

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits import circuits, viz
-from ticircuits.config import GROUPS, PRESETS, preset
+from ticircuits.config import GROUPS, PRESETS, Config, preset
 from ticircuits.study.claims import judge_all, with_interval
 from ticircuits.study.explanation import Explanation
 from ticircuits.viz.pages import render
@@ -82,9 +82,13 @@ def _circuit_figures(run: Explanation) -> list[Captioned]:
     )
     figures = [(viz.panels(plots, height=height, letters=""), caption)]
     if isinstance(run.circuit, circuits.Circuit):
-        size = "the smallest set" if run.circuit.proven_smallest else "the smallest set found"
+        size = (
+            "the smallest set"
+            if run.circuit.proven_smallest
+            else "the smallest set that the search found"
+        )
         caption = (
-            "The circuit for {pairs} pairs: {size} of heads that keeps 95% of the behaviour when "
+            "The circuit for {pairs} pairs: {size}. It keeps 95% of what the heads add when "
             "the others are mean-ablated. Accuracy on fresh episodes: {intact:.3f} intact, "
             "{circuit:.3f} with the circuit alone, {without:.3f} without it."
         ).format(pairs=run.pairs, size=size, **run.circuit.performance)
@@ -116,21 +120,26 @@ def _section(label: str, run: Explanation) -> dict[str, Any]:
     }
 
 
+def _as_text(config: Config) -> dict[str, str]:
+    values = {**config.flat(), "d_head": config.d_head, "queries": config.sampler.queries or "all"}
+    return {
+        key: f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+        for key, value in values.items()
+        if key not in ("seed", "records", "checkpoints", "ranking")
+    }
+
+
 def _setup(runs: Mapping[str, Explanation]) -> pd.DataFrame:
     """Each setting that is not the paper's, as "ours (the paper's)"."""
     columns = {}
     for label, run in runs.items():
         name = f"{run.config.regime}-paper"
-        ours, paper = run.config.flat(), preset(name if name in PRESETS else "icl-paper").flat()
-        shown = {
-            k: [f"{v:.3g}" if isinstance(v, float) else str(v).lower() for v in (ours[k], paper[k])]
-            for k in ours
-        }
-        columns[f"{label} (paper)"] = {
-            key: "{} ({})".format(*shown[key])
-            for key in ours
-            if ours[key] != paper[key] and key not in ("seed", "records", "checkpoints")
-        }
+        ours, paper = (
+            _as_text(run.config),
+            _as_text(preset(name if name in PRESETS else "icl-paper")),
+        )
+        differing = {key: f"{ours[key]} ({paper[key]})" for key in ours if ours[key] != paper[key]}
+        columns[f"Our {label} (the paper's)"] = differing
     return pd.DataFrame(columns).fillna("as in the paper").rename_axis("setting").reset_index()
 
 

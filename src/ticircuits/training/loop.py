@@ -42,7 +42,9 @@ def score_episodes(run: Run, count: int) -> Episodes:
 
 def _diverged(run: Run, step: int, loss: float) -> DivergedError:
     lr = run.config.training.lr
-    return DivergedError(f"Training diverged by step {step} (loss {loss:.3g}). Try an lr below {lr:g}.")
+    return DivergedError(
+        f"Training diverged by step {step} (loss {loss:.3g}). Try an lr below {lr:g}."
+    )
 
 
 @torch.no_grad()

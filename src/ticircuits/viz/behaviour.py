@@ -96,7 +96,7 @@ def _uncrowded(x: np.ndarray, y: np.ndarray, labels: list[str]) -> list[str]:
 def pca_plot(table: pd.DataFrame) -> go.Figure:
     """Coloured by signed distance. Inner pairs, the test of inference, are diamonds."""
     shares = [
-        f"PC{n + 1} ({share:.0%} of variance)" for n, share in enumerate(table.attrs["explained"])
+        f"PC{n + 1} ({share:.1%} of variance)" for n, share in enumerate(table.attrs["explained"])
     ]
     figure = canvas(shares[0], shares[1] if len(shares) > 1 else "")
     x, y = table.PC1.to_numpy(), table.PC2.to_numpy() if "PC2" in table else np.zeros(len(table))

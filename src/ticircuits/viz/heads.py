@@ -61,7 +61,7 @@ def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure
             mode="markers+text",
             marker={
                 "color": colour(part.index[0][0]),
-                "size": 9,
+                "size": 9 if part.index[0][0] else 15,  # first-layer heads show behind the others
                 "opacity": 0.8,
                 "symbol": "diamond-open" if "mirror" in str(kind) else "circle",
                 "line_width": 1.5 * ("mirror" in str(kind)),

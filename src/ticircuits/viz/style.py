@@ -42,7 +42,7 @@ TEMPLATE = go.layout.Template(
         "title": {"x": 0.02, "font": {"size": 15}},
     }
 )
-_WIDTH, _LEFT, _SIDE, _ABOVE, _BELOW = 1120, 75, 140, 42, 78
+_WIDTH, _LEFT, _SIDE, _ABOVE, _BELOW = 1120, 75, 140, 42, 92
 
 
 def text(value: object) -> str:
