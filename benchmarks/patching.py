@@ -47,13 +47,10 @@ def timed(function, run, count):
         start = time.perf_counter()
         effects = function(run.model, clean, corrupt)
         seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
-    print(
-        f"{function.__name__:<11}{count:6} episodes {np.median(seconds):7.2f} s, peak {peak:,.0f} MB"
-    )
-    return np.median(seconds), effects
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    median, peak = np.median(seconds), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    print(f"{function.__name__:<11}{count:6} episodes {median:7.2f} s, peak {peak:,.0f} MB")
+    return median, effects
 
 
 if __name__ == "__main__":

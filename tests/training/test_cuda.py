@@ -74,3 +74,14 @@ def test_analyses_agree_with_the_cpu_and_follow_a_moved_model():
     run.model.to("cuda", print_details=False)
     for theirs, ours in zip(on_cpu, results(), strict=True):
         assert np.allclose(theirs, ours, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_replayed_graph_takes_the_same_steps_as_plain_pytorch(name):
+    replayed, plain = stepper_for(name), stepper_for(name)
+    plain._use_graph = False
+    for step in range(20):
+        torch.testing.assert_close(replayed(step), plain(step), atol=1e-4, rtol=1e-4)
+    assert replayed._replay is not None
+    for ours, theirs in zip(replayed.model.parameters(), plain.model.parameters(), strict=True):
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)

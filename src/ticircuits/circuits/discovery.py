@@ -49,7 +49,7 @@ class Circuit:
 
     Attributes:
         table: The heads, with their scores and roles.
-        edges: Each direct path, and the share of the margin (or your metric) that is `lost` when it is cut.
+        edges: Each direct path, and the share of the margin (or your metric) `lost` without it.
         performance: The metric for the "intact" model, the "circuit" alone, the model
             "without" the circuit, and an "empty" one with every head ablated.
         proven_smallest: Whether every smaller set was tried.
