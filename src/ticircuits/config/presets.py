@@ -77,7 +77,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "nonlinear": {**_REGRESSION, "regime": "nonlinear"},
     "mixture": {"regime": "mixture", "steps": 3000},
     "iwl-wide": {**_WIDE, "regime": "iwl", "steps": 200},
-    "icl-wide": {**_WIDE, "regime": "icl", "steps": 1600},
+    "icl-wide": {**_WIDE, "regime": "icl", "steps": 800, "lr": 3e-4, "warmup_steps": 50},
     "iwl-paper": {**_PAPER, "regime": "iwl", "steps": 14_000},
     "icl-paper": {**_PAPER, "regime": "icl", "steps": 40_000},
     "regression-paper": {**_PAPER, "regime": "regression", "steps": 391},  # 50,000 sequences
