@@ -76,7 +76,7 @@ _CLAIMS: dict[str, list[tuple[str, str, tuple[str, str, str], Rule]]] = {
             ("learning", "plateau_over_drop", "plateau ÷ length of drop"),
             _at_least(2),
         ),
-        ("PC1 does not order inner pairs", "no order", _ORDER, _at_most(0.5)),
+        ("PC1 lacks the true order of inner pairs", "no order", _ORDER, _at_most(0.5)),
         ("Variance on PC1", "0.73", _PC1, _near(0.73)),
         ("Variance on PC2", "0.04", _PC2, _near(0.04)),
         ("A previous-token head forms", "present", _PREVIOUS, _at_least(0.8)),

@@ -1,4 +1,4 @@
-"""The training loop run folders, and running many at once."""
+"""The training loop, run folders, and running many at once."""
 
 from ticircuits.training.api import load, train
 from ticircuits.training.slurm import Slurm

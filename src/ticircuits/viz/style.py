@@ -59,12 +59,12 @@ def head_name(head: Any) -> str:
 
 
 def row_names(index: pd.Index) -> list[str]:
-    """Such as "L1H3" or "L1H3 query", from the levels of an index."""
+    """Such as "L1H3 query" or "label → position", from the levels of an index."""
 
     def name(row: dict[Any, Any]) -> str:
         parts = (
             {"layer": f" L{value}", "head": f"H{value}"}.get(str(level).split("_")[-1])
-            or f" {words(value)}"
+            or f"{' →' * (level in ('key', 'written'))} {words(value)}"
             for level, value in row.items()
         )
         return "".join(parts).strip()
