@@ -7,6 +7,16 @@ from ticircuits.errors import require_choice
 
 REGIMES = ("iwl", "icl", "regression")
 
+# With icl's scales and learning rate, margins grow with distance on some seeds only.
+_IWL = {
+    "regime": "iwl",
+    "position_scale": 12,
+    "label_scale": 12,
+    "steps": 500,
+    "init_scale": 0.25,
+    "lr": 3e-4,
+}
+
 _REGRESSION = {
     "regime": "regression",
     "item_width": 7,
@@ -68,8 +78,7 @@ _PAPER = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    # From the full-size initialisation, margins grow with distance on some seeds only.
-    "iwl": {"regime": "iwl", "steps": 500, "init_scale": 0.25},
+    "iwl": _IWL,
     "icl": {"regime": "icl"},
     "regression": _REGRESSION,
     "regression-2layer": {**_REGRESSION, "n_layers": 2},
