@@ -5,7 +5,7 @@ import time
 
 import pytest
 import torch
-from helpers import QUICK, command, flags, same_weights, write_pictures
+from helpers import QUICK, command, flags, quick, same_weights, write_pictures
 from typer.testing import CliRunner
 
 import ticircuits as tic
@@ -63,20 +63,13 @@ def test_a_shell_glob_after_items(monkeypatch):
 
 
 def test_a_sweep_survives_ctrl_c_and_a_kill(tmp_path):
-    settings = {**QUICK, "steps": 3000, "n_items": 3}
-    arguments = command(
-        "sweep",
-        "icl",
-        "--seeds",
-        2,
-        "--jobs",
-        2,
-        "--device",
-        "cpu",
-        "--out",
-        tmp_path,
-        *flags(settings),
-    )
+    # Progress is saved every two seconds, so on any machine the run must outlast two saves.
+    quick()  # pays for the imports
+    began = time.process_time()
+    quick(steps=1000, n_items=3)
+    settings = {**QUICK, "steps": round(10_000 / (time.process_time() - began)), "n_items": 3}
+    options = ("--seeds", 2, "--jobs", 2, "--device", "cpu", "--out", tmp_path)
+    arguments = command("sweep", "icl", *options, *flags(settings))
     resume, last_saved = tmp_path / "runs/icl/seed_0/resume.safetensors", 0
     for send, number, code in ((os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)):
         process = subprocess.Popen(
@@ -91,5 +84,4 @@ def test_a_sweep_survives_ctrl_c_and_a_kill(tmp_path):
         assert "Traceback" not in errors
         last_saved = resume.stat().st_mtime_ns
     subprocess.run([*arguments, "--jobs", "1"], check=True, capture_output=True)
-    whole = tic.train("icl", progress=False, device="cpu", **settings)
-    assert same_weights(tic.load(resume.parent), whole)
+    assert same_weights(tic.load(resume.parent), quick(**settings))
