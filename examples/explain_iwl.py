@@ -18,18 +18,11 @@ print(
 )
 
 # Ranks could be in what the query token's values carry, or in where it looks.
-for site in ("v", "pattern"):
+for site in ("q", "k", "v", "pattern"):
     table = circuits.patch_together(model, clean, corrupt, site, roles=["query"])
     print(
         f"Share of the gap restored by the query's {site}, all heads: {table.normalised.item():.2f}"
     )
-print("Values of the query token, by head:")
-print(
-    circuits.patch(model, clean, corrupt, "v")
-    .normalised.xs("query", level="role")
-    .unstack()
-    .round(2)
-)
 
 with circuits.keep_only(model, []):
     print("With every head zeroed:", tic.evaluate(run).by_group()[["accuracy", "margin"]], sep="\n")

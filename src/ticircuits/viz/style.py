@@ -42,7 +42,7 @@ TEMPLATE = go.layout.Template(
         "title": {"x": 0.02, "font": {"size": 15}},
     }
 )
-_WIDTH, _LEFT, _SIDE, _ABOVE, _BELOW = 1120, 75, 140, 42, 92
+_WIDTH, _LEFT, _SIDE, _GAP, _ABOVE, _BELOW = 1120, 75, 140, 5, 42, 92
 
 
 def text(value: object) -> str:
@@ -94,15 +94,25 @@ def colour_bar(title: str) -> dict[str, Any]:
     return {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0}
 
 
+def _have_one_legend(plots: Mapping[str, go.Figure]) -> bool:
+    def entries(plot: go.Figure) -> list[tuple[str, str]]:
+        named = (trace for trace in plot.data if trace.name and trace.type == "scatter")
+        return sorted((trace.name, str([trace.marker.color, trace.line.color])) for trace in named)
+
+    first, *others = map(entries, plots.values())
+    return bool(first) and all(other == first for other in others)
+
+
 def panels(
     plots: Mapping[str, go.Figure],
     columns: int = 2,
     height: int = 280,
     letters: str = ascii_uppercase,
 ) -> go.Figure:
-    """A lettered grid of plots by title, each with its own legend or colour bar."""
-    columns = min(columns, len(plots))
-    cell_width, cell_height = _WIDTH / columns, _ABOVE + height + _BELOW
+    """A lettered grid of plots by title, with their legends or colour bars, or one if all agree."""
+    columns, shared = min(columns, len(plots)), _have_one_legend(plots)
+    beside = _GAP if shared else _SIDE
+    cell_width, cell_height = (_WIDTH - _SIDE + beside) / columns, _ABOVE + height + _BELOW
     total_height = cell_height * math.ceil(len(plots) / columns)
     margin = {"l": 0, "r": 0, "t": 0, "b": 0, "autoexpand": False}
     figure = go.Figure().update_layout(
@@ -111,7 +121,7 @@ def panels(
     for number, (title, plot) in enumerate(plots.items()):
         row, column = divmod(number, columns)
         left = (column * cell_width + _LEFT) / _WIDTH
-        right = ((column + 1) * cell_width - _SIDE) / _WIDTH
+        right = ((column + 1) * cell_width - beside) / _WIDTH
         top = 1 - (row * cell_height + _ABOVE) / total_height
         bottom = top - height / total_height
         n = str(number + 1) if number else ""
@@ -127,6 +137,8 @@ def panels(
         for original in plot.data:
             trace = figure.add_trace(original).data[-1]
             trace.update(xaxis=f"x{n}", yaxis=f"y{n}", legend=f"legend{n}")
+            if shared and number != columns - 1:
+                trace.showlegend = False
             for bar in (
                 getattr(owner, "colorbar", None)
                 for owner in (trace, getattr(trace, "marker", None))
