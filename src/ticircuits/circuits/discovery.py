@@ -109,18 +109,21 @@ def _worth_of_sets(
 
 
 def _smallest(
-    heads: list[Head], worth: Callable[[Heads], float], goal: float, budget: int
+    heads: list[Head],
+    worth: Callable[[Heads], float],
+    suffices: Callable[[Heads], bool],
+    budget: int,
 ) -> tuple[Heads, bool]:
     """Drop the least useful head again and again, then try all smaller sets while they are few."""
     current = best = tuple(heads)
     while len(current) > 1:
         current = max(combinations(current, len(current) - 1), key=worth)
-        best = current if worth(current) >= goal else best
+        best = current if suffices(current) else best
     for size in range(1, len(best)):
         budget -= math.comb(len(heads), size)
         if budget < 0:
             return best, False
-        if worth(candidate := max(combinations(heads, size), key=worth)) >= goal:
+        if suffices(candidate := max(combinations(heads, size), key=worth)):
             return candidate, True
     return best, True
 
@@ -183,9 +186,8 @@ def find_circuit(
     ablation, everything = Ablation(model, method, episodes), all_heads(model)
 
     worth = _worth_of_sets(model, episodes, ablation, metric)
-    _check_behaviour(model, episodes, ablation, metric)
-    goal = worth(()) + keep * (worth(tuple(everything)) - worth(()))
-    found, proven = _smallest(everything, worth, goal, budget)
+    suffices = _sufficiency_test(model, episodes, ablation, metric, keep)
+    found, proven = _smallest(everything, worth, suffices, budget)
     rest = tuple(head for head in everything if head not in found)
     sets = {"intact": tuple(everything), "circuit": found, "without": rest, "empty": ()}
     on_fresh = _worth_of_sets(model, fresh, ablation, metric)
@@ -205,15 +207,28 @@ def find_circuit(
     return Circuit(table, edges, performance, proven)
 
 
-def _check_behaviour(
-    model: HookedTransformer, episodes: Episodes, ablation: Ablation, metric: Metric
-) -> None:
-    intact = per_episode(model, episodes, metric)
-    with ablation.of_all_but([]):
-        empty = per_episode(model, episodes, metric)
+def _stderr(values: Float[Tensor, " batch"]) -> Tensor:
+    return values.std(correction=0) / len(values) ** 0.5
+
+
+def _sufficiency_test(
+    model: HookedTransformer, episodes: Episodes, ablation: Ablation, metric: Metric, keep: float
+) -> Callable[[Heads], bool]:
+    def alone(heads: Heads) -> Float[Tensor, " batch"]:
+        with ablation.of_all_but(heads):
+            return per_episode(model, episodes, metric)
+
+    intact, empty = per_episode(model, episodes, metric), alone(())
     gains = intact - empty
-    if gains.mean() <= 3 * gains.std(correction=0) / len(gains) ** 0.5:
+    if gains.mean() <= 3 * _stderr(gains):
         raise InputError(
             f"The heads add nothing here: the model scores {intact.mean():.3f} on these "
             f"episodes, and {empty.mean():.3f} with every head ablated."
         )
+
+    def suffices(heads: Heads) -> bool:
+        # The best of many sets is partly lucky, so it must pass with room to spare.
+        losses = intact - alone(heads)
+        return bool(losses.mean() + 2 * _stderr(losses) <= (1 - keep) * gains.mean())
+
+    return suffices

@@ -47,8 +47,10 @@ def explain(run: Run) -> Explanation:
     asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
     clean, fresh = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
     circuit: circuits.Circuit | str
+    # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
+    metric = circuits.margin if pairs == "inner" else circuits.accuracy
     try:
-        circuit = circuits.find_circuit(run.model, clean, fresh, budget=300)
+        circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=300)
     except InputError as refusal:
         circuit = str(refusal)
 

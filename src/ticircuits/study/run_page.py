@@ -82,6 +82,7 @@ def _circuit_figures(run: Explanation) -> list[Captioned]:
     )
     figures = [(viz.panels(plots, height=height, letters=""), caption)]
     if isinstance(run.circuit, circuits.Circuit):
+        performance = run.circuit.performance
         size = (
             "the smallest set"
             if run.circuit.proven_smallest
@@ -89,9 +90,10 @@ def _circuit_figures(run: Explanation) -> list[Captioned]:
         )
         caption = (
             "The circuit for {pairs} pairs: {size}. It keeps 95% of what the heads add when "
-            "the others are mean-ablated. Accuracy on fresh episodes: {intact:.3f} intact, "
-            "{circuit:.3f} with the circuit alone, {without:.3f} without it."
-        ).format(pairs=run.pairs, size=size, **run.circuit.performance)
+            "the others are mean-ablated. Mean {metric} on fresh episodes: {intact:.3f} intact, "
+            "{circuit:.3f} with the circuit alone, {without:.3f} without it. Arrows are paths "
+            "that carry a tenth of the margin or more."
+        ).format(pairs=run.pairs, size=size, metric=performance.name, **performance)
         figures.append((viz.plot(run.circuit), caption))
     return figures
 
