@@ -6,10 +6,16 @@ import ticircuits as tic
 from ticircuits import viz
 
 study = Study(__file__, __doc__)
+# With an MLP the icl preset stays on its plateau, so the narrow model and Muon are tried too.
+bases = {
+    "icl": tic.preset("icl"),
+    "narrow": tic.preset("regression-2layer", regime="icl", steps=2700, decay_share=0.25),
+}
+blocks = {"no MLP": {}, "MLP": {"mlp": True}, "MLP,LayerNorm": {"mlp": True, "layer_norm": True}}
 recipes = {
-    "attention only": tic.preset("icl"),
-    "MLP": tic.preset("icl", mlp=True),
-    "MLP,LayerNorm": tic.preset("icl", mlp=True, layer_norm=True),
+    f"{name},{block}": base.replace(**changes)
+    for name, base in bases.items()
+    for block, changes in blocks.items()
 }
 table = study.sweep(recipes).table
-study.publish(table, viz.group_plot(table))
+study.publish(table, viz.panels({"Recipe and blocks": viz.group_plot(table)}, letters=""))

@@ -52,7 +52,7 @@ _LINEAR = {
     "steps": 8000,
     "init": "normal",
     "init_scale": 0.3,
-    "lr": 1.6e-3,  # at 3e-3, outputs explode on rare hierarchies
+    "lr": 1.6e-3,  # higher rates make its rare huge outputs worse
 }
 _WIDE = {
     "item_width": 512,
