@@ -20,10 +20,10 @@ class Study:
         parser.add_argument("--results", type=Path, default=Path("docs/results"))
         self.name, self.options = Path(script).stem, parser.parse_args()
 
-    def sweep(self, recipes, **settings) -> tic.Sweep:
+    def sweep(self, recipes, folder: str | None = None, **settings) -> tic.Sweep:
         options = self.options
-        shared = {"out": options.runs / self.name, "seeds": options.seeds, "items": options.items}
-        result = tic.sweep(recipes, **shared, **settings)
+        out = options.runs / (folder or self.name)
+        result = tic.sweep(recipes, out=out, seeds=options.seeds, items=options.items, **settings)
         print(result, result.select("accuracy").round(3).to_string(), sep="\n")
         if len(result.failures):
             print(result.failures.to_string())
