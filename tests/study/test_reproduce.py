@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -52,6 +53,14 @@ def test_verdicts_follow_the_numbers(icl):
     assert verdict() == "holds"
     numbers.loc[numbers.name == "inner", "value"] = 0.9
     assert verdict() == "fails"
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(0.004, "fails"), (0.3, "holds")])
+def test_an_effect_must_be_more_than_merely_precise(size, verdict):
+    row = {"model": "transformer", "measure": "effect", "name": "terminal", "value": size}
+    numbers = pd.DataFrame([{**row, "low": size - 0.001, "high": size + 0.001}])
+    verdicts = judge(tic.preset("iwl"), numbers).set_index("claim").verdict
+    assert verdicts["Terminal item effect"] == verdict
 
 
 @pytest.mark.parametrize(

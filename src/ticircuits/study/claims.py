@@ -35,6 +35,9 @@ def _near(level: float) -> Rule:
     return Rule("within 25% of the paper's", lambda row: abs(row.value / level - 1) <= 0.25)
 
 
+# One run's intervals are so narrow that a negligible effect clears 0. Labels are ±1.
+_PRESENT = _clearly_above(0.05)
+
 _INNER = ("accuracy", "inner", "inner accuracy")
 _DISTANCE = ("effect", "distance_inner", "margin per step, inner pairs")
 _TERMINAL = ("effect", "terminal", "margin, terminal − inner")
@@ -49,8 +52,8 @@ _PREVIOUS = ("heads", "max_previous_token", "best previous-token score")
 _CLAIMS: dict[str, list[tuple[str, str, tuple[str, str, str], Rule]]] = {
     "iwl": [
         ("Infers transitively", "above chance", _INNER, _clearly_above(0.5)),
-        ("Symbolic distance effect", "present", _DISTANCE, _clearly_above(0)),
-        ("Terminal item effect", "strong", _TERMINAL, _clearly_above(0)),
+        ("Symbolic distance effect", "present", _DISTANCE, _PRESENT),
+        ("Terminal item effect", "strong", _TERMINAL, _PRESENT),
         ("No memorisation effect", "none clear", _MEMORY, _not_clearly_above(0)),
         ("PC1 follows signed distance", "in order", _ORDER, _at_least(0.8)),
         ("Variance on PC1", "0.41", _PC1, _near(0.41)),
@@ -102,8 +105,8 @@ _CLAIMS: dict[str, list[tuple[str, str, tuple[str, str, str], Rule]]] = {
     ],
     "regression": [
         ("Infers transitively", "above chance", _INNER, _clearly_above(0.5)),
-        ("Symbolic distance effect", "present", _DISTANCE, _clearly_above(0)),
-        ("Terminal item effect", "present", _TERMINAL, _clearly_above(0)),
+        ("Symbolic distance effect", "present", _DISTANCE, _PRESENT),
+        ("Terminal item effect", "present", _TERMINAL, _PRESENT),
         ("No induction head", "none", _INDUCTION, _at_most(0.15)),
         ("No previous-token head", "diffuse attention", _PREVIOUS, _at_most(0.5)),
         ("PC1 follows signed distance", "in order", _ORDER, _at_least(0.8)),
