@@ -52,6 +52,12 @@ def test_fit_recovers_a_known_learner(monkeypatch, name, truth, parameter, value
     assert fits.loc[name, [parameter, "gain"]].tolist() == pytest.approx([value, 2], rel=0.03)
 
 
+def test_a_learner_stays_right_beside_a_model_that_is_wrong(monkeypatch):
+    monkeypatch.setattr(reference, "predict", lambda _, batch: -reference.kernel_model()(batch))
+    kernel = reference.compare(untrained(), contexts=4)["kernel"]
+    assert kernel.by_group().accuracy["adjacent"] == 1
+
+
 def test_compare_asks_the_same_episodes(monkeypatch):
     def truth(_, batch):
         return reference.ridge(0.5)(batch).to(torch.float32)

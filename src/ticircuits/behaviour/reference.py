@@ -110,6 +110,7 @@ def _fit_family(family: _Family, batch: AnyBatch, outputs: Tensor) -> dict[str, 
     def errors(logs: np.ndarray, rows: slice) -> tuple[float, float]:
         answers = family.build(**parameters(logs))(batch)  # type: ignore[arg-type]
         gain = (answers * outputs)[:half].sum() / (answers[:half].square().sum() + 1e-300)
+        gain = gain.clamp(min=1e-6)  # a negative gain would reverse the learner's own answers
         return float((gain * answers - outputs)[rows].square().mean()), float(gain)
 
     bounds = np.log(list(family.bounds.values()))
