@@ -94,13 +94,17 @@ def colour_bar(title: str) -> dict[str, Any]:
     return {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0}
 
 
-def _have_one_legend(plots: Mapping[str, go.Figure]) -> bool:
-    def entries(plot: go.Figure) -> list[tuple[str, str]]:
-        named = (trace for trace in plot.data if trace.name and trace.type == "scatter")
-        return sorted((trace.name, str([trace.marker.color, trace.line.color])) for trace in named)
+def _legend_for_all(plots: Mapping[str, go.Figure]) -> str | None:
+    """The title of a plot whose legend also covers every other, if there is one."""
 
-    first, *others = map(entries, plots.values())
-    return bool(first) and all(other == first for other in others)
+    def entries(plot: go.Figure) -> set[tuple[str, str]]:
+        named = (trace for trace in plot.data if trace.name and trace.type == "scatter")
+        return {(trace.name, str([trace.marker.color, trace.line.color])) for trace in named}
+
+    legends = {title: entries(plot) for title, plot in plots.items()}
+    fullest = max(legends, key=lambda title: len(legends[title]))
+    covered = all(legend and legend <= legends[fullest] for legend in legends.values())
+    return fullest if covered else None
 
 
 def panels(
@@ -110,8 +114,8 @@ def panels(
     letters: str = ascii_uppercase,
 ) -> go.Figure:
     """A lettered grid of plots by title, with their legends or colour bars, or one if all agree."""
-    columns, shared = min(columns, len(plots)), _have_one_legend(plots)
-    beside = _GAP if shared else _SIDE
+    columns, shared = min(columns, len(plots)), _legend_for_all(plots)
+    beside = _SIDE if shared is None else _GAP
     cell_width, cell_height = (_WIDTH - _SIDE + beside) / columns, _ABOVE + height + _BELOW
     total_height = cell_height * math.ceil(len(plots) / columns)
     margin = {"l": 0, "r": 0, "t": 0, "b": 0, "autoexpand": False}
@@ -126,6 +130,8 @@ def panels(
         bottom = top - height / total_height
         n = str(number + 1) if number else ""
         side = {"x": right + 0.005, "y": top, "xanchor": "left", "yanchor": "top"}
+        if title == shared:
+            side.update(x=1.005 - _SIDE / _WIDTH, y=1 - _ABOVE / total_height)
         layout = plot.layout.to_plotly_json()
         figure.update_layout(
             {
@@ -137,7 +143,7 @@ def panels(
         for original in plot.data:
             trace = figure.add_trace(original).data[-1]
             trace.update(xaxis=f"x{n}", yaxis=f"y{n}", legend=f"legend{n}")
-            if shared and number != columns - 1:
+            if shared not in (None, title):
                 trace.showlegend = False
             for bar in (
                 getattr(owner, "colorbar", None)
