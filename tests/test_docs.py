@@ -80,11 +80,12 @@ def test_examples(script, short_training, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", [p.stem for p in sorted(ROOT.glob("docs/results/*.png"))])
 def test_studies_regenerate_the_published_cells(name, monkeypatch, tmp_path):
-
     sweep, saved = tic.sweep, []
 
     def tiny_sweep(recipes, *, out, seeds, items, grid=None, **changes):
         small = {key: value for key, value in QUICK.items() if key != "n_positions"}
+        if "start" in changes:  # which fixes the architecture
+            small = {"steps": 6, "records": 2}
         return sweep(
             recipes, out=out, seeds=1, grid=grid, jobs=1, progress=False, **small | changes
         )
