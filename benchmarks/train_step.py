@@ -11,7 +11,6 @@ import time
 from unittest import mock
 
 import torch
-import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import ticircuits as tic
@@ -19,7 +18,8 @@ from ticircuits.items import prepare_items
 from ticircuits.model import Transformer, fast_forward, hooked_forward
 from ticircuits.model.matmul import project
 from ticircuits.runtime import choose_device
-from ticircuits.tasks import SAMPLERS, World
+from ticircuits.tasks import SAMPLERS
+from ticircuits.training.losses import LOSSES
 from ticircuits.training.optimiser import Optimiser
 from ticircuits.training.step import Batches, Stepper
 
@@ -49,13 +49,13 @@ class Timer:
         return statistics.median(self.rounds)
 
 
-def plain_loop(model, batches):
+def plain_loop(model, batches, loss):
     optimiser = torch.optim.Adam(model.parameters(), 1e-4, weight_decay=1e-7)
 
     def step(number):
         batch = batches[number]
         optimiser.zero_grad()
-        F.mse_loss(hooked_forward(model, batch), batch.targets).backward()
+        loss(hooked_forward(model, batch), batch)[0].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
 
@@ -71,15 +71,15 @@ def operations(model, batch):
 
 def benchmark(name, device, rounds, profile):
     config = tic.preset(name, steps=10**7)
-    world = World(config, prepare_items(None, config), device)
     model, plain = Transformer(config, device), Transformer(config, device)
-    batches = [Batches(world, SAMPLERS[config.regime]) for _ in range(2)]
+    run = tic.Run(config, model, prepare_items(None, config))
+    batches = [Batches(run, SAMPLERS[config.regime]) for _ in range(2)]
     size = 8192 if device.type == "cuda" else 2048
     rows = torch.randn(32, size // 32, size, device=device)
     square = torch.randn(size, size, device=device)
     functions = {
-        "ours": Stepper(model, batches[0], Optimiser(model, config.training)),
-        "plain": plain_loop(plain, batches[1]),
+        "ours": Stepper(run, batches[0], Optimiser(model, config.training)),
+        "plain": plain_loop(plain, batches[1], LOSSES[config.rules.loss]),
         "mm": lambda _: rows @ square,
         "project": lambda _: project(rows, square),
     }

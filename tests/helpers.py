@@ -16,16 +16,27 @@ from PIL import Image
 import ticircuits as tic
 from ticircuits.items import Items, prepare_items
 from ticircuits.model import Transformer
+from ticircuits.tasks import SAMPLERS
+from ticircuits.training.optimiser import Optimiser
+from ticircuits.training.step import Batches, Stepper
 
 ROOT = Path(__file__).parents[1]
-TINY = {"item_width": 4, "n_positions": 28, "n_heads": 2, "d_head": 4, "contexts": 4}
+TINY = {"item_width": 4, "n_positions": 40, "n_heads": 2, "d_head": 4, "contexts": 4}
 QUICK = {**TINY, "steps": 6, "records": 2, "checkpoints": 2}
 PREVIOUS, INDUCTION = (0, 1), (1, 2)
 
 
 def untrained(name="icl", device="cpu", **changes):
-    config = tic.preset(name, **{**TINY, "init": "normal", **changes})
+    config = tic.preset(name).updated({**TINY, "init": "normal", **changes})
     return tic.Run(config, Transformer(config, device), prepare_items(None, config))
+
+
+def batches_for(run):
+    return Batches(run, SAMPLERS[run.config.regime])
+
+
+def stepper_for(run):
+    return Stepper(run, batches_for(run), Optimiser(run.model, run.config.training))
 
 
 def quick(name="icl", **changes):

@@ -14,7 +14,7 @@ from helpers import QUICK, ROOT
 import ticircuits as tic
 from ticircuits import circuits, cli, viz
 from ticircuits.config import resolve
-from ticircuits.config.settings import KEYS
+from ticircuits.config.sections import KEYS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -91,7 +91,7 @@ def test_studies_regenerate_the_published_cells(name, monkeypatch, tmp_path):
         )
 
     monkeypatch.setattr(tic, "sweep", tiny_sweep, raising=False)
-    monkeypatch.setattr(viz, "save", lambda figure, path: saved.append(figure))
+    monkeypatch.setattr(viz, "save", lambda figure, path, **_: saved.append(figure))
     monkeypatch.syspath_prepend(ROOT / "examples/studies")
     monkeypatch.setattr("sys.argv", [name, "--runs", str(tmp_path), "--results", str(tmp_path)])
     runpy.run_path(str(ROOT / f"examples/studies/{name}.py"), run_name="__main__")

@@ -1,5 +1,6 @@
 """The command line: each command is a thin call into the Python API."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +10,10 @@ from typing import Annotated, Any
 import typer
 
 import ticircuits as tic
-from ticircuits.config import PRESETS, resolve
+from ticircuits.config import PRESETS, REPRODUCED, resolve
+from ticircuits.config.experiment import deal_out
 from ticircuits.config.grid import plan
-from ticircuits.config.settings import KEYS
+from ticircuits.config.sections import KEYS
 from ticircuits.errors import InputError, TicircuitsError, require_choice
 
 app = typer.Typer(
@@ -26,7 +28,8 @@ Items = Annotated[
     list[str] | None,
     typer.Option(
         metavar="SOURCE",
-        help="gaussian (default), omniglot, or a folder, zip, .npy or .safetensors. Repeatable.",
+        help="gaussian (default), omniglot, a folder or zip of images, or a file of vectors. "
+        "Repeatable.",
     ),
 ]
 Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default, cuda when present.")]
@@ -36,8 +39,8 @@ Settings = Annotated[
 ]
 Steps = Annotated[int | None, typer.Option(help="Training steps.")]
 Start = Annotated[str | None, typer.Option(help="A run folder or shipped model to fine-tune.")]
-_RECIPE_HELP = f"A TOML file, or one of: {', '.join(PRESETS)}."
-_ITEM_FILES = (".zip", ".npy", ".safetensors", ".png", ".jpg", ".jpeg")
+_RECIPE_HELP = f"A TOML file, a run's config.json, or one of: {', '.join(PRESETS)}."
+_ITEM_FILE = re.compile(r"\.(?!toml$|json$)[a-z]\w*$", re.IGNORECASE)  # any file but a recipe
 
 
 @contextmanager
@@ -65,8 +68,14 @@ def _assignments(texts: list[str] | None, **options: Any) -> dict[str, Any]:
     return values
 
 
-def _print_accuracy(name: str, accuracy: dict[str, float]) -> None:
-    print(f"{name:<11}", "  ".join(f"{group} {value:.3f}" for group, value in accuracy.items()))
+def _print_accuracy(name: str, groups: dict[str, dict[str, Any]]) -> None:
+    """`groups` has the rows of `by_group`."""
+    scored = {group: row for group, row in groups.items() if group != "undetermined"}
+    print(
+        f"{name:<14}", "  ".join(f"{group} {row['accuracy']:.3f}" for group, row in scored.items())
+    )
+    if trained := [group for group, row in scored.items() if row.get("trained", "no") != "no"]:
+        print(f"{'':<14}", f"Trained, on other items: {', '.join(trained)}.")
 
 
 @app.command()
@@ -77,12 +86,13 @@ def reproduce(
     settings: Settings = None,
     device: Device = None,
 ) -> None:
-    """Train all three regimes, and write the paper's Figures 2 to 5 into one report."""
+    """Train four regimes, and write the paper's Figures 2 to 5 into one report."""
     with _plain_errors():
         changes = _assignments(settings, seed=seed)
-        resolve("icl", **changes)  # a mistake should not wait for torch to load
+        for name, share in zip(REPRODUCED, deal_out(REPRODUCED, changes), strict=True):
+            resolve(name, **share).check()  # a mistake should not wait for torch to load
         for regime, results in tic.reproduce(out, items=items, device=device, **changes).items():
-            _print_accuracy(regime, results["accuracy"])
+            _print_accuracy(regime, results["groups"])
         print(f"Report: {out / 'report.html'}")
 
 
@@ -102,10 +112,11 @@ def train(
     """Train one model into a run folder. The same command resumes it."""
     with _plain_errors():
         changes = _assignments(settings, seed=seed, steps=steps)
-        resolve(preset, **changes)
-        out = out or Path("runs", Path(preset).stem)
+        resolve(preset, **changes).check()
+        is_stored = Path(preset).name == "config.json"
+        out = out or (Path(preset).parent if is_stored else Path("runs", Path(preset).stem))
         run = tic.train(preset, items=items, out=out, start=start, device=device, **changes)
-        _print_accuracy(run.name, tic.evaluate(run).by_group().accuracy.dropna().to_dict())
+        _print_accuracy(run.name, tic.evaluate(run).by_group().to_dict("index"))
         print(f"Run folder: {out}")
 
 
@@ -127,6 +138,8 @@ def sweep(
     ] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs to Slurm.")] = False,
     partition: Annotated[str | None, typer.Option(help="Slurm partition.")] = None,
+    account: Annotated[str | None, typer.Option(help="Slurm account.")] = None,
+    qos: Annotated[str | None, typer.Option(help="Slurm quality of service.")] = None,
     time: Annotated[int | None, typer.Option(help="Slurm minutes a run. By default, 60.")] = None,
     gpus: Annotated[int | None, typer.Option(help="Slurm GPUs a run. By default, none.")] = None,
 ) -> None:
@@ -137,9 +150,11 @@ def sweep(
             key: [v.strip() for v in text.split(",")] for key, text in _assignments(grid).items()
         }
         plan(presets, seeds, values, changes)
-        cluster = _assignments(None, partition=partition, minutes=time, gpus=gpus)
+        cluster = _assignments(
+            None, partition=partition, account=account, qos=qos, minutes=time, gpus=gpus
+        )
         if cluster and not slurm:
-            raise InputError("--partition, --time and --gpus need --slurm.")
+            raise InputError("--partition, --account, --qos, --time and --gpus need --slurm.")
         result = tic.sweep(
             presets,
             out=out,
@@ -154,6 +169,8 @@ def sweep(
         )
         if len(result.table):
             print(result.select("accuracy").round(3).to_string())
+            for cell in result.table.query("measure == 'trained'").cell.unique():
+                print(f"{cell}: pairs that the context did not show were trained, on other items.")
         print(f"{result}\nTable: {out / 'results.csv'}")
         for cell, seed, error in result.failures.itertuples(index=False):
             print(f"Failed: {cell}, seed {seed}. {error}", file=sys.stderr)
@@ -163,7 +180,7 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="A run, a folder of runs, or a sweep.")],
+    folder: Annotated[str, typer.Argument(help="A run, a folder of runs, or a sweep.")],
     out: Annotated[Path | None, typer.Option(help="By default, FOLDER/report.html.")] = None,
     device: Device = None,
 ) -> None:
@@ -176,7 +193,7 @@ def main() -> None:
     arguments: list[str] = []
     for word in sys.argv[1:]:
         # The shell turns `--items *.zip` into several words.
-        if arguments[-2:-1] == ["--items"] and word.lower().endswith(_ITEM_FILES):
+        if arguments[-2:-1] == ["--items"] and _ITEM_FILE.search(word) and word[0] != "-":
             arguments.append("--items")
         arguments.append(word)
     app(arguments, prog_name="ticircuits")

@@ -1,10 +1,12 @@
 """Atomic writes, folder locks, and tensor files that notice when they are damaged."""
 
+import errno
 import hashlib
 import json
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +19,65 @@ from torch import Tensor
 from ticircuits.errors import RunFolderError
 
 PathLike = str | Path
+PACKAGE = Path(__file__).resolve().parent
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
+_MARK_BYTES = 1024
+
+
+def _replace(new: Path, path: Path) -> None:
+    """Windows refuses for as long as a reader has the old file open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(pause)
+    new.replace(path)
+
+
+def require_outside_package(path: Path) -> None:
+    if path.resolve().is_relative_to(PACKAGE):
+        raise RunFolderError(f"{path} is inside the installed package. Choose another place.")
+
+
+def require_ours(path: Path, mark: bytes) -> None:
+    """A file may be replaced only if it begins or ends with what marks it as ours."""
+    require_outside_package(path)
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(_MARK_BYTES)
+            file.seek(max(0, path.stat().st_size - _MARK_BYTES))
+            if mark in head or mark in file.read():
+                return
+    raise RunFolderError(
+        f"{path} was not written by ticircuits, so it is kept. Move it, or write elsewhere."
+    )
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    require_outside_package(path)
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        way_out = "Free some space" if is_full else "Make it writable or choose another place"
+        raise RunFolderError(
+            f"Cannot write {path}: {error.strerror}. {way_out}, and run the same command again."
+        ) from None
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """A reader sees the old file or the new one, even if this process is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            _replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -82,18 +132,35 @@ def visible_entries(folder: Path) -> list[Path]:
     return sorted(p for p in folder.glob("[!.]*") if p.name.lower() not in litter)
 
 
+def _acquire(folder: Path) -> filelock.AcquireReturnProxy:
+    try:
+        # The wait lets the workers of a command that was just killed notice and leave.
+        return filelock.FileLock(folder / ".lock").acquire(timeout=2)
+    except filelock.Timeout:
+        raise RunFolderError(
+            f"{folder} is in use by another process. Wait for it to end, or stop it."
+        ) from None
+    except (OSError, NotImplementedError) as error:
+        if getattr(error, "errno", errno.ENOLCK) not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    marker = folder / ".in-use"  # this file system has no locks, so a file has to stand for one
+    try:
+        return filelock.SoftFileLock(marker).acquire(timeout=2)
+    except filelock.Timeout:
+        raise RunFolderError(
+            f"{folder} is in use by another process. If none is running, delete {marker}."
+        ) from None
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Be the only writer of a folder. The system frees the lock of a killed process."""
     if folder.exists() and not folder.is_dir():
         raise RunFolderError(f"{folder} is a file, not a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        # The wait lets the workers of a command that was just killed notice and leave.
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=2)
-    except filelock.Timeout:
-        raise RunFolderError(f"{folder} is in use by another process.") from None
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = _acquire(folder)
     with lock:
-        for leftover in folder.glob(".*.partial"):
+        for leftover in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
             leftover.unlink()
         yield

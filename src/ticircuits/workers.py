@@ -5,14 +5,19 @@ import signal
 import threading
 import time
 
+import psutil
+
 
 def serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it holding a run folder's lock."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
+        try:
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        finally:
+            os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -46,20 +46,22 @@ def test_ridge_matches_scikit_learn():
     ],
 )
 def test_fit_recovers_a_known_learner(monkeypatch, name, truth, parameter, value):
-    monkeypatch.setattr(reference, "predict", lambda _, batch: 2 * truth(batch))
+    monkeypatch.setattr(reference, "predict", lambda _, batch, forward: 2 * truth(batch))
     fits = reference.fit(untrained())
     assert fits.r2.idxmax() == name
     assert fits.loc[name, [parameter, "gain"]].tolist() == pytest.approx([value, 2], rel=0.03)
 
 
 def test_a_learner_stays_right_beside_a_model_that_is_wrong(monkeypatch):
-    monkeypatch.setattr(reference, "predict", lambda _, batch: -reference.kernel_model()(batch))
+    monkeypatch.setattr(
+        reference, "predict", lambda _, batch, forward: -reference.kernel_model()(batch)
+    )
     kernel = reference.compare(untrained(), contexts=4)["kernel"]
     assert kernel.by_group().accuracy["adjacent"] == 1
 
 
 def test_compare_asks_the_same_episodes(monkeypatch):
-    def truth(_, batch):
+    def truth(_, batch, forward):
         return reference.ridge(0.5)(batch).to(torch.float32)
 
     monkeypatch.setattr(reference, "predict", truth)

@@ -1,10 +1,13 @@
+import re
 import subprocess
 import sys
 
 import pytest
+from helpers import ROOT
 
 import ticircuits as tic
-from ticircuits.config import resolve
+from ticircuits.config import REGIMES, resolve
+from ticircuits.config.grid import plan
 
 
 @pytest.mark.parametrize(
@@ -84,3 +87,52 @@ def test_bad_toml(tmp_path, content, message):
 def test_the_command_line_starts_without_torch():
     code = "import sys, ticircuits.cli; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("icl", {"y_noise": 5}),
+        ("icl", {"x_rank": 3}),
+        ("icl", {"n_classes": 3}),
+        ("icl", {"in_weights_share": 0.1}),
+        ("icl", {"ranking": "a,b,c"}),
+        ("icl", {"queries": 13}),
+        ("icl", {"max_distance": 2, "paradigm": "ring"}),
+        ("icl", {"item_length": 2, "raw_items": True}),
+        ("iwl", {"train_sizes": "4-6"}),
+        ("iwl", {"far_share": 0.5}),
+        ("regression", {"far_share": "all"}),
+        ("regression-linear", {"position_scale": 2}),
+    ],
+    ids=str,
+)
+def test_a_setting_that_would_do_nothing_is_refused(name, changes, tmp_path):
+    key, value = next(iter(changes.items()))
+    rest = {other: changes[other] for other in changes if other != key}
+    for attempt in (
+        lambda: tic.preset(name, **changes),
+        lambda: tic.train(name, **changes),
+        lambda: tic.sweep(name, grid={key: [value]}, out=tmp_path, **rest),
+    ):
+        with pytest.raises(tic.InputError, match=f"{key}=.* would do nothing"):
+            attempt()
+
+
+def test_a_setting_for_several_recipes_goes_to_those_that_read_it():
+    icl, regression = plan(["icl", "regression"], 1, {}, {"y_noise": 0.3})[0]
+    assert icl.experiment.config == tic.preset("icl")
+    assert regression.experiment.config.sampler.y_noise == 0.3
+    with pytest.raises(tic.InputError, match="would do nothing"):
+        plan(["icl", "iwl"], 1, {}, {"y_noise": 0.3})
+
+
+@pytest.mark.parametrize("sizes", ["4-6", "6+4+5", "4, 5,6", range(4, 7), [6, 5, 4, 4]])
+def test_sizes_as_people_write_them(sizes):
+    assert tic.preset("icl", train_sizes=sizes).sampler.train_sizes == (4, 5, 6)
+
+
+def test_only_the_table_of_regimes_knows_them_by_name():
+    names = "|".join(REGIMES)
+    branch = re.compile(rf"""regime\)? (==|!=|in|not in) \(?["']({names})["']""")
+    assert [p.name for p in ROOT.glob("src/**/*.py") if branch.search(p.read_text("utf-8"))] == []

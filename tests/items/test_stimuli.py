@@ -1,7 +1,6 @@
 import shutil
 import urllib.error
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,7 +79,7 @@ def test_whitening_never_sees_held_out_items(tmp_path, encoded):
 
 def test_ranking_chooses_the_hierarchy(tmp_path, encoded):
     loaded = load(write_pictures(tmp_path, 30, 3))
-    config = CONFIG.replace(n_items=3, ranking="item7,item1.png,group2/item5")
+    config = CONFIG.replace(regime="iwl", n_items=3, ranking="item7,item1.png,group2/item5")
     assert prepare_items(loaded, config).names[:3] == (
         "group1/item7",
         "group1/item1",
@@ -117,7 +116,9 @@ def test_bad_vectors(tmp_path, array, message):
         prepare_items(load(tmp_path / "v.npy"), CONFIG)
 
 
-@pytest.mark.parametrize("name", ["bad.png", "bad.zip", "bad.npy", "bad.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["bad.png", "bad.zip", "bad.npy", "bad.npz", "bad.csv", "bad.safetensors"]
+)
 @pytest.mark.parametrize("content", [b"", b"not what it says"])
 def test_a_corrupt_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -154,7 +155,7 @@ def offline(*_, **__):
 
 
 def test_downloads_without_a_network(tmp_path, monkeypatch):
-    monkeypatch.setattr("torchvision.datasets.omniglot.download_and_extract_archive", offline)
+    monkeypatch.setattr("torchvision.datasets.utils.download_url", offline)
     with pytest.raises(tic.InputError, match="Could not download Omniglot"):
         load("omniglot")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
@@ -164,16 +165,12 @@ def test_downloads_without_a_network(tmp_path, monkeypatch):
 
 
 def test_omniglot_reads_both_splits_that_torchvision_fetches(tmp_path, monkeypatch, encoded):
-    def download(_, root, filename, **__):
+    def download(_, root, filename, md5):
         split = filename.removesuffix(".zip")
         write_pictures(tmp_path / split / split, 12, 3, first=50 * ("evaluation" in split))
         shutil.make_archive(f"{root}/{split}", "zip", tmp_path / split)
-        shutil.unpack_archive(f"{root}/{filename}", root)
 
-    monkeypatch.setattr("torchvision.datasets.omniglot.download_and_extract_archive", download)
-    monkeypatch.setattr(
-        "torchvision.datasets.omniglot.check_integrity", lambda path, _: Path(path).exists()
-    )
+    monkeypatch.setattr("torchvision.datasets.utils.download_url", download)
     assert load("omniglot").description.startswith("24 images in 6 folders")
 
 

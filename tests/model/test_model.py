@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import untrained
@@ -6,13 +8,16 @@ from hypothesis import strategies as st
 from transformer_lens import HookedTransformer
 
 import ticircuits as tic
-from ticircuits.model import fast_forward, hooked_forward, predict
+from ticircuits.config import SHIPPED
+from ticircuits.config.layout import class_vectors
+from ticircuits.model import choose_forward, fast_forward, hooked_forward, predict
 from ticircuits.runtime import generator
-from ticircuits.tasks import SAMPLERS, World
+from ticircuits.tasks import SAMPLERS, World, draw_batch
 
 architectures = st.fixed_dictionaries(
     {
-        "name": st.sampled_from(["iwl", "icl", "regression", "mixture"]),
+        "name": st.sampled_from(["iwl", "icl", "regression", "mixture", "classification"]),
+        "random_offset": st.booleans(),
         "n_layers": st.integers(1, 3),
         "n_heads": st.integers(1, 3),
         "n_items": st.integers(3, 7),
@@ -23,18 +28,19 @@ architectures = st.fixed_dictionaries(
         "mlp": st.booleans(),
         "layer_norm": st.booleans(),
     }
-)
+).filter(lambda changes: (changes["name"], changes["layout"]) != ("classification", "joined"))
 
 
 def batch_for(run):
-    return SAMPLERS[run.config.regime](World(run.config, run.items), 3, generator(0, "test"))
+    world = World(run.config, run.items)
+    return draw_batch(SAMPLERS[run.config.regime], world, 3, generator(0, "test"))
 
 
 def assert_passes_agree(model, batch, **tolerance):
     parameters, results = [p for p in model.parameters() if p.requires_grad], []
     for forward in (fast_forward, hooked_forward):
         outputs = forward(model, batch)
-        loss = (outputs - batch.targets).square().mean()
+        loss = (outputs - batch.targets[..., None]).square().mean()
         results.append([outputs, *torch.autograd.grad(loss, parameters)])
     torch.testing.assert_close(*results, **tolerance)
 
@@ -44,13 +50,11 @@ def assert_passes_agree(model, batch, **tolerance):
 def test_the_fast_pass_is_the_hooked_one_in_outputs_and_gradients(changes):
     run = untrained(**changes)
     model = run.model.to(torch.float64, print_details=False)
-    batch = batch_for(run).map(
-        lambda tensor: tensor.double() if tensor.is_floating_point() else tensor
-    )
+    batch = batch_for(run).to("cpu", torch.float64)
     assert_passes_agree(model, batch, rtol=1e-8, atol=1e-10)
 
 
-@pytest.mark.parametrize("name", ["iwl", "icl", "regression"])
+@pytest.mark.parametrize("name", SHIPPED)
 def test_they_agree_in_single_precision_on_trained_models(name):
     run = tic.load(name, device="cpu")
     assert_passes_agree(run.model, batch_for(run), rtol=1e-3, atol=2e-4)
@@ -61,8 +65,8 @@ def test_content_and_position_enter_through_their_hooks():
     tokens = run.episodes(2).tokens
     _, cache = run.model.run_with_cache(tokens)
     assert isinstance(run.model, HookedTransformer)
-    assert torch.equal(cache["hook_embed"], torch.cat([torch.zeros(2, 25, 28), tokens], dim=2))
-    assert torch.equal(cache["hook_pos_embed"][1], 3 * torch.eye(25, 36))
+    assert torch.equal(cache["hook_embed"], torch.cat([torch.zeros(2, 25, 40), tokens], dim=2))
+    assert torch.equal(cache["hook_pos_embed"][1], 3 * torch.eye(25, 48))
     assert torch.allclose(cache.decompose_resid().sum(dim=0), cache["resid_post", -1], atol=1e-5)
 
 
@@ -79,7 +83,7 @@ def test_linear_attention_can_be_one_step_of_gradient_descent():
     run.model.W_U[:, 0] = torch.eye(9)[8]
     batch = batch_for(run)
     w = batch.examples.mT @ batch.labels[..., None] / 12
-    assert torch.allclose(hooked_forward(run.model, batch), (batch.queries @ w)[..., 0], atol=1e-5)
+    assert torch.allclose(hooked_forward(run.model, batch), batch.queries @ w, atol=1e-5)
 
 
 def test_the_context_mask_looks_ahead_but_never_at_the_query():
@@ -89,12 +93,48 @@ def test_the_context_mask_looks_ahead_but_never_at_the_query():
     assert (pattern[:, :, :-1, -1] == 0).all()
 
 
+EDITS = {
+    "bias": lambda model: model.blocks[0].attn.b_O.add_(1),
+    "scale": lambda model: setattr(model.blocks[1].attn, "attn_scale", 400.0),
+    "mask": lambda model: setattr(model.blocks[0].attn, "apply_causal_mask", lambda s, *_: s),
+    "module": lambda model: setattr(model.blocks[1], "hook_attn_out", torch.nn.Tanh()),
+    "depth": lambda model: model.blocks.__delitem__(0),
+    "positions": lambda model: setattr(
+        model.pos_embed, "layout", replace(model.layout, position_scale=0)
+    ),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
 @torch.no_grad()
-def test_predict_honours_a_bias_set_by_hand():
+def test_predict_answers_for_the_model_as_it_is(edit):
     run = untrained()
-    run.model.blocks[0].attn.b_O += 1
-    assert torch.equal(
-        predict(run.model, batch_for(run)), hooked_forward(run.model, batch_for(run))
+    batch = batch_for(run)
+    before = predict(run.model, batch)
+    assert choose_forward(run.model, batch) is fast_forward
+    EDITS[edit](run.model)
+    own = hooked_forward(run.model, batch)[..., 0]
+    assert torch.equal(predict(run.model, batch), own)
+    assert not torch.allclose(own, before, atol=1e-3)
+
+
+def test_a_random_offset_moves_the_one_hot_and_nothing_else():
+    run = untrained(random_offset=True)
+    episodes = run.episodes(400)
+    embedded = run.model.run_with_cache(episodes.tokens)[1]["resid_pre", 0]
+    positions = embedded[..., :40].argmax(dim=2)
+    assert (positions.diff() == 1).all()
+    assert set(positions[:, 0].tolist()) == set(range(16))
+    assert torch.equal(embedded[..., :40].sum(dim=2), torch.full((400, 25), 3.0))
+    assert torch.equal(embedded[:, -1, 40:], episodes.origin.batch.queries[:, 0])
+
+
+def test_class_vectors_never_change():
+    """Run folders do not store them."""
+    vectors = torch.tensor(class_vectors(32, 64))
+    assert torch.allclose(vectors.norm(dim=1), torch.tensor(1.0))
+    assert [vectors[0, 0].item(), vectors.sum().item()] == pytest.approx(
+        [0.12942, 1.70603], abs=1e-4
     )
 
 

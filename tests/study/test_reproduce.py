@@ -8,14 +8,16 @@ import torch
 from helpers import QUICK, contents, in_browser, quick
 
 import ticircuits as tic
-from ticircuits.study.claims import judge
+from ticircuits import circuits
+from ticircuits.study.explanation import explain
 from ticircuits.study.measures import measure_run
+from ticircuits.study.verdicts import judge
 
 
 def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
     results = tic.reproduce(tmp_path, progress=False, device="cpu", **QUICK)
     assert json.loads((tmp_path / "results.json").read_text()) == results
-    for regime in ("iwl", "icl", "regression"):
+    for regime in ("iwl", "icl", "classification", "regression"):
         evaluation = tic.evaluate(tic.load(tmp_path / regime, device="cpu"))
         assert results[regime]["accuracy"] == pytest.approx(
             evaluation.by_group().accuracy.to_dict(), abs=1e-3
@@ -24,23 +26,24 @@ def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
             evaluation.by_pair(False).margin.to_dict(), abs=1e-4
         )
         assert results[regime]["max_induction"] < results[regime]["max_previous_token"] < 0.5
-    assert results["icl"]["claims"]["An induction head forms"]["verdict"] == "fails"
+        assert {row["verdict"] for row in results[regime]["claims"].values()} == {"did not learn"}
 
     page = in_browser(tmp_path / "report.html")
     assert page.count('class="plotly-graph-div js-plotly-plot"') == page.count("<figure>") >= 8
-    assert all(f"Figure {number}." in page for number in (2, 3, 4, 5))
+    assert page.count("It did not learn its training task") == 4
+    assert "<figcaption>Figure" not in page
     assert page.count("<canvas") >= 3
-    assert "three layers" in page
+    assert "5 layers of 2 heads" in page
 
     before = contents(tmp_path)
-    with pytest.raises(tic.RunFolderError, match="different run"):
+    with pytest.raises(tic.RunFolderError, match=r"different run.*--out runs/new"):
         tic.reproduce(tmp_path, seed=1, **QUICK)
     assert contents(tmp_path) == before
 
 
 def test_someone_elses_results_are_not_overwritten(tmp_path):
     (tmp_path / "results.json").write_text("mine")
-    with pytest.raises(tic.RunFolderError, match="other work"):
+    with pytest.raises(tic.RunFolderError, match="not written by ticircuits"):
         tic.reproduce(tmp_path, **QUICK)
 
 
@@ -48,7 +51,11 @@ def test_verdicts_follow_the_numbers(icl):
     numbers = measure_run(icl).table()
 
     def verdict():
-        return judge(icl.config, numbers).set_index("claim").verdict["Does not infer transitively"]
+        return (
+            judge(icl.config, numbers, True)
+            .set_index("claim")
+            .verdict["Does not infer transitively"]
+        )
 
     assert verdict() == "holds"
     numbers.loc[numbers.name == "inner", "value"] = 0.9
@@ -59,7 +66,7 @@ def test_verdicts_follow_the_numbers(icl):
 def test_an_effect_must_be_more_than_merely_precise(size, verdict):
     row = {"model": "transformer", "measure": "effect", "name": "terminal", "value": size}
     numbers = pd.DataFrame([{**row, "low": size - 0.001, "high": size + 0.001}])
-    verdicts = judge(tic.preset("iwl"), numbers).set_index("claim").verdict
+    verdicts = judge(tic.preset("iwl"), numbers, True).set_index("claim").verdict
     assert verdicts["Terminal item effect"] == verdict
 
 
@@ -72,6 +79,8 @@ def test_an_effect_must_be_more_than_merely_precise(size, verdict):
         ("icl", {"max_distance": 2, "hold_out_query": True, "n_items": 4, "both_orders": False}),
         ("mixture", {"paradigm": "linked_lists", "n_items": 4, "mlp": True, "layer_norm": True}),
         ("regression-linear", {"n_items": 5, "n_positions": 0}),
+        ("icl", {"far_share": 0.5, "n_items": 5, "random_offset": True}),
+        ("classification", {"n_items": 4, "paradigm": "two_lists"}),
         ("nonlinear", {"relations": "AB,AC,BD,CD", "n_items": 4}),
     ],
 )
@@ -95,3 +104,30 @@ def test_item_names_stay_text(tmp_path):
     )
     page = tic.report(run, tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<b>A</b> = &lt;i&gt;3&lt;/i&gt;" in page
+
+
+def test_only_a_plain_run_is_the_papers_figure(icl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = tic.report(icl)
+    assert page.resolve() == tmp_path / "icl-report.html"
+    assert all(f"<figcaption>Figure {n}." in page.read_text(encoding="utf-8") for n in (3, 4))
+    tuned = tic.train("icl", start=icl, steps=1, lr=1e-7, records=1, progress=False)
+    clamped = quick(hooks=[circuits.clamp_to_previous_token(0, 0)], n_layers=1)
+    for run, why in ((tuned, "fine-tuned"), (clamped, "hooks")):
+        explanation = explain(run)
+        assert why in explanation.departure
+        assert explanation.verdicts().empty
+
+
+def test_a_report_keeps_a_users_file_and_gets_past_a_diverged_run(tmp_path):
+    quick(out=tmp_path / "good", n_items=3)
+    with pytest.raises(tic.DivergedError):
+        quick(out=tmp_path / "bad", lr=1e30)
+    (tmp_path / "report.html").write_text("my notes")
+    with pytest.raises(tic.RunFolderError, match="not written by ticircuits"):
+        tic.report(tmp_path)
+    assert (tmp_path / "report.html").read_text() == "my notes"
+    (tmp_path / "report.html").write_bytes(tic.report(tmp_path, tmp_path / "a.html").read_bytes())
+    page = tic.report(tmp_path).read_text(encoding="utf-8")
+    assert "<b>bad</b> is left out" in page
+    assert "good: Learning in context" in page

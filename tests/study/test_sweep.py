@@ -1,4 +1,6 @@
+import json
 import os
+import pickle
 import shutil
 
 import pandas as pd
@@ -8,7 +10,10 @@ from scipy import stats
 
 import ticircuits as tic
 from ticircuits import files
+from ticircuits.spreadsheets import to_csv
 from ticircuits.tasks import SAMPLERS
+from ticircuits.training.jobs import portable
+from ticircuits.training.slurm import _Resumable
 
 SMALL = {**QUICK, "n_items": 4, "progress": False, "device": "cpu", "jobs": 1}
 
@@ -36,13 +41,13 @@ def test_a_sweep_from_start_to_report(tmp_path):
     finished = {path: path.stat().st_mtime_ns for path in runs[0].folder.rglob("*.*")}
     shutil.rmtree(runs[1].folder)
     assert sweep().table.value.tolist() == pytest.approx(result.table.value.tolist(), abs=2e-3)
+    assert set(sweep(seeds=1).by_seed.seed) == {0}
     assert set(sweep(seeds=3).by_seed.seed) == {0, 1, 2}
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
 
     before = contents(tmp_path)
-    for changes in ({"seeds": 1}, {"seeds": 3, "steps": 7}):
-        with pytest.raises(tic.RunFolderError, match="different sweep"):
-            sweep(**changes)
+    with pytest.raises(tic.RunFolderError, match=r"different sweep .*steps is 6, not 7"):
+        sweep(seeds=3, steps=7)
     with files.locked(tmp_path), pytest.raises(tic.RunFolderError, match="in use"):
         sweep(seeds=3)
     assert contents(tmp_path) == before
@@ -74,7 +79,8 @@ def test_a_users_sampler_and_fine_tuning_in_a_sweep(tmp_path):
         return SAMPLERS["regression"](world, n_contexts, generator)
 
     first = tic.sweep("icl", seeds=1, sampler=mine, out=tmp_path / "a", **SMALL)
-    assert (first.sampler_name, len(first.failures)) == ("mine", 0)
+    assert first.failures.empty
+    assert first.claims().empty
     start = tmp_path / "a/runs/icl/seed_0"
     assert tic.sweep("icl", seeds=1, start=start, out=tmp_path / "b", **SMALL).failures.empty
 
@@ -94,10 +100,59 @@ def test_the_options_reach_sbatch_and_its_refusal_reaches_the_user(tmp_path, mon
         )
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    slurm = tic.Slurm("gpu", 90, 1, account="lab", qos="long", array_size=2)
     with pytest.raises(tic.TicircuitsError, match="no such partition"):
-        tic.sweep("iwl", seeds=2, slurm=tic.Slurm("gpu", 90, 1), out=tmp_path / "sweep", **SMALL)
+        tic.sweep("iwl", seeds=5, slurm=slurm, out=tmp_path / "sweep", **SMALL)
     script = (tmp_path / "script").read_text()
     assert all(
         f"#SBATCH --{o}" in script
-        for o in ("partition=gpu", "time=90", "gpus-per-node=1", "array=0-1")
+        for o in (
+            "partition=gpu",
+            "time=90",
+            "gpus-per-node=1",
+            "array=0-1",
+            "account=lab",
+            "qos=long",
+        )
     )
+
+
+def test_a_run_that_times_out_is_queued_again_as_it_was():
+    pytest.importorskip("submitit")
+    assert _Resumable(lambda: "done").checkpoint().function() == "done"
+
+
+class BadDraw(Exception):
+    def __init__(self, seed, why):
+        super().__init__(f"seed {seed}: {why}")
+
+
+def test_one_runs_exception_stops_no_other(tmp_path):
+    def unlucky(world, n_contexts, generator):
+        if world.config.seed == 1:
+            raise BadDraw(1, "no luck")
+        return SAMPLERS["icl"](world, n_contexts, generator)
+
+    result = tic.sweep("icl", seeds=2, sampler=unlucky, out=tmp_path, **SMALL)
+    assert result.failures.error.tolist() == ["BadDraw: seed 1: no luck"]
+    assert set(result.by_seed.seed) == {0}
+    assert "no luck" in str(pickle.loads(pickle.dumps(portable(BadDraw(1, "no luck")))))
+
+
+def test_a_verdict_rests_on_the_seeds_that_learned_and_counts_the_others(tmp_path):
+    def verdict():
+        claims = tic.load_sweep(tmp_path).claims().set_index("claim")
+        return claims.loc["Recalls shown pairs", ["measured", "verdict"]].tolist()
+
+    tic.sweep("icl", seeds=2, out=tmp_path, **SMALL | {"n_items": 7})
+    assert verdict()[1] == "did not learn"
+    path = tmp_path / "runs/icl/seed_0/measures.json"
+    learned = {"final_loss": 0.01, "adjacent": 0.99}
+    rows = json.loads(path.read_text())
+    path.write_text(json.dumps([r | {"value": learned.get(r["name"], r["value"])} for r in rows]))
+    assert verdict() == ["0.990", "holds (1 of 2 seeds did not learn)"]
+
+
+def test_text_that_starts_like_a_formula_stays_text():
+    table = pd.DataFrame({"=name": ["=1+1", " @x", "plain"], "value": [-1.5, 0, 2]})
+    assert to_csv(table) == "'=name,value\n'=1+1,-1.5\n' @x,0\nplain,2\n"

@@ -4,6 +4,7 @@ from helpers import untrained
 
 import ticircuits as tic
 from ticircuits import circuits
+from ticircuits.config.layout import class_vectors
 
 
 @pytest.fixture
@@ -55,9 +56,35 @@ def test_an_inner_pair_has_no_matching_label_to_flip():
 
 
 def test_more_tokens_than_positions():
-    assert untrained().episodes(2, n_items=5).tokens.shape[1] == 17
-    with pytest.raises(tic.InputError, match="needs 33 tokens, but the model has 28"):
-        untrained().episodes(2, n_items=9)
+    assert untrained().episodes(2, n_items=5, extrapolate=True).tokens.shape[1] == 17
+    with pytest.raises(tic.InputError, match="needs 41 tokens, but the model has 40"):
+        untrained().episodes(2, n_items=11, extrapolate=True)
+
+
+def test_a_class_stands_for_each_label():
+    run = untrained("classification", random_offset=False)
+    episodes = run.episodes(240, "adjacent")
+    vectors = 2 * torch.tensor(class_vectors(32, 8))
+    assert torch.equal(episodes.tokens[episodes.roles["matching_label"]], vectors[episodes.targets])
+    assert torch.equal(episodes.tokens[episodes.roles["mirrored_label"]], vectors[episodes.foils])
+    assert len(episodes.targets.unique()) == 32
+    flipped = circuits.flip_matching_label(episodes)
+    assert torch.equal(flipped.tokens[episodes.roles["matching_label"]], vectors[episodes.foils])
+    assert torch.equal(circuits.reverse_query(episodes).targets, episodes.foils)
+
+
+def test_the_margin_is_the_targets_logit_minus_the_foils():
+    run = untrained("classification")
+    ours = run.episodes(42)
+    logits = run.model(ours.tokens)[:, -1].detach()
+    expected = logits[range(42), ours.targets] - logits[range(42), ours.foils]
+    for episodes in (ours, tic.Episodes(ours.tokens, ours.targets, foils=ours.foils)):
+        assert circuits.measure(run.model, episodes, circuits.margin) == pytest.approx(
+            expected.mean().item(), abs=1e-6
+        )
+        assert circuits.measure(run.model, episodes) == pytest.approx((expected > 0).sum() / 42)
+    with pytest.raises(tic.InputError, match="never equal"):
+        tic.Episodes(ours.tokens, ours.targets, foils=ours.targets)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import untrained
+from helpers import batches_for, untrained
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,7 +62,7 @@ def test_contexts_are_shuffled():
 
 
 def test_regression_is_linear_with_the_stated_noise():
-    _, batch = draw("regression", 2000)
+    _, batch = draw("regression", 2000, queries=24, x_rank=None)
     w = torch.linalg.lstsq(
         batch.queries.double(), batch.targets.double()[..., None]
     ).solution.float()
@@ -72,7 +72,7 @@ def test_regression_is_linear_with_the_stated_noise():
 
 
 def test_the_nonlinear_control_has_no_linear_part():
-    _, batch = draw("nonlinear", 200, queries=400)
+    _, batch = draw("nonlinear", 200, queries=400, x_rank=None)
     fitted = batch.queries @ torch.linalg.lstsq(batch.queries, batch.targets[..., None]).solution
     assert fitted.var() < 0.05 * batch.targets.var()
 
@@ -114,3 +114,52 @@ def test_the_mixture_and_its_conflict_probe():
     assert item_numbers(run, probe.tokens[:, -1:]).tolist() == [[[0, 1]]] * 4
     assert probe.tokens[probe.roles["matching_label"]][:, 0].tolist() == [-3] * 4
     assert probe.targets.tolist() == [-1] * 4
+
+
+def test_low_rank_x_spans_a_new_subspace_in_each_context_and_y_is_linear_in_it():
+    run, batch = draw("regression", 500, item_width=12, x_rank=5)
+    x = torch.cat([batch.examples, batch.queries], dim=1)
+    assert set(torch.linalg.matrix_rank(x, atol=1e-4).tolist()) == {5}
+    assert torch.linalg.matrix_rank(x[:2].flatten(0, 1), atol=1e-4) == 10
+    pair_length = 2**0.5 * run.config.stimuli.item_length
+    assert x.square().sum(dim=2).mean().sqrt() == pytest.approx(pair_length, rel=0.02)
+    w = torch.linalg.pinv(batch.queries, atol=1e-4) @ batch.targets[..., None]
+    assert ((batch.examples @ w)[..., 0] - batch.labels).std() == pytest.approx(0.1, abs=0.005)
+    assert batch.targets.var() == pytest.approx(1, abs=0.1)
+
+
+def test_classification_asks_for_the_class_that_each_x_was_shown_with():
+    run, batch = draw("classification", 200, queries=5)
+    same = (batch.queries[:, :, None] == batch.examples[:, None]).all(dim=3)
+    assert (same.sum(dim=2) == 1).all()
+    assert torch.equal((same * batch.labels[:, None]).sum(dim=2), batch.targets)
+    assert set(batch.labels.flatten().tolist()) == set(range(32))
+    items = item_numbers(run, batch.examples)
+    assert items.max() < run.items.n_train
+    assert len(items[0].unique()) > 20  # a hierarchy would have 7
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0, 0), (0.25, 0.25), (1, 1), ("all", 30 / 42)])
+def test_far_share_changes_the_queries_and_never_the_context(share, expected):
+    _, batch = draw("icl", 1000, far_share=share)
+    distance = batch.asked.diff()[..., 0]
+    assert (distance.abs() > 1).float().mean() == pytest.approx(expected, abs=0.015)
+    assert torch.equal(batch.targets, distance.sign().float())
+    assert batch.shown.diff().abs().max() == 1
+
+
+@pytest.mark.parametrize("name", ["icl", "regression", "classification"])
+def test_steps_go_round_the_sizes(name):
+    batches = batches_for(untrained(name, train_sizes="4-6+9"))
+    assert [batches[step].labels.shape[1] for step in range(10)] == [12, 6, 8, 10, 16] * 2
+    assert len({batches[step].examples.sum().item() for step in range(200)}) == 200
+
+
+def test_a_mixture_in_one_order_never_teaches_the_weights_the_other():
+    _, batch = draw("mixture", 200, both_orders=False)
+    asked = {tuple(pair) for pair in batch.asked.flatten(0, 1).tolist()}
+    assert {pair for pair in asked if max(pair) < 7} == {
+        *((0, 1), (2, 1), (2, 3), (4, 3), (4, 5), (6, 5))
+    }
+    assert len(asked) == 6 + 12
+    assert torch.equal(batch.targets, batch.asked.diff()[..., 0].float())

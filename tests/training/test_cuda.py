@@ -3,33 +3,25 @@
 import numpy as np
 import pytest
 import torch
-from helpers import quick, same_weights, untrained
+from helpers import quick, same_weights, stepper_for, untrained
 
 import ticircuits as tic
 from ticircuits import circuits
 from ticircuits.model import fast_forward, hooked_forward
-from ticircuits.tasks import SAMPLERS, World
 from ticircuits.training import loop
-from ticircuits.training.optimiser import Optimiser
-from ticircuits.training.step import Batches, Stepper
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-PRESETS = ["iwl", "icl", "regression", "regression-linear", "mixture"]
-
-
-def stepper_for(name):
-    run = untrained(name, device="cuda")
-    batches = Batches(World(run.config, run.items, "cuda"), SAMPLERS[run.config.regime])
-    return Stepper(run.model, batches, Optimiser(run.model, run.config.training))
+PRESETS = ["iwl", "icl", "regression", "regression-linear", "mixture", "classification", "icl-far"]
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_steps_never_wait_for_the_device_and_match_the_hooked_model(name):
-    stepper = stepper_for(name)
-    stepper(0)
+    stepper = stepper_for(untrained(name, device="cuda"))
+    for step in range(7):  # each length is captured on first use
+        stepper(step)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        for step in range(1, 140):
+        for step in range(7, 140):
             stepper(step)
     finally:
         torch.cuda.set_sync_debug_mode("default")
@@ -78,10 +70,13 @@ def test_analyses_agree_with_the_cpu_and_follow_a_moved_model():
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_replayed_graph_takes_the_same_steps_as_plain_pytorch(name):
-    replayed, plain = stepper_for(name), stepper_for(name)
+    replayed, plain = (
+        stepper_for(untrained(name, device="cuda")),
+        stepper_for(untrained(name, device="cuda")),
+    )
     plain._use_graph = False
     for step in range(20):
         torch.testing.assert_close(replayed(step), plain(step), atol=1e-4, rtol=1e-4)
-    assert replayed._replay is not None
+    assert replayed._replays
     for ours, theirs in zip(replayed.model.parameters(), plain.model.parameters(), strict=True):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)

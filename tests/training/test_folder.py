@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import shutil
 
 import numpy as np
@@ -27,7 +29,7 @@ def test_a_moved_folder_needs_nothing_else(tmp_path, encoded):
     assert str(tmp_path).encode() not in b"".join(contents(moved.folder).values())
 
 
-@pytest.mark.parametrize("name", ["icl", "regression"])
+@pytest.mark.parametrize("name", ["icl", "regression", "classification"])
 @pytest.mark.parametrize("stop_at", [0, 2, 3, 5])
 def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch, name, stop_at):
     whole, original, taken = quick(name), loop.Stepper.__call__, []
@@ -96,8 +98,8 @@ def test_damage_is_named(saved, name, damage):
 
 def test_a_newer_format_is_refused(saved):
     stored = json.loads((saved / "config.json").read_text())
-    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 2}), "utf-8-sig")
-    with pytest.raises(tic.RunFolderError, match="version 2, newer"):
+    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 3}), "utf-8-sig")
+    with pytest.raises(tic.RunFolderError, match="version 3, newer"):
         tic.load(saved)
 
 
@@ -106,3 +108,69 @@ def test_a_stored_version_1_folder_still_opens_and_answers_alike():
     run, stored = tic.load(folder, device="cpu"), files.read_tensors(folder / "answers.safetensors")
     assert run.model(stored["tokens"]).allclose(stored["outputs"], atol=1e-5)
     assert (list(run.checkpoints), len(run.history), run.items.n_train) == ([0, 3, 6], 3, 819)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("config.json", "history.json", "items.safetensors", "model.safetensors"),
+        "checkpoints/step_00000003.safetensors",
+    ],
+)
+def test_a_file_of_another_run_is_noticed(saved, tmp_path, name):
+    shutil.copy(quick(seed=1, out=tmp_path / "other").folder / name, saved / name)
+    with pytest.raises(tic.RunFolderError, match="does not belong"):
+        tic.load(saved).at_step(3)
+
+
+def test_a_shipped_name_never_hides_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    quick(out="icl", seed=5)
+    with pytest.raises(tic.InputError, match="both a shipped model and a run folder"):
+        tic.load("icl")
+    assert [tic.load(name).config.seed for name in ("./icl", "shipped:icl")] == [5, 0]
+
+
+def test_nothing_is_written_into_the_package():
+    with pytest.raises(tic.RunFolderError, match="inside the installed package"):
+        quick(out=files.PACKAGE / "pretrained/new")
+    assert not (files.PACKAGE / "pretrained/new").exists()
+
+
+def test_a_damaged_resume_file_names_the_way_out(saved):
+    whole = tic.load(saved, device="cpu")
+    (saved / "model.safetensors").unlink()
+    (saved / "resume.safetensors").write_bytes(b"broken")
+    with pytest.raises(tic.RunFolderError, match=r"Delete resume\.safetensors"):
+        quick(out=saved)
+    (saved / "resume.safetensors").unlink()
+    assert same_weights(quick(out=saved), whole)
+
+
+def failing(number):
+    def fail(*_, **__):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+def test_a_full_disk_names_the_file_and_loses_nothing(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("pathlib.Path.write_bytes", failing(errno.ENOSPC))
+        with pytest.raises(tic.RunFolderError, match=r"config\.json.*Free some space"):
+            quick(out=tmp_path)
+    assert same_weights(quick(out=tmp_path), quick())
+
+
+def test_a_file_system_without_locks_still_has_one_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr("filelock.FileLock.acquire", failing(errno.ENOLCK))
+    with files.locked(tmp_path), pytest.raises(tic.RunFolderError, match=r"delete .*\.in-use"):
+        quick(out=tmp_path)
+    assert quick(out=tmp_path).folder == tmp_path
+
+
+def test_a_replace_that_windows_refuses_for_a_moment(tmp_path, monkeypatch):
+    attempts = [os.replace, failing(errno.EACCES), failing(errno.EACCES)]
+    monkeypatch.setattr("pathlib.Path.replace", lambda *paths: attempts.pop()(*paths))
+    files.write_atomically(tmp_path / "file", "text")
+    assert contents(tmp_path) == {tmp_path / "file": b"text"}

@@ -4,6 +4,7 @@ import pytest
 
 import ticircuits as tic
 from ticircuits import circuits
+from ticircuits.config import SHIPPED
 from ticircuits.study.measures import loss_drop
 
 
@@ -11,7 +12,7 @@ def test_iwl_infers_transitively():
     run = tic.train("iwl", seed=7, progress=False)
     evaluation = tic.evaluate(run)
     assert evaluation.by_group().accuracy[["adjacent", "inner"]].min() >= 0.95
-    assert evaluation.by_distance().margin.is_monotonic_increasing
+    assert evaluation.effects().low["distance_inner"] > 0.05
     pca = circuits.pca(run.model, run.episodes(420))
     assert min(pca.attrs["r"], pca.attrs["r_inner"]) > 0.9
 
@@ -28,14 +29,30 @@ def test_icl_recalls_by_induction_and_does_not_infer():
     assert best.induction >= 0.7
 
 
-def test_the_shipped_regression_model_infers_without_induction():
-    run = tic.load("regression")
-    assert tic.evaluate(run).by_group().accuracy["inner"] >= 0.62
-    assert (
-        circuits.induction_scores(run.model, run.episodes(256, "adjacent")).induction.max() <= 0.15
-    )
+def test_classification_learns_induction_in_every_last_layer_head():
+    run = tic.train("classification", seed=7, records=5, progress=False)
+    accuracy = tic.evaluate(run).by_group().accuracy
+    assert accuracy["adjacent"] >= 0.93
+    assert 0.45 <= accuracy["inner"] <= 0.55
+    episodes = run.episodes(256, "adjacent")
+    assert circuits.head_scores(run.model, episodes).induction[1].min() >= 0.2
+    assert circuits.head_scores(run.at_step(0).model, episodes).induction.max() < 0.02
 
 
-@pytest.mark.parametrize("name", ["iwl", "icl", "regression"])
+def test_a_short_regression_learns_and_carries_over_to_hierarchies():
+    run = tic.train("regression", seed=7, steps=900, train_sizes=(), records=5, progress=False)
+    assert run.history.loss.iloc[-1] < 0.7
+    assert tic.evaluate(run, 256).by_group().accuracy["one_terminal"] > 0.8
+    assert tic.reference.fit(run).r2["ridge"] > 0.4 > tic.reference.fit(run.at_step(0)).r2["ridge"]
+
+
+def test_the_shipped_models_that_infer():
+    regression = tic.load("regression")
+    for n_items, least in ((5, 0.95), (7, 0.85), (9, 0.7)):
+        assert tic.evaluate(regression, 256, n_items=n_items).by_group().accuracy["inner"] >= least
+    assert tic.evaluate(tic.load("icl-far"), 256).by_group().accuracy["inner"] >= 0.9
+
+
+@pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_models_have_the_default_settings(name):
     assert tic.load(name).config == tic.preset(name, checkpoints=0)

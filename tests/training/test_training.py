@@ -4,21 +4,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import quick, same_weights, untrained
+from helpers import quick, same_weights, stepper_for, untrained
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.model import hooked_forward
-from ticircuits.tasks import SAMPLERS, World
-from ticircuits.training.optimiser import Optimiser, learning_rate, orthogonalise
-from ticircuits.training.step import Batches, Stepper
-
-
-def stepper_for(run):
-    batches = Batches(World(run.config, run.items), SAMPLERS[run.config.regime])
-    return Stepper(run.model, batches, Optimiser(run.model, run.config.training))
+from ticircuits.model import fast_forward, hooked_forward
+from ticircuits.training.optimiser import learning_rate, orthogonalise
 
 
 def test_steps_equal_a_plain_pytorch_loop():
@@ -33,7 +26,7 @@ def test_steps_equal_a_plain_pytorch_loop():
             learning_rate(ours.config.training, step),
         )
         adam.zero_grad()
-        F.mse_loss(hooked_forward(plain.model, batch), batch.targets).backward()
+        F.mse_loss(hooked_forward(plain.model, batch)[..., 0], batch.targets).backward()
         torch.nn.utils.clip_grad_norm_(plain.model.parameters(), 0.5)
         adam.step()
     torch.testing.assert_close(ours.model.weights(), plain.model.weights(), atol=2e-5, rtol=0)
@@ -86,6 +79,9 @@ class OnlyMeta(TorchDispatchMode):
             (name, {})
             for name in ("iwl", "icl", "regression", "mixture", "nonlinear", "regression-linear")
         ),
+        ("classification", {"queries": 3}),
+        ("icl", {"far_share": 0.2}),
+        ("mixture", {"both_orders": False}),
         (
             "icl",
             {"max_distance": 2, "hold_out_query": True, "both_orders": False, "label_noise": 0.1},
@@ -95,11 +91,11 @@ class OnlyMeta(TorchDispatchMode):
 def test_no_cpu_tensor_or_host_read_in_a_step(name, changes, monkeypatch):
     run = untrained(name, device="meta", **changes)
     monkeypatch.setattr("ticircuits.training.step.generator", lambda *_: torch.Generator())
-    monkeypatch.setattr("ticircuits.training.step.can_go_fast", lambda _: True)
-    batches = Batches(World(run.config, run.items, "meta"), SAMPLERS[run.config.regime])
-    stepper = Stepper(run.model, batches, Optimiser(run.model, run.config.training))
+    monkeypatch.setattr("ticircuits.training.step.choose_forward", lambda *_: fast_forward)
+    stepper = stepper_for(run)
+    stepper(0)  # makes the table of class vectors
     with OnlyMeta():
-        assert stepper(0).device.type == "meta"
+        assert stepper(1001).device.type == "meta"
 
 
 @pytest.mark.parametrize("lr", [1e3, 1e30])
@@ -157,3 +153,87 @@ def test_a_users_sampler_trains_and_saves(tmp_path):
         quick(sampler=always_one, item_width=3)
     with pytest.raises(tic.InputError, match="not tuple"):
         quick(sampler=lambda *_: (1, 2))
+
+
+def test_cross_entropy_steps_equal_a_plain_pytorch_loop():
+    ours, plain = (untrained("classification", clip=None, decay_share=0) for _ in range(2))
+    stepper, adam = (
+        stepper_for(ours),
+        torch.optim.Adam(plain.model.parameters(), 4e-3, weight_decay=1e-7),
+    )
+    for step in range(4):
+        (loss, accuracy), batch = stepper(step), stepper.batches[step]
+        logits = hooked_forward(plain.model, batch)
+        expected = -logits.log_softmax(dim=2).gather(2, batch.targets[..., None]).mean()
+        assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
+        assert accuracy == (logits.argmax(dim=2) == batch.targets).float().mean()
+        adam.zero_grad()
+        expected.backward()
+        adam.step()
+
+
+def test_a_muon_step_goes_down_the_gradients_orthogonal_factor():
+    run = untrained(optimizer="muon", clip=None, weight_decay=0, lr=0.01)
+    stepper, weight = stepper_for(run), run.model.blocks[1].attn.W_O
+    batch, before = stepper.batches[0], weight.detach().clone()
+    loss = F.mse_loss(hooked_forward(run.model, batch)[..., 0], batch.targets)
+    gradient = torch.autograd.grad(loss, weight)[0].flatten(0, 1)
+    stepper(0)
+    u, _, vh = torch.linalg.svd(gradient, full_matrices=False)
+    along_the_largest = u[:, 0] @ (weight - before).flatten(0, 1) @ vh[0]
+    assert -1.3 * 0.01 < along_the_largest < -0.6 * 0.01
+
+
+def test_a_run_keeps_its_training_hooks_on_every_route(tmp_path):
+    hooks = [circuits.clamp_to_previous_token(0, 1)]
+    run = quick(hooks=hooks, out=tmp_path / "first")
+    tuning = {"steps": 2, "records": 1, "progress": False}
+    routes = [
+        run.at_step(3),
+        tic.train("icl", start=run, **tuning),
+        tic.train("icl", start=run, hooks=hooks, **tuning),
+        tic.train("icl", start=tmp_path / "first", hooks=hooks, **tuning),
+    ]
+    for each in routes:
+        scores = circuits.previous_token_scores(each.model, each.episodes(4, "adjacent"))
+        assert (scores.previous_token[0, 1], len(each.hooks)) == (1, 1)
+    with pytest.raises(tic.RunFolderError, match="other hooks"):
+        tic.load(tmp_path / "first", hooks=[circuits.clamp_to_previous_token(0, 0)])
+    with pytest.raises(tic.RunFolderError, match="trained with a hook"):
+        tic.train("icl", start=tmp_path / "first", **tuning)
+
+
+def test_an_ablation_reaches_neither_a_checkpoint_nor_a_fine_tuned_run():
+    run = quick()
+    expected = tic.evaluate(run, 2).outputs
+    with circuits.ablate(run.model, [(0, 0)]):
+        last = run.at_step(6)
+        with pytest.raises(tic.InputError, match="such as an ablation"):
+            tic.train("icl", start=run, steps=1)
+    assert np.array_equal(tic.evaluate(last, 2).outputs, expected)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "message"),
+    [
+        (tic.preset("icl", n_layers=3), {}, "n_layers cannot change"),
+        ("icl", {"init_scale": 2}, "init_scale would do nothing"),
+        ("classification", {}, "cannot be fine-tuned on classification"),
+        ("icl", {"items": []}, "empty list"),
+    ],
+)
+def test_fine_tuning_drops_nothing_that_was_asked_for(recipe, changes, message):
+    with pytest.raises(tic.InputError, match=message):
+        tic.train(recipe, start="icl", **changes)
+
+
+def test_fine_tuning_never_holds_out_what_was_trained_on():
+    vectors = np.random.default_rng(0).normal(size=(150, 6))
+    first = quick("iwl", items=vectors[:100], seed=3)
+    tuning = {"steps": 1, "records": 1, "progress": False}
+    same = tic.train("iwl", start=first, items=vectors[:100], **tuning)
+    assert (same.items.names, same.item_names) == (first.items.names, first.item_names)
+    between = tic.train("icl", start=first, items="gaussian", **tuning)
+    more = tic.train("icl", start=between, items=vectors, **tuning)
+    assert len(more.items.held_out) == 30
+    assert not set(more.items.names[120:]) & set(first.items.names[:80])

@@ -1,14 +1,25 @@
+import io
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import browser, in_browser, quick
+from PIL import Image
 
 import ticircuits as tic
 from ticircuits import circuits, viz
+from ticircuits.viz.heads import ablation_scatter
 
 HOSTILE = "<b>x</b><img src=x onerror=oops()></script>"
 
 
-def test_every_analysis_has_a_plot(icl):
+def drawn(figure):
+    values = (trace.z if trace.type == "heatmap" else trace.y for trace in figure.data)
+    return [number for each in values for number in np.ravel(each).astype(float)]
+
+
+def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
     model, clean, evaluation = icl.model, icl.episodes(48, "adjacent"), tic.evaluate(icl, 8)
     corrupt, every = circuits.flip_links(clean), icl.episodes(84)
     tables = [
@@ -52,9 +63,14 @@ def test_every_analysis_has_a_plot(icl):
     ]
     for table in tables:
         figure = viz.plot(table)
-        assert figure.data, table.attrs
-        assert figure.layout.xaxis.title.text, table.attrs
-        assert figure.layout.yaxis.title.text, table.attrs
+        assert figure.layout.xaxis.title.text, table
+        assert figure.layout.yaxis.title.text, table
+        for levels in (None, list(range(table.index.nlevels))):
+            stored = pd.read_csv(io.StringIO(table.to_csv()), index_col=levels)
+            assert drawn(viz.plot(stored)) == pytest.approx(drawn(figure), nan_ok=True), table
+        column = table.select_dtypes("number").iloc[:, -1]
+        for changed in (column, pd.concat([table, table]), pd.concat({"a": table, "b": table})):
+            assert drawn(viz.plot(changed)), changed
 
 
 def test_a_map_shows_the_tables_numbers_in_their_places(built):
@@ -77,9 +93,55 @@ def test_saved_pages_work_offline_and_keep_users_text_as_text(built, tmp_path):
         assert name == "view" or "&lt;b&gt;x&lt;/b&gt;" in page
 
 
-@pytest.mark.parametrize(
-    ("kind", "start"), [("png", b"\x89PNG"), ("svg", b"<svg"), ("pdf", b"%PDF")]
-)
-def test_static_export(icl, tmp_path, kind, start):
+def test_joined_tables_a_users_table_and_a_matrix(built):
+    clean = built.episodes(24, "adjacent")
+    ablated = circuits.ablate_each(built.model, clean)
+    joined = circuits.head_scores(built.model, clean).join(ablated)
+    assert drawn(viz.plot(joined)) == ablated.accuracy.tolist()
+    assert drawn(viz.plot(joined, "induction")) == joined.induction.tolist()
+    sideways = pd.concat({"a": ablated, "b": ablated}, axis=1)
+    assert sorted(drawn(viz.plot(sideways))) == sorted(2 * ablated.accuracy.tolist())
+    mine = viz.plot(pd.DataFrame({"animal": ["cat", "dog"], "weight": [4, 9]})).data[0]
+    assert (list(mine.x), list(mine.y)) == (["cat", "dog"], [4, 9])
+    matrix = circuits.qk_circuit(built.model, (1, 2))
+    assert np.array_equal(viz.plot(matrix).data[0].z, matrix)
+
+
+def test_curves_by_pair_show_the_margin():
+    table = quick("iwl").over_checkpoints(lambda at: tic.evaluate(at, 2).by_pair(ordered=False))
+    figure = viz.plot(table)
+    assert (figure.layout.yaxis.title.text, figure.data[0].name) == ("Margin", "AB")
+    assert list(figure.data[0].y) == table.margin[:, "AB"].tolist()
+
+
+def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
+    clean = icl.episodes(48, "adjacent")
+    figure = ablation_scatter(
+        circuits.ablate_each(icl.model, clean), circuits.head_scores(icl.model, clean)
+    )
+    names = [re.fullmatch(r"L(\d)H([\d,]+)", note.text) for note in figure.layout.annotations]
+    named = sorted((int(name[1]), int(head)) for name in names for head in name[2].split(","))
+    assert named == [(layer, head) for layer in range(2) for head in range(8)]
+    points = [trace for trace in figure.data if trace.mode == "markers"]
+    assert all(trace.name and min(trace.error_y.arrayminus) > 0 for trace in points)
+
+
+def test_static_export_at_a_journals_width(icl, tmp_path):
     browser()
-    assert viz.save(viz.plot(icl.history), tmp_path / f"loss.{kind}").read_bytes().startswith(start)
+    png, svg, pdf = (
+        viz.save(viz.plot(icl.history), tmp_path / f"loss.{kind}", width=89, height=60)
+        for kind in ("png", "svg", "pdf")
+    )
+    assert Image.open(png).size == pytest.approx((89 / 25.4 * 300, 60 / 25.4 * 300), abs=2)
+    assert 'width="89.0mm"' in svg.read_text(encoding="utf-8")
+    points = float(re.search(rb"/MediaBox \[0 0 ([\d.]+)", pdf.read_bytes())[1])
+    assert points == pytest.approx(89 / 25.4 * 72, abs=2)
+    assert viz.save(viz.plot(icl.history), png) == png
+
+
+@pytest.mark.parametrize("name", ["mine.html", "mine.png"])
+def test_a_users_file_is_not_replaced(icl, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(tic.RunFolderError, match="not written by ticircuits"):
+        viz.save(viz.plot(icl.history), tmp_path / name)
+    assert (tmp_path / name).read_text() == "mine"

@@ -20,6 +20,14 @@ def _difference(first: Chosen, second: Chosen) -> Weights | None:
     return first / first.sum() - second / second.sum() if first.any() and second.any() else None
 
 
+def _above_trend(distance: np.ndarray, shown: Chosen, inner: Chosen) -> Weights | None:
+    """`shown` pairs minus what a line through the `inner` pairs predicts at their distance."""
+    slope, difference = _slope(distance, inner), _difference(shown, inner)
+    if slope is None or difference is None:
+        return None
+    return difference - slope * (distance[shown].mean() - distance[inner].mean())
+
+
 def effect_weights(task: Task) -> dict[str, Weights]:
     """The effects that this task can measure.
 
@@ -27,13 +35,14 @@ def effect_weights(task: Task) -> dict[str, Weights]:
     - distance_inner: the same without terminal items, which are commoner in long pairs.
     - terminal: unshown pairs with a terminal item minus inner pairs, at equal distances.
     - memorisation: shown pairs minus the nearest unshown ones, without terminal items.
+    - memorisation_residual: those shown pairs minus the inner pairs' trend with distance.
     """
     distance = np.array([abs(task.signed_distance(pair)) for pair in task.pairs])
     has_terminal = np.array([bool(task.terminal_items & set(pair)) for pair in task.pairs])
-    unshown = distance > task.max_distance
-    inner = unshown & ~has_terminal
+    unshown = np.array([task.is_inferred(pair) for pair in task.pairs])
+    inner, shown = unshown & ~has_terminal, ~has_terminal & (distance == task.max_distance)
     by_distance = [
-        _difference(has_terminal & (distance == d), inner & (distance == d))
+        _difference(unshown & has_terminal & (distance == d), inner & (distance == d))
         for d in np.unique(distance[inner])
     ]
     matched = [weights for weights in by_distance if weights is not None]
@@ -41,9 +50,7 @@ def effect_weights(task: Task) -> dict[str, Weights]:
         "distance": _slope(distance, unshown),
         "distance_inner": _slope(distance, inner),
         "terminal": np.mean(matched, axis=0) if matched else None,
-        "memorisation": _difference(
-            ~has_terminal & (distance == task.max_distance),
-            inner & (distance == task.max_distance + 1),
-        ),
+        "memorisation": _difference(shown, inner & (distance == task.max_distance + 1)),
+        "memorisation_residual": _above_trend(distance, shown, inner),
     }
     return {name: weights for name, weights in effects.items() if weights is not None}

@@ -12,13 +12,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.behaviour.effects import effect_weights
-from ticircuits.behaviour.intervals import mean_interval, share_interval
-from ticircuits.config import GROUPS, Task
+from ticircuits.config import GROUPS, Pair, Task
 from ticircuits.errors import InputError
-from ticircuits.model import can_go_fast, predict
+from ticircuits.intervals import mean_interval, share_interval
+from ticircuits.items import ItemSource
+from ticircuits.model import choose_forward, fast_forward, predict
 from ticircuits.run import Run
 from ticircuits.runtime import generator
-from ticircuits.tasks import PairBatch
+from ticircuits.tasks import PairBatch, correctness, numbering
 
 Predictor = Callable[[PairBatch], Float[Tensor, "context query"]]
 MAX_ANSWERS = 20_000_000
@@ -32,6 +33,7 @@ class Evaluation:
     task: Task
     outputs: Float[np.ndarray, "context pair"]
     answers: Float[np.ndarray, " pair"]  # 0 where the pair is undetermined
+    trained: tuple[str, ...] = ()  # for each pair: "yes", "on other items" or "no"
 
     @property
     def margins(self) -> Float[np.ndarray, "context pair"]:
@@ -49,13 +51,20 @@ class Evaluation:
         margins, rows = self.margins, {}
         for key in order:
             if (chosen := np.array([each == key for each in keys])).any():
-                # An output of exactly 0 is a guess, and counts as half right.
-                correct = ((np.sign(margins[:, chosen]) + 1) / 2).mean(axis=1)
+                correct = correctness(margins[:, chosen]).mean(axis=1)
                 rows[key] = (*share_interval(correct), *mean_interval(margins[:, chosen].mean(1)))
         columns = [f"{m}{end}" for m in ("accuracy", "margin") for end in ("", "_low", "_high")]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis(level)
-        table.attrs["analysis"] = f"by_{level}"
+        if self._tests_trained_pairs():
+            states = pd.Series(self.trained).groupby(pd.Series(keys), sort=False).unique()
+            table["trained"] = [s[0] if len(s) == 1 else "partly" for s in states.loc[list(rows)]]
         return table
+
+    def _tests_trained_pairs(self) -> bool:
+        """Whether the groups' names would mislead: a pair is not shown, and yet it was trained."""
+        pairs = zip(self.task.pairs, self.trained, strict=False)
+        beyond = self.task.max_distance
+        return any(s != "no" and abs(self.task.signed_distance(p)) > beyond for p, s in pairs)
 
     def by_group(self) -> pd.DataFrame:
         """Accuracy and margin by group. Only `inner` pairs show transitive inference."""
@@ -90,9 +99,32 @@ class Evaluation:
             for name, weights in effect_weights(self.task).items()
         }
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
-        table = table.dropna(subset="value").rename_axis("effect")
-        table.attrs["analysis"] = "effects"
-        return table
+        return table.dropna(subset="value").rename_axis("effect")
+
+
+def _trained(run: Run, task: Task, source: str) -> tuple[str, ...]:
+    def state(pair: Pair) -> str:
+        if pair in task.learned or pair[::-1] in task.learned:
+            return "yes"
+        asked = abs(task.signed_distance(pair)) in run.experience.distances
+        return "on other items" if asked and source != "weights" else "no"
+
+    return tuple(map(state, task.pairs))
+
+
+def _in_pieces(predictor: Predictor, batch: PairBatch, size: int, first: int) -> Tensor:
+    """`first` numbers the batch's first episode."""
+    parts = []
+    for at in range(0, len(batch), size):
+        piece, shape = batch[at : at + size], batch.targets[at : at + size].shape
+        with numbering(first + at * shape[1] + torch.arange(shape.numel())):
+            parts.append(torch.as_tensor(predictor(piece)).cpu())
+        if parts[-1].shape != shape:
+            raise InputError(
+                f"A predictor must return the shape (contexts, queries), here {tuple(shape)}; "
+                f"got {tuple(parts[-1].shape)}."
+            )
+    return torch.cat(parts)
 
 
 @torch.no_grad()
@@ -103,31 +135,63 @@ def evaluate(
     seed: int = 0,
     source: str | None = None,
     predictor: Predictor | None = None,
+    items: ItemSource = None,
+    extrapolate: bool = False,
     **task_changes: Any,
 ) -> Evaluation:
-    """Ask every ordered pair after each of `contexts` held-out contexts.
+    """Ask every ordered pair after each of many held-out contexts.
 
-    Hooks on `run.model`, such as those of `circuits.ablate`, apply. `predictor` answers in the
-    model's place (see `reference`). The other arguments are those of `Run.episodes`.
+    Hooks on `run.model`, such as those of `circuits.ablate`, apply.
+
+    Args:
+        run: What `train` or `load` returned.
+        contexts: How many. They are the unit of the intervals.
+        seed: Another seed gives other contexts.
+        source: Where the answer lies, as in `Run.episodes`.
+        predictor: Answers in the model's place; see `reference`. It learns from the context, so
+            beside a model that learned in its weights it is shown that model's training pairs.
+        items: Your own images or vectors to test on.
+        extrapolate: Allow a context of a length that the model was never trained on.
+        task_changes: Task settings to differ from training, such as `n_items=5`.
+
+    Returns:
+        An `Evaluation`, with the tables `by_group`, `by_pair`, `by_distance` and `effects`.
+
+    Example:
+        >>> tic.evaluate(tic.load("iwl"), 16).by_group().accuracy["adjacent"].item()
+        1.0
     """
-    world = run.world(source, **task_changes)
+    source = source or (run.source if predictor is None else shown_source(run))
+    world = run.world(source, items, extrapolate or predictor is not None, **task_changes)
     pairs = world.pair_tensor(world.task.pairs)
     if not 1 <= contexts <= MAX_ANSWERS // len(pairs):
         raise InputError(f"Ask for 1 to {MAX_ANSWERS // len(pairs):,} contexts, not {contexts:,}.")
-    shares_rows = predictor is not None or can_go_fast(run.model)
-    predictor = predictor or partial(predict, run.model)
-    random, n_tokens = generator(seed, "evaluation"), world.config.n_tokens
-    outputs, answers = [], []
+    trained = () if predictor else _trained(run, world.task, source)
+    shares_rows = True
+    if predictor is None:
+        sample = world.pose(pairs.expand(8, -1, -1), generator(seed, "sample"), source)
+        forward = choose_forward(run.model, sample)
+        predictor = partial(predict, run.model, forward=forward)
+        shares_rows = forward is fast_forward
+    random = generator(seed, "evaluation")
+    n_tokens = world.config.layout.n_tokens(world.n_examples(source))
+    columns, answers = [], []
     # A context that leaves out the queried pair can serve only that pair.
     for asked in pairs.split(1 if world.config.task.hold_out_query else _QUERIES_A_PASS):
         rows = n_tokens + len(asked) if shares_rows else n_tokens * len(asked)
         size, parts = max(1, _ROWS_A_PASS // rows), []
         for start in range(0, contexts, _CONTEXTS_A_DRAW):
             count = min(_CONTEXTS_A_DRAW, contexts - start)
-            batch = world.pose(asked.expand(count, -1, -1), random, source or run.source)
-            parts += [predictor(batch[at : at + size]).cpu() for at in range(0, count, size)]
-        outputs.append(torch.cat(parts))
+            batch = world.pose(asked.expand(count, -1, -1), random, source)
+            parts.append(_in_pieces(predictor, batch, size, start * len(asked)))
+        columns.append(torch.cat(parts))
         answers.append(batch.targets[0])
-    return Evaluation(
-        world.task, torch.cat(outputs, 1).double().numpy(), torch.cat(answers).numpy()
-    )
+    outputs = torch.cat(columns, dim=1).double().numpy()
+    if not np.isfinite(outputs).all():
+        raise InputError("Some answers are NaN or infinite, so they cannot be scored.")
+    return Evaluation(world.task, outputs, torch.cat(answers).numpy(), trained)
+
+
+def shown_source(run: Run) -> str:
+    """The source that shows, in the context, what the run's answers rest on."""
+    return "agree" if run.source == "weights" else "context"

@@ -14,12 +14,12 @@ from jaxtyping import Float, Int
 from scipy.optimize import minimize
 from torch import Tensor
 
-from ticircuits.behaviour.evaluation import Evaluation, Predictor, evaluate
+from ticircuits.behaviour.evaluation import Evaluation, Predictor, evaluate, shown_source
 from ticircuits.errors import InputError, require_choice
-from ticircuits.model import predict
+from ticircuits.model import choose_forward, predict
 from ticircuits.run import Run
 from ticircuits.runtime import generator
-from ticircuits.tasks import SAMPLERS, AnyBatch, PairBatch
+from ticircuits.tasks import SAMPLERS, AnyBatch, PairBatch, draw_batch
 
 Answers = Float[Tensor, "context query"]
 _FIT_CONTEXTS = 128
@@ -120,11 +120,6 @@ def _fit_family(family: _Family, batch: AnyBatch, outputs: Tensor) -> dict[str, 
     return {"r2": r2, "gain": gain, **parameters(best)}
 
 
-def _source(run: Run) -> str:
-    """An in-weights model is compared with learners that are shown its training pairs."""
-    return "agree" if run.source == "weights" else "context"
-
-
 @torch.no_grad()
 def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
     """Fit each reference model, and a gain, to the run's outputs. `r2` is on held-out contexts.
@@ -132,22 +127,23 @@ def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
     `on` is "hierarchy" (every pair of the task) or "regression" (linear regression problems).
     """
     require_choice("value of on", on, ("hierarchy", "regression"))
+    if on == "regression" and run.config.rules.has_classes:
+        raise InputError("A model with classes has no output for a regression problem.")
     world, random = run.world(hold_out_query=False), generator(seed, "reference")
     batch: AnyBatch
     if on == "regression":
-        batch, families = SAMPLERS[on](world, _FIT_CONTEXTS, random), NAMES[:-1]
+        batch, families = draw_batch(SAMPLERS[on], world, _FIT_CONTEXTS, random), NAMES[:-1]
     else:
         pairs = world.pair_tensor(world.task.pairs)
         pairs = pairs[:: 1 + len(pairs) // 100].expand(_FIT_CONTEXTS, -1, -1)  # bounds the memory
-        batch, families = world.pose(pairs, random, _source(run)), NAMES
+        batch, families = world.pose(pairs, random, shown_source(run)), NAMES
     asked = batch
     if on == "hierarchy" and run.source == "weights":
         asked = world.pose(pairs, random, "weights")
-    outputs = torch.cat([predict(run.model, asked[at : at + 8]) for at in range(0, len(asked), 8)])
+    answer = partial(predict, run.model, forward=choose_forward(run.model, asked))
+    outputs = torch.cat([answer(asked[at : at + 8]) for at in range(0, len(asked), 8)])
     rows = {name: _fit_family(_FAMILIES[name], batch, outputs.cpu().double()) for name in families}
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
-    table.attrs["analysis"] = "reference_fit"
-    return table
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
 
 def compare(
@@ -158,6 +154,6 @@ def compare(
     for name, row in (fit(run) if fits is None else fits).iterrows():
         family = _FAMILIES[str(name)]
         predictor = family.build(**row[list(family.bounds)])
-        unscaled = evaluate(run, contexts, source=_source(run), predictor=predictor)
+        unscaled = evaluate(run, contexts, predictor=predictor)
         evaluations[str(name)] = replace(unscaled, outputs=unscaled.outputs * row.gain)
     return evaluations

@@ -3,6 +3,7 @@
 from ticircuits.circuits.ablation import (
     ablate,
     ablate_each,
+    ablate_each_index,
     essential_heads,
     essential_set,
     keep_each,
@@ -51,6 +52,7 @@ __all__ = [
     "NoGapWarning",
     "ablate",
     "ablate_each",
+    "ablate_each_index",
     "accuracy",
     "activations",
     "attention",

@@ -28,9 +28,11 @@ from ticircuits.circuits.running import (
     margin,
     measure,
     metric_name,
+    per_episode,
     score,
 )
 from ticircuits.errors import InputError, require_choice
+from ticircuits.intervals import mean_interval, share_interval
 from ticircuits.tasks import Episodes
 
 MAX_SHAPLEY_HEADS = 12
@@ -123,15 +125,23 @@ def _table(
     metric: Metric,
     conditions: dict[Head, AbstractContextManager[None]],
 ) -> pd.DataFrame:
-    intact, values = measure(model, episodes, metric), []
+    interval, rows = share_interval if metric is accuracy else mean_interval, []
     for condition in conditions.values():
         with condition:
-            values.append(measure(model, episodes, metric))
-    name = metric_name(metric)
-    table = pd.DataFrame(
-        {name: values, "change": np.array(values) - intact}, head_index(conditions)
-    )
+            rows.append(interval(per_episode(model, episodes, metric).double().cpu().numpy()))
+    name, intact = metric_name(metric), measure(model, episodes, metric)
+    table = pd.DataFrame(rows, head_index(conditions), [name, f"{name}_low", f"{name}_high"])
+    table.insert(1, "change", table[name] - intact)
     return labelled(table, "ablation", intact=intact, metric=name)
+
+
+def ablate_each_index(
+    model: HookedTransformer, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
+) -> pd.DataFrame:
+    """The metric with the heads of one index ablated in every layer, as the paper's code does."""
+    ablation, heads = Ablation(model, method, episodes), all_heads(model)
+    conditions = {(0, i): ablation.of(h for h in heads if h[1] == i) for _, i in heads}
+    return _table(model, episodes, metric, conditions).droplevel("layer")
 
 
 def ablate_each(
@@ -159,7 +169,7 @@ def essential_heads(ablations: pd.DataFrame) -> list[Head]:
     """In an accuracy table of `ablate_each`: heads whose loss costs half the lead over chance."""
     if "accuracy" not in ablations:
         raise InputError("essential_heads needs a table from ablate_each with the metric accuracy.")
-    lead = ablations.attrs["intact"] - 0.5
+    lead = ablations.accuracy - ablations.change - 0.5
     return list(ablations.index[(lead > 0.1) & (ablations.change <= -lead / 2)])
 
 

@@ -87,7 +87,7 @@ def pca(
     with signed distance: `r` over all pairs and `r_inner` over inner ones.
     """
     vectors = pd.DataFrame(site_vectors(model, episodes, site, layer, role, head))
-    about = pd.DataFrame({"target": episodes.targets.tolist()}).rename_axis("episode")
+    about = pd.DataFrame({"target": episodes.answers.signs.tolist()}).rename_axis("episode")
     if episodes.has_origin:
         distances = episodes.signed_distances.tolist()
         about = about.assign(pair=episodes.pairs, group=episodes.groups, signed_distance=distances)

@@ -15,7 +15,7 @@ from transformer_lens.components import Embed
 
 from ticircuits.errors import InputError, require_choice
 from ticircuits.runtime import reuse_freed_memory
-from ticircuits.tasks import Episodes
+from ticircuits.tasks import Episodes, correctness
 
 Head = tuple[int, int]
 Edit = tuple[str, Callable[[Tensor], Tensor | None]]
@@ -28,25 +28,19 @@ _FLOATS_A_CHUNK = 2**20
 
 
 def margin(outputs: Outputs, episodes: Episodes) -> Float[Tensor, " batch"]:
-    """The output times the sign of the target."""
-    if outputs.shape[1] != 1:
-        raise InputError(f"This model has {outputs.shape[1]} outputs: pass a metric of your own.")
-    if not episodes.targets.all():
-        raise InputError(
-            "Some of these episodes have no right answer (target 0), so they cannot be scored. "
-            "Choose determined pairs, or use the metric `circuits.output`."
-        )
-    return outputs[:, 0] * episodes.targets.sign()
+    """The output times the sign of the target, or the target's logit minus the foil's."""
+    episodes.answers.require_scorable(outputs.shape[1])
+    return episodes.answers.margin(outputs)
 
 
 def accuracy(outputs: Outputs, episodes: Episodes) -> Float[Tensor, " batch"]:
-    """1 for the right sign, 0 for the wrong one, and a half for an output of 0."""
-    return (margin(outputs, episodes).sign() + 1) / 2
+    """1 for a positive margin, 0 for a negative one, and a half for a tie."""
+    return correctness(margin(outputs, episodes))
 
 
 def output(outputs: Outputs, episodes: Episodes) -> Float[Tensor, " batch"]:
-    """The first output, as it is."""
-    return outputs[:, 0]
+    """The signed number that the model says, whether right or wrong."""
+    return episodes.answers.output(outputs)
 
 
 def score(metric: Metric, outputs: Outputs, episodes: Episodes) -> Float[Tensor, " batch"]:

@@ -28,15 +28,7 @@ def residual_blocks(model: HookedTransformer) -> dict[str, slice]:
     """The coordinates of the input. An alternating label shares the first item's first one."""
     if not isinstance(model, Transformer):
         raise InputError("Say how this model's input is laid out: blocks={'name': slice(0, 8)}.")
-    start, width = model.settings.n_positions, model.embed.d_content // 2
-    label = start + 2 * width * (model.settings.layout == "joined")
-    blocks = {
-        "position": slice(0, start),
-        "first_item": slice(start, start + width),
-        "second_item": slice(start + width, start + 2 * width),
-        "label": slice(label, label + 1),
-    }
-    return {name: block for name, block in blocks.items() if block.stop > block.start}
+    return model.layout.blocks
 
 
 @torch.no_grad()

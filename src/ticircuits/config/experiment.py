@@ -1,12 +1,15 @@
 """From a preset's name, a TOML file or a `Config` to the settings of a run."""
 
+import json
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ticircuits.config.presets import REGIMES, preset
-from ticircuits.config.settings import KEYS, SECTIONS, Config
+from ticircuits.config.presets import PRESETS, SHIPPED, SHIPPED_PREFIX, preset
+from ticircuits.config.sections import KEYS, SECTION_OF, SECTIONS
+from ticircuits.config.settings import Config
 from ticircuits.errors import InputError, require_choice
 
 MAX_FILE_BYTES = 2**20
@@ -15,19 +18,46 @@ MAX_FILE_BYTES = 2**20
 @dataclass(frozen=True)
 class Experiment:
     config: Config
+    base: Config  # before the user's changes
     changes: dict[str, Any]  # the keys that the user set, as opposed to the preset
     items: list[str | Path] | None = None
     start: str | Path | None = None
 
+    def check(self, own_sampler: bool = False) -> None:
+        """Refuse a change that would do nothing. A user's sampler may read what it likes."""
+        changed = self.config.differences(self.base)
+        self.config.require_effect(
+            key for key in changed if not (own_sampler and SECTION_OF.get(key) == "sampler")
+        )
+
     def continuing(self, earlier: Config) -> Config:
         """Fine-tuning keeps the architecture and the items' form, whatever the preset says."""
-        kept = {**vars(earlier.model), **vars(earlier.stimuli)}
-        asked = earlier.replace(**{k: v for k, v in self.changes.items() if k in kept}).flat()
-        if changed := [key for key in kept if asked[key] != kept[key]]:
+        if self.config.rules.has_classes != earlier.rules.has_classes:
             raise InputError(
-                f"{changed[0]} cannot change in fine-tuning: it is {kept[changed[0]]}."
+                f"A {earlier.regime} model cannot be fine-tuned on {self.config.regime}: "
+                "one has an output for each class, and the other a single output."
             )
-        return self.config.replace(**kept)
+        kept = _architecture(earlier)
+        chosen = {**self._chosen_in_config(earlier), **self.changes}
+        asked = earlier.updated({k: v for k, v in chosen.items() if k in kept})
+        for key in asked.differences(earlier):
+            raise InputError(f"{key} cannot change in fine-tuning: it is {kept[key]}.")
+        for key in {"init", "init_scale"} & set(self.config.differences(self.base)):
+            raise InputError(f"{key} would do nothing in fine-tuning, which keeps the weights.")
+        return self.config.updated(kept)
+
+    def _chosen_in_config(self, earlier: Config) -> dict[str, Any]:
+        """A `Config` keeps no record of what was set, but it shows in how it leaves its preset."""
+        ours = _architecture(self.base)
+        departures = (
+            {key: value for key, value in ours.items() if value != theirs[key]}
+            for theirs in map(_architecture, [earlier, *map(preset, PRESETS)])
+        )
+        return min(departures, key=len)
+
+
+def _architecture(config: Config) -> dict[str, Any]:
+    return {**vars(config.model), **vars(config.stimuli), "n_classes": config.sampler.n_classes}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -65,15 +95,30 @@ def _from_file(path: Path, changes: dict[str, Any]) -> Experiment:
     if items is not None:
         entries = items if isinstance(items, list) else [items]
         items = [beside_file(entry, ("gaussian", "omniglot")) for entry in entries]
-    changes = {**values, **changes}
-    return Experiment(
-        preset(name, **changes), changes, items, start and beside_file(start, REGIMES)
-    )
+    base, changes = preset(name), {**values, **changes}
+    start = start and beside_file(start, (*SHIPPED, *(SHIPPED_PREFIX + n for n in SHIPPED)))
+    return Experiment(base.updated(changes), base, changes, items, start)
+
+
+def _stored_config(path: Path) -> Config:
+    try:
+        return Config.parse(json.loads(path.read_bytes())["config"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path} as a run's config.json: {error}.") from None
 
 
 def resolve(recipe: str | Path | Config, /, **changes: Any) -> Experiment:
-    if isinstance(recipe, Config):
-        return Experiment(recipe.replace(**changes), changes)
-    if Path(recipe).suffix.lower() == ".toml":
+    if not isinstance(recipe, Config) and Path(recipe).suffix.lower() == ".json":
+        recipe = _stored_config(Path(recipe).expanduser())
+    if not isinstance(recipe, Config) and Path(recipe).suffix.lower() == ".toml":
         return _from_file(Path(recipe).expanduser(), changes)
-    return Experiment(preset(str(recipe), **changes), changes)
+    base = recipe if isinstance(recipe, Config) else preset(str(recipe))
+    return Experiment(base.updated(changes), base, changes)
+
+
+def deal_out(recipes: Sequence[str | Path | Config], changes: dict[str, Any]) -> list[dict]:
+    """Deal out settings given for several recipes, each to those that read it."""
+    configs = [resolve(recipe, **changes).config for recipe in recipes]
+    dealt = [{k: v for k, v in changes.items() if not config.why_unread(k)} for config in configs]
+    unread = {key: value for key, value in changes.items() if not any(key in d for d in dealt)}
+    return [{**each, **unread} for each in dealt]  # what nobody reads is left to be refused

@@ -8,8 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ticircuits.config.experiment import Experiment, resolve
-from ticircuits.config.settings import SECTION_OF, Config
+from ticircuits.config.experiment import Experiment, deal_out, resolve
+from ticircuits.config.sections import SECTION_OF
+from ticircuits.config.settings import Config
 from ticircuits.errors import InputError, require_choice
 
 MAX_RUNS = 10_000
@@ -47,7 +48,7 @@ def _plain(value: Any) -> Any:
     """A value as it stands in a table."""
     if value is None or value == ():
         return "none"
-    return "+".join(value) if isinstance(value, tuple) else value
+    return "+".join(map(str, value)) if isinstance(value, tuple) else value
 
 
 def plan(
@@ -55,6 +56,7 @@ def plan(
     seeds: int | Iterable[int],
     grid: Mapping[str, Sequence[Any]],
     changes: dict[str, Any],
+    own_sampler: bool = False,
 ) -> tuple[list[Cell], list[int]]:
     if "seed" in grid or "seed" in changes:
         raise InputError("A sweep takes its seeds from `seeds`, not from a setting.")
@@ -70,12 +72,16 @@ def plan(
     if not 1 <= n_runs <= MAX_RUNS:
         raise InputError(f"A sweep takes 1 to {MAX_RUNS:,} runs, and this one has {n_runs:,}.")
     cells = []
-    for (name, recipe), values in product(named, product(*grid.values())):
+    shares = deal_out([recipe for _, recipe in named], changes) if len(named) > 1 else [changes]
+    for ((name, recipe), share), values in product(
+        zip(named, shares, strict=True), product(*grid.values())
+    ):
         if not re.fullmatch(r"\w.*", name):
             raise InputError(f"A recipe's name must start with a letter or a digit, not {name!r}.")
         chosen = dict(zip(grid, values, strict=True))
         try:
-            experiment = resolve(recipe, **changes, **chosen)
+            experiment = resolve(recipe, **share, **chosen)
+            experiment.check(own_sampler)
         except InputError as error:
             raise InputError(f"In {_label(name, chosen)}: {error}") from None
         flat = experiment.config.flat()

@@ -5,36 +5,45 @@ from typing import Any
 from ticircuits.config.settings import Config
 from ticircuits.errors import require_choice
 
-REGIMES = ("iwl", "icl", "regression")
+# `reproduce` trains these, and they ship with the package.
+REPRODUCED = ("iwl", "icl", "classification", "regression")
+SHIPPED = (*REPRODUCED, "icl-far")
+SHIPPED_PREFIX = "shipped:"  # tells such a model from a folder of the same name
 
-# With icl's scales and learning rate, margins grow with distance on some seeds only.
-_IWL = {
-    "regime": "iwl",
-    "position_scale": 12,
-    "label_scale": 12,
-    "steps": 500,
-    "init_scale": 0.25,
-    "lr": 3e-4,
+# The terminal item effect depends on these scales; examples/studies/iwl_recipe.py compares others.
+_IWL = {"regime": "iwl", "steps": 300, "position_scale": 6, "label_scale": 6}
+
+_CLASSIFICATION = {
+    "regime": "classification",
+    "item_length": 1.4,
+    "position_scale": 2,
+    "label_scale": 2,
+    "random_offset": True,
+    "steps": 1800,
+    "lr": 4e-3,
 }
+
+_MUON = {"init": "normal", "optimizer": "muon", "lr": 7e-3, "warmup_steps": 100, "beta2": 0.99}
 
 _REGRESSION = {
+    **_MUON,
     "regime": "regression",
-    "item_width": 7,
-    "item_length": 1.15,  # longer items make the middle layer's attention sharp, like induction
-    "position_scale": 1.5,
-    "n_layers": 3,
-    "n_heads": 4,
-    "d_head": 16,
-    "n_positions": 50,
-    "queries": 24,
-    "steps": 7000,
-    "init": "normal",
-    "optimizer": "muon",
-    "lr": 7e-3,
-    "decay_share": 0.5,
-    "warmup_steps": 100,
-    "beta2": 0.99,
+    "x_rank": 8,  # a dozen examples can then solve it, however wide the items are
+    "train_sizes": "4-10",
+    "item_width": 12,
+    "item_length": 1.5,
+    "position_scale": 2,
+    "n_layers": 5,
+    "n_heads": 2,
+    "d_head": 24,  # as wide as a pair
+    "n_positions": 37,
+    "queries": 12,
+    "steps": 3000,
+    "init_scale": 0.5,
+    "decay_share": 0.8,
 }
+
+_FAR = {**_MUON, "regime": "icl", "far_share": "all", "steps": 4000, "decay_share": 0.5}
 
 _LINEAR = {
     "regime": "regression",
@@ -80,6 +89,8 @@ _PAPER = {
 PRESETS: dict[str, dict[str, Any]] = {
     "iwl": _IWL,
     "icl": {"regime": "icl"},
+    "icl-far": _FAR,
+    "classification": _CLASSIFICATION,
     "regression": _REGRESSION,
     "regression-2layer": {**_REGRESSION, "n_layers": 2},
     "regression-linear": _LINEAR,
@@ -96,4 +107,4 @@ PRESETS: dict[str, dict[str, Any]] = {
 def preset(name: str, /, **changes: Any) -> Config:
     """The settings of a named recipe, with any keys changed."""
     require_choice("preset", name, PRESETS)
-    return Config().replace(**{**PRESETS[name], **changes})
+    return Config().updated(PRESETS[name]).replace(**changes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import permutations, product
-from string import ascii_uppercase
+from string import ascii_lowercase, ascii_uppercase
 
 from ticircuits.errors import InputError
 
@@ -19,6 +19,8 @@ GROUPS = (
     "inner",
     "one_terminal",
     "both_terminal",
+    "between_inner",
+    "between_terminal",
     "undetermined",
 )
 SHOWN_GROUPS = GROUPS[:4]
@@ -46,6 +48,7 @@ class Task:
     links: tuple[Pair, ...]
     max_distance: int = 1
     special: tuple[Pair, str] | None = None  # a link that is scored in a group of its own
+    learned: tuple[Pair, ...] = ()  # pairs trained into the weights, whatever this task shows
 
     @cached_property
     def _distances(self) -> dict[Pair, int]:
@@ -84,6 +87,20 @@ class Task:
         return tuple(pair for pair in self.shown if self.signed_distance(pair) > 1)
 
     @cached_property
+    def far(self) -> tuple[Pair, ...]:
+        """The (winner, loser) pairs that follow from the links, and are not shown."""
+        return tuple(p for p in self.pairs if self.signed_distance(p) > self.max_distance)
+
+    @property
+    def longest_distance(self) -> int:
+        return max(self._distances.values())
+
+    def is_inferred(self, pair: Pair) -> bool:
+        """Determined, and yet neither shown nor learned."""
+        is_learned = pair in self.learned or pair[::-1] in self.learned
+        return abs(self.signed_distance(pair)) > self.max_distance and not is_learned
+
+    @cached_property
     def terminal_items(self) -> frozenset[int]:
         """Those that only win or only lose."""
         winners, losers = zip(*self.links, strict=True)
@@ -95,14 +112,23 @@ class Task:
             return "undetermined"
         if self.special and set(pair) == set(self.special[0]):
             return self.special[1]
-        if distance <= self.max_distance:
+        if not self.is_inferred(pair):
             return "adjacent" if distance == 1 else "shown"
-        return _BY_TERMINAL_ITEMS[len(self.terminal_items.intersection(pair))]
+        n_terminal = len(self.terminal_items.intersection(pair))
+        if self._crosses_link(pair):
+            return "between_terminal" if n_terminal else "between_inner"
+        return _BY_TERMINAL_ITEMS[n_terminal]
+
+    def _crosses_link(self, pair: Pair) -> bool:
+        """One item is from each of two linked lists."""
+        if not self.special or self.special[1] != "link":
+            return False
+        return min(pair) <= self.special[0][0] < max(pair)
 
     def name(self, pair: Sequence[int]) -> str:
         """Items numbered past the task's own are unrelated to it, and named in lower case."""
-        letters = ascii_uppercase[: self.n_items]
-        return "".join((letters + letters.lower())[item] for item in pair)
+        letters = ascii_uppercase[: self.n_items] + ascii_lowercase
+        return "".join(letters[item] for item in pair)
 
     def select(self, *names: str) -> tuple[Pair, ...]:
         """Pairs by name: "all", a group (both orders), or one ordered pair such as "BD"."""

@@ -1,18 +1,17 @@
 """Item vectors for one run: split by its seed, and scaled using the training items alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from sklearn.decomposition import PCA
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ticircuits.config import Config
 from ticircuits.errors import InputError, unknown
 from ticircuits.items.images import IMAGE_SUFFIXES
+from ticircuits.items.projection import project_items
 from ticircuits.items.stimuli import GAUSSIAN, Stimuli
 from ticircuits.runtime import generator
 
@@ -28,6 +27,7 @@ class Items:
     names: tuple[str, ...]  # empty for Gaussian items
     digest: str
     description: str
+    trained_on: tuple[str, ...] = ()  # keys of all that training has seen, in earlier runs too
 
     @property
     def train(self) -> Float[Tensor, "item width"]:
@@ -40,8 +40,6 @@ class Items:
 
 def _gaussian(config: Config) -> Items:
     settings = config.stimuli
-    if settings.ranking:
-        raise InputError("ranking names your own items; Gaussian items have no names.")
     count = max(1024, 8 * settings.item_width)
     vectors = torch.randn(count, settings.item_width, generator=generator(config.seed, "items"))
     if not settings.raw_items:
@@ -66,57 +64,96 @@ def _ranked(stimuli: Stimuli, config: Config) -> list[int]:
     return found
 
 
-def _split(stimuli: Stimuli, config: Config) -> tuple[list[int], list[int]]:
-    """Hold out whole folders; single items only where there are too few folders for that."""
-    count, n_items = len(stimuli.names), config.task.n_items
-    fewest_train, fewest_held_out = 2 * n_items, n_items + 1
-    if count < fewest_train + fewest_held_out:
-        raise InputError(
-            f"Too few items: {count} distinct ones were given, and a task on {n_items} needs "
-            f"{fewest_train + fewest_held_out} ({fewest_train} to train, the rest held out)."
-        )
-    ranked = _ranked(stimuli, config)
-    shuffled = torch.randperm(count, generator=generator(config.seed, "items")).tolist()
-    order = [item for item in shuffled if item not in ranked]
-    wanted = max(fewest_held_out, round(HELD_OUT_SHARE * count))
+def _seen_before(stimuli: Stimuli, earlier: Items | None) -> set[int]:
+    """Runs of format version 1 kept no keys, so their items are known by name."""
+    if earlier is None:
+        return set()
+    known = set(earlier.trained_on or earlier.names[: earlier.n_train])
+    labels = stimuli.keys if earlier.trained_on else stimuli.names
+    return {item for item, label in enumerate(labels) if label in known}
 
+
+def _held_out(stimuli: Stimuli, free: list[int], n_items: int) -> list[int]:
+    """Whole folders where they come to about a fifth, and otherwise single items."""
+    count, fewest = len(stimuli.names), n_items + 1
+    wanted = max(fewest, round(HELD_OUT_SHARE * count))
+    most = min(1.5 * wanted, count - 2 * n_items)
     folders: dict[int, list[int]] = {}
-    for item in order:
+    for item in free:
         folders.setdefault(stimuli.groups[item], []).append(item)
-    for item in ranked:
+    for item in set(range(count)) - set(free):
         folders.pop(stimuli.groups[item], None)
     held_out: list[int] = []
     for members in folders.values():
-        if len(held_out) < wanted and len(held_out) + len(members) <= count - fewest_train:
+        if len(held_out) < wanted and len(held_out) + len(members) <= most:
             held_out += members
-    if len(held_out) < fewest_held_out:
-        held_out = order[:wanted]
-    excluded = set(held_out)
-    return ranked + [item for item in order if item not in excluded], held_out
+    if len(held_out) < max(fewest, wanted / 2):
+        held_out = free[:wanted]
+    if len(held_out) < fewest:
+        raise InputError(
+            f"Too few items: {fewest} must be held out, and the run that is being fine-tuned was "
+            f"trained on all but {len(free)} of these."
+        )
+    return held_out
 
 
-def _whiten(vectors: Tensor, n_train: int, width: int) -> Tensor:
-    with threadpool_limits(1):  # the same bits in a worker as in the main process
-        pca = PCA(min(width, n_train - 1), svd_solver="full").fit(vectors[:n_train].numpy())
-        projected = pca.transform(vectors.numpy()) / (pca.explained_variance_**0.5 + 1e-30)
-    # Whitening an empty direction would only blow up rounding errors.
-    return torch.from_numpy(projected[:, pca.explained_variance_ratio_ > 1e-10])
+def _with_fillers(own: Items, config: Config) -> Items:
+    """Gaussian vectors make up the contexts, and are all that is held out."""
+    fillers = _gaussian(config)
+    scale = own.vectors.norm(dim=1).mean() / fillers.vectors.norm(dim=1).mean()
+    return replace(
+        own,
+        vectors=torch.cat([own.vectors, fillers.vectors * scale]),
+        n_train=len(own.vectors) + fillers.n_train,
+    )
 
 
-def prepare_items(stimuli: Stimuli | None, config: Config) -> Items:
+def _too_few(count: int, n_items: int, needed: int, why: str = "") -> InputError:
+    return InputError(
+        f"Too few items: {count} distinct ones were given, and a task on {n_items} needs "
+        f"{needed}{why}."
+    )
+
+
+def prepare_items(stimuli: Stimuli | None, config: Config, earlier: Items | None = None) -> Items:
+    """`earlier` are the items of a run that is fine-tuned. What it saw is never held out."""
+    if earlier and earlier.digest == (stimuli.digest if stimuli else GAUSSIAN):
+        return earlier
     if stimuli is None:
-        return _gaussian(config)
-    settings = config.stimuli
-    train, held_out = _split(stimuli, config)
-    vectors = stimuli.features[train + held_out].double()
-    too_wide = vectors.shape[1] > settings.item_width
-    if settings.raw_items and too_wide:
-        raise InputError(f"raw_items needs item_width={vectors.shape[1]} or more for these items.")
-    if not settings.raw_items:
-        vectors = vectors - vectors[: len(train)].mean(dim=0)
-        if too_wide:
-            vectors = _whiten(vectors, len(train), settings.item_width)
-        vectors = F.normalize(vectors, dim=1) * settings.item_length
-    vectors = F.pad(vectors, (0, settings.item_width - vectors.shape[1])).float().contiguous()
+        if config.stimuli.ranking:
+            raise InputError("ranking names your own items; Gaussian items have no names.")
+        return replace(_gaussian(config), trained_on=earlier.trained_on if earlier else ())
+    count, n_items = len(stimuli.names), config.task.n_items
+    fills_contexts = count >= 3 * n_items + 1
+    if not fills_contexts and config.rules.source != "weights":
+        why = f" ({2 * n_items} to train, the rest held out)"
+        raise _too_few(count, n_items, 3 * n_items + 1, why)
+    if count < n_items:
+        raise _too_few(count, n_items, n_items)
+
+    ranked, seen = _ranked(stimuli, config), _seen_before(stimuli, earlier)
+    shuffled = torch.randperm(count, generator=generator(config.seed, "items")).tolist()
+    order = [item for item in shuffled if item not in ranked]
+    free = [item for item in order if item not in seen]
+    held_out = _held_out(stimuli, free, n_items) if fills_contexts else []
+    excluded = set(held_out)
+    train = ranked + [item for item in order if item not in excluded]
+
     names = tuple(stimuli.names[item] for item in train + held_out)
-    return Items(vectors, len(train), names, stimuli.digest, stimuli.description)
+    vectors = project_items(stimuli.features[train + held_out], names, len(train), config)
+    keys = {*(earlier.trained_on if earlier else ()), *(stimuli.keys[item] for item in train)}
+    description = stimuli.description + ("" if fills_contexts else ", after Gaussian contexts")
+    items = Items(vectors, len(train), names, stimuli.digest, description, tuple(sorted(keys)))
+    return items if fills_contexts else _with_fillers(items, config)
+
+
+def prepare_test_items(stimuli: Stimuli | None, trained: Items, config: Config) -> Items:
+    """A run's items, with the user's in place of the held-out ones."""
+    if stimuli is None:
+        vectors = _gaussian(config).held_out
+    elif len(stimuli.names) < config.task.n_items:
+        raise _too_few(len(stimuli.names), config.task.n_items, config.task.n_items)
+    else:
+        count = len(stimuli.names)
+        vectors = project_items(stimuli.features, stimuli.names, count, config, spread=True)
+    return replace(trained, vectors=torch.cat([trained.train, vectors]))

@@ -1,7 +1,14 @@
 """The hooked model, and a fast forward pass over its parameters."""
 
 from ticircuits.model.fast import fast_forward
-from ticircuits.model.predict import can_go_fast, has_hooks, hooked_forward, predict
+from ticircuits.model.predict import choose_forward, has_hooks, hooked_forward, predict
 from ticircuits.model.transformer import Transformer
 
-__all__ = ["Transformer", "can_go_fast", "fast_forward", "has_hooks", "hooked_forward", "predict"]
+__all__ = [
+    "Transformer",
+    "choose_forward",
+    "fast_forward",
+    "has_hooks",
+    "hooked_forward",
+    "predict",
+]

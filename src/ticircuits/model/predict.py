@@ -1,11 +1,18 @@
-"""A model's answers to a batch, by the fastest route that honours its hooks."""
+"""A model's answers to a batch, by the fastest route that gives its own outputs."""
 
+from collections.abc import Callable
+
+import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from ticircuits.model.fast import fast_forward
+from ticircuits.model.fast import Logits, fast_forward
+from ticircuits.model.precision import agree, require_full_precision
 from ticircuits.model.transformer import Transformer
 from ticircuits.tasks import AnyBatch, separate_tokens
+
+Forward = Callable[[Transformer, AnyBatch], Logits]
+_CHECKED_CONTEXTS, _CHECKED_QUERIES = 6, 2
 
 
 def has_hooks(model: nn.Module) -> bool:
@@ -16,16 +23,34 @@ def has_hooks(model: nn.Module) -> bool:
     )
 
 
-def hooked_forward(model: Transformer, batch: AnyBatch) -> Float[Tensor, "context query"]:
-    return model(separate_tokens(batch, model.settings))[:, -1, 0].reshape(batch.targets.shape)
+def hooked_forward(model: Transformer, batch: AnyBatch) -> Logits:
+    return model(separate_tokens(batch, model.layout))[:, -1].unflatten(0, batch.targets.shape)
 
 
-def can_go_fast(model: Transformer) -> bool:
-    """The fast pass knows no hooks, and no attention biases that someone set by hand."""
-    biases = (p for name, p in model.named_parameters() if ".attn.b_" in name)
-    return not has_hooks(model) and not any(bias.any() for bias in biases)
+def for_model(model: Transformer, batch: AnyBatch) -> AnyBatch:
+    return batch.to(model.W_U.device, model.W_U.dtype)
 
 
-def predict(model: Transformer, batch: AnyBatch) -> Float[Tensor, "context query"]:
-    forward = fast_forward if can_go_fast(model) else hooked_forward
-    return forward(model, batch.to(model.W_U.device))
+@torch.no_grad()
+def choose_forward(model: Transformer, batch: AnyBatch) -> Forward:
+    """The fast pass, if it gives the model's own outputs on a sample of this batch.
+
+    It knows nothing of hooks, nor of a bias, scale or module that someone has changed by hand.
+    """
+    require_full_precision(model)
+    if has_hooks(model):
+        return hooked_forward
+    sample = for_model(model, batch[:_CHECKED_CONTEXTS].asking(slice(_CHECKED_QUERIES)))
+    own = hooked_forward(model, sample)
+    try:
+        return fast_forward if agree(fast_forward(model, sample), own) else hooked_forward
+    except (AttributeError, RuntimeError):  # a part was replaced by one of another kind or size
+        return hooked_forward
+
+
+def predict(
+    model: Transformer, batch: AnyBatch, forward: Forward | None = None
+) -> Float[Tensor, "context query"]:
+    """The signed number that the model says for each query."""
+    forward, batch = forward or choose_forward(model, batch), for_model(model, batch)
+    return batch.answers.output(forward(model, batch))

@@ -1,4 +1,4 @@
-"""A `HookedTransformer` that reads vectors and writes one number."""
+"""A `HookedTransformer` that reads vectors and writes one number, or a logit for each class."""
 
 import warnings
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
-from ticircuits.config import Config
+from ticircuits.config import Config, Layout
 from ticircuits.errors import InputError
 from ticircuits.model.attention import VariantAttention
 from ticircuits.runtime import Device, generator
@@ -19,36 +19,43 @@ from ticircuits.runtime import Device, generator
 class ContentEmbed(nn.Module):
     """Puts a token's content after the position coordinates."""
 
-    def __init__(self, n_positions: int, d_content: int) -> None:
+    def __init__(self, layout: Layout) -> None:
         super().__init__()
-        self.n_positions, self.d_content = n_positions, d_content
+        self.layout = layout
 
-    def forward(self, tokens: Float[Tensor, "batch pos content"]) -> Tensor:
-        if tokens.ndim != 3 or tokens.shape[2] != self.d_content:
+    def forward(self, tokens: Float[Tensor, "batch pos d_token"]) -> Tensor:
+        layout = self.layout
+        if tokens.ndim != 3 or tokens.shape[2] != layout.d_token:
             raise InputError(
-                f"This model reads tokens of shape (batch, pos, {self.d_content}), "
+                f"This model reads tokens of shape (batch, pos, {layout.d_token}), "
                 f"got {tuple(tokens.shape)}."
             )
-        return F.pad(tokens, (self.n_positions, 0))
+        return F.pad(tokens[..., -layout.d_content :], (layout.n_positions, 0))
 
 
 class OneHotPosition(nn.Module):
     """A scaled one-hot in the first coordinates, or nothing in a model without positions."""
 
-    def __init__(self, n_positions: int, d_model: int, scale: float) -> None:
+    def __init__(self, layout: Layout) -> None:
         super().__init__()
-        self.n_positions, self.d_model, self.scale = n_positions, d_model, scale
+        self.layout = layout
 
     def forward(self, tokens: Tensor, *_: Any) -> Float[Tensor, "batch pos d_model"]:
-        n_batch, n_tokens = tokens.shape[:2]
-        if 0 < self.n_positions < n_tokens:
-            raise InputError(f"Got {n_tokens} tokens; the model has {self.n_positions} positions.")
-        one_hot = torch.eye(n_tokens, self.d_model, dtype=tokens.dtype, device=tokens.device)
-        return (one_hot * self.scale * (self.n_positions > 0)).repeat(n_batch, 1, 1)
+        layout, (n_batch, n_tokens) = self.layout, tokens.shape[:2]
+        if 0 < layout.n_positions < n_tokens:
+            raise InputError(
+                f"Got {n_tokens} tokens; the model has {layout.n_positions} positions."
+            )
+        if layout.random_offset:
+            one_hot = tokens[..., : layout.n_positions]
+        else:
+            positions = torch.arange(n_tokens, device=tokens.device).expand(n_batch, -1)
+            one_hot = layout.one_hot(positions).to(tokens.dtype)
+        return F.pad(one_hot * layout.position_scale, (0, layout.d_content))
 
 
 class Transformer(HookedTransformer):
-    """`model(tokens)` has shape (batch, pos, 1); the answer is at the last position."""
+    """`model(tokens)` has shape (batch, pos, outputs); the answer is at the last position."""
 
     def __init__(self, config: Config, device: Device = "cpu") -> None:
         settings = config.model
@@ -59,7 +66,7 @@ class Transformer(HookedTransformer):
             d_model=config.d_model,
             n_ctx=settings.n_positions or config.n_tokens,
             d_vocab=1,
-            d_vocab_out=1,
+            d_vocab_out=config.layout.d_output,
             attn_only=not settings.mlp,
             act_fn="relu" if settings.mlp else None,
             normalization_type="LN" if settings.layer_norm else None,
@@ -68,9 +75,10 @@ class Transformer(HookedTransformer):
         )
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             super().__init__(cfg)
-        self.settings = settings
-        self.embed = ContentEmbed(settings.n_positions, config.d_content)
-        self.pos_embed = OneHotPosition(settings.n_positions, cfg.d_model, settings.position_scale)
+        self.settings, self.layout = settings, config.layout
+        self.embed, self.pos_embed = ContentEmbed(self.layout), OneHotPosition(self.layout)
+        # The items whose order it was taught, by which another run's episodes are told apart.
+        self.hierarchy: Float[Tensor, "item width"] = torch.empty(0)
         for layer, block in enumerate(self.blocks):
             if (settings.attention, settings.mask) != ("softmax", "causal"):
                 block.attn = VariantAttention(cfg, layer, settings)

@@ -9,8 +9,10 @@ import pandas as pd
 from ticircuits import circuits
 from ticircuits.config import Config
 from ticircuits.errors import InputError
+from ticircuits.model import has_hooks
 from ticircuits.run import Run
 from ticircuits.study.measures import Measures, measure_run
+from ticircuits.study.verdicts import LEARNED_LOSS, is_papers_task, judge
 
 _EPISODES = 240
 
@@ -21,7 +23,7 @@ class Explanation:
 
     name: str
     config: Config
-    is_standard: bool  # trained from the regime's own sampler
+    departure: str | None  # how it differs from the paper's kind of model, if it does
     items: str
     item_names: dict[str, str]
     history: pd.DataFrame
@@ -31,6 +33,25 @@ class Explanation:
     circuit: circuits.Circuit | str  # or why there is none
     maps: dict[str, pd.DataFrame]
     attention: pd.DataFrame
+
+    @property
+    def learned(self) -> bool:
+        return self.measures.final_loss < LEARNED_LOSS
+
+    def verdicts(self) -> pd.DataFrame:
+        table = judge(self.config, self.measures.table(), self.learned)
+        return table.iloc[:0] if self.departure else table
+
+
+def _departure(run: Run) -> str | None:
+    reasons = {
+        f"trained by the sampler {run.sampler_name}": run.sampler_name,
+        "fine-tuned from another run": run.fine_tuned,
+        "run with hooks on it": has_hooks(run.model),
+        "trained on pairs that its context did not show, on other items": run.config.far_share,
+        "given another task": not is_papers_task(run.config),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
 
 
 def _pairs_to_explain(run: Run, measures: Measures) -> str:
@@ -70,9 +91,9 @@ def explain(run: Run) -> Explanation:
     return Explanation(
         name=run.name,
         config=run.config,
-        is_standard=run.sampler_name is None,
+        departure=_departure(run),
         items=run.items.description,
-        item_names=run.item_names if run.config.regime in ("iwl", "mixture") else {},
+        item_names=run.item_names if run.experience.in_weights else {},
         history=run.history,
         head_history=run.head_history,
         measures=measures,

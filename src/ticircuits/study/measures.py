@@ -8,9 +8,11 @@ import pandas as pd
 
 from ticircuits import circuits
 from ticircuits.behaviour import Evaluation, evaluate, reference
+from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.run import Run
-from ticircuits.tasks import SOURCES
+from ticircuits.tasks import SAMPLERS, SOURCES
 from ticircuits.training.loop import score_episodes
+from ticircuits.training.step import typical_loss
 
 COLUMNS = ["model", "measure", "name", "value", "low", "high"]
 _HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
@@ -26,7 +28,8 @@ class Measures:
     pca: pd.DataFrame
     ablations: tuple[pd.DataFrame, pd.DataFrame] | None  # each head removed, and each kept
     probes: dict[str, Evaluation]  # of a mixture, by where the answer lies
-    losses: pd.Series
+    losses: pd.Series  # through training, as shares of a guesser's loss
+    final_loss: float  # in the same unit, or NaN after a sampler of the user's
 
     @property
     def evaluation(self) -> Evaluation:
@@ -42,7 +45,7 @@ class Measures:
         plain = {
             "heads": _head_numbers(self.scores),
             "pca": _pca_numbers(self.pca),
-            "learning": loss_drop(self.losses),
+            "learning": {**loss_drop(self.losses), "final_loss": self.final_loss},
             "ablation": _ablation_numbers(*self.ablations, self.scores) if self.ablations else {},
         }
         for measure, numbers in plain.items():
@@ -63,6 +66,8 @@ def _behaviour(evaluation: Evaluation) -> list[Row]:
         "distance": evaluation.by_distance(),
     }
     rows = [r for p, t in tables.items() for c in ("accuracy", "margin") for r in _rows(t, c, p)]
+    for group, state in tables[""].get("trained", pd.Series()).items():
+        rows.append(("trained", group, float(state != "no"), np.nan, np.nan))
     return rows + [("effect", *row) for row in evaluation.effects().itertuples()]
 
 
@@ -91,10 +96,13 @@ def _ablation_numbers(
     ablated: pd.DataFrame, kept: pd.DataFrame, scores: pd.DataFrame
 ) -> dict[str, float]:
     last = scores.index[-1][0]
-    essential = [layer for layer, _ in circuits.essential_heads(ablated)]
+    heads = circuits.essential_heads(ablated)
+    essential = [layer for layer, _ in heads]
     both = kept.join(scores).query(f"layer == {last}")
     with np.errstate(invalid="ignore"):  # equal accuracies have no correlation
         return {
+            "essential_heads": len(essential),
+            "essential_previous_token": (scores.previous_token[heads] >= ROLE_SCORE).sum(),
             "essential_in_first_layer": essential.count(0),
             "essential_in_last_layer": essential.count(last),
             "essential_set_size": len(ablated) - len(kept),
@@ -107,13 +115,14 @@ def _ablation_numbers(
 
 def measure_run(run: Run) -> Measures:
     episodes, ablations = score_episodes(run, _HEAD_EPISODES), None
-    if run.config.regime in ("icl", "mixture") and run.model.cfg.n_layers > 1:
+    if run.config.rules.copies and run.model.cfg.n_layers > 1:
         ablated = circuits.ablate_each(run.model, episodes)
         beside = circuits.essential_set(run.model, episodes)
         ablations = ablated, circuits.keep_each(run.model, episodes, beside)
     n_pairs, fits = len(run.task.pairs), reference.fit(run)
     n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
-    sources = SOURCES if run.config.regime == "mixture" else ()
+    sources = SOURCES if len(run.config.rules.trains_on) > 1 else ()
+    final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
     return Measures(
         evaluations=reference.compare(run, fits),
         fits=fits,
@@ -121,5 +130,6 @@ def measure_run(run: Run) -> Measures:
         pca=circuits.pca(run.model, run.episodes(n_episodes)),
         ablations=ablations,
         probes={source: evaluate(run, source=source) for source in sources},
-        losses=run.history.loss.dropna(),
+        losses=run.history.loss.dropna() / run.config.guessing_loss,
+        final_loss=final_loss / run.config.guessing_loss,
     )

@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from ticircuits import files
-from ticircuits.config import REGIMES
-from ticircuits.errors import InputError
+from ticircuits.config import SHIPPED
+from ticircuits.errors import InputError, RunFolderError, TicircuitsError
 from ticircuits.run import Run
 from ticircuits.runtime import Device
 from ticircuits.study.explanation import explain
 from ticircuits.study.run_page import run_page
 from ticircuits.study.sweep_page import sweep_page
 from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
-from ticircuits.training import load
+from ticircuits.training.api import load, locate
+from ticircuits.viz.pages import PAGE_MARK
 
 
 def _page(folder: Path, device: Device) -> str:
@@ -21,9 +22,24 @@ def _page(folder: Path, device: Device) -> str:
     if (folder / "config.json").exists() or not inside:
         run = load(folder, device=device)
         return run_page({run.name: explain(run)})
-    inside.sort(key=lambda path: (*REGIMES, path.name).index(path.name))
-    runs = {path.name: load(path, device=device) for path in inside}
-    return run_page({name: explain(run) for name, run in runs.items()})
+    inside.sort(key=lambda path: (*SHIPPED, path.name).index(path.name))
+    runs, left_out = {}, {}
+    for path in inside:
+        try:
+            runs[path.name] = explain(load(path, device=device))
+        except TicircuitsError as error:
+            left_out[path.name] = str(error)
+    if not runs:
+        raise RunFolderError(f"No run in {folder} can be opened. {left_out[inside[0].name]}")
+    return run_page(runs, left_out)
+
+
+def _default_path(folder: Path | None) -> Path:
+    if folder is None:
+        raise InputError("This run has no folder, so say where to write: report(run, 'page.html').")
+    if folder.resolve().is_relative_to(files.PACKAGE):
+        return Path(f"{folder.name}-report.html")
+    return folder / "report.html"
 
 
 def report(
@@ -32,16 +48,25 @@ def report(
     *,
     device: Device = None,
 ) -> Path:
-    """Write one offline page for a run, a folder of runs or a sweep, and return its path.
+    """Write one page that works offline.
 
-    It goes to `out`, or to report.html in the folder.
+    Args:
+        source: A run, a sweep, the folder of either, or a folder of runs.
+        out: By default report.html in that folder, or for a shipped model NAME-report.html here.
+        device: CUDA when present, else the CPU.
+
+    Returns:
+        The page's path. A file there that ticircuits did not write is never replaced.
+
+    Example:
+        >>> tic.report(tic.load("icl"))  # doctest: +SKIP
+        PosixPath('icl-report.html')
     """
-    folder = source.folder if isinstance(source, Run | Sweep) else Path(source).expanduser()
-    if out is None and folder is None:
-        raise InputError("This run has no folder, so say where to write: report(run, 'page.html').")
-    path = Path(out).expanduser() if out else Path(str(folder)) / "report.html"
+    folder = source.folder if isinstance(source, Run | Sweep) else locate(source).expanduser()
+    path = Path(out).expanduser() if out else _default_path(folder)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is an .html file, so it cannot be written to {path}.")
+    files.require_ours(path, PAGE_MARK)
     if isinstance(source, Run):
         page = run_page({source.name: explain(source)})
     else:

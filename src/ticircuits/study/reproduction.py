@@ -1,19 +1,22 @@
-"""`reproduce`: the three regimes trained, measured and explained."""
+"""`reproduce`: the regimes trained, measured and explained."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from ticircuits import files
-from ticircuits.config import REGIMES, preset
+from ticircuits.config import REPRODUCED, Config, preset
+from ticircuits.config.experiment import deal_out
 from ticircuits.errors import RunFolderError
-from ticircuits.items import ItemSource, load_stimuli, prepare_items
+from ticircuits.items import ItemSource, Stimuli, load_stimuli, prepare_items
 from ticircuits.runtime import Device, choose_device
-from ticircuits.study.claims import judge
 from ticircuits.study.explanation import Explanation, explain
 from ticircuits.study.run_page import run_page
 from ticircuits.training.folder import Identity, RunFolder
 from ticircuits.training.jobs import Job, count_workers, run_here, watching
+from ticircuits.viz.pages import PAGE_MARK
+
+_RESULTS_MARK = b'{\n "iwl": {\n  "seed": '
 
 
 def _results(run: Explanation) -> dict[str, Any]:
@@ -28,7 +31,7 @@ def _results(run: Explanation) -> dict[str, Any]:
         "groups": run.measures.evaluation.by_group(),
         "effects": run.measures.evaluation.effects(),
         **{key: ours[key] for key in ("pca", "learning", "ablation") if key in ours},
-        "claims": judge(run.config, table).set_index("claim"),
+        "claims": run.verdicts().set_index("claim"),
     }
     return {
         "seed": run.config.seed,
@@ -39,16 +42,26 @@ def _results(run: Explanation) -> dict[str, Any]:
 
 
 def _check_destination(out: Path) -> None:
-    started = any(RunFolder(out / regime).manifest.exists() for regime in REGIMES)
-    for name in (
-        "config.json",
-        "sweep.json",
-        *(() if started else ("report.html", "results.json")),
-    ):
+    for name in ("config.json", "sweep.json"):
         if (out / name).exists():
             raise RunFolderError(
                 f"{out} already holds a {name} of other work. Choose another folder."
             )
+    files.require_ours(out / "report.html", PAGE_MARK)
+    files.require_ours(out / "results.json", _RESULTS_MARK)
+
+
+def _check_run(folder: RunFolder, config: Config, stimuli: Stimuli | None) -> None:
+    identity = Identity(config, prepare_items(stimuli, config).digest)
+    if folder.manifest.exists() and (differences := folder.identity().differences(identity)):
+        out = folder.path.parent
+        raise RunFolderError(
+            f"{folder.path} holds a different run ({'; '.join(differences[:3])}), from other "
+            f"options or an earlier version's presets. `ticircuits report {out}` still opens it. "
+            f"To train anew, move {out} away, or choose another folder: `ticircuits reproduce "
+            "--out runs/new`, or `make reproduce ARGS='--out runs/new'`."
+        )
+    folder.check_usable(identity)
 
 
 def reproduce(
@@ -60,30 +73,41 @@ def reproduce(
     progress: bool = True,
     **changes: Any,
 ) -> dict[str, Any]:
-    """Write `out/report.html`, `out/results.json` and a run folder for each regime.
+    """Train `iwl`, `icl`, `classification` and `regression`, and draw the paper's figures.
 
-    The same call resumes an interrupted one. `changes` are settings for all three regimes.
-    Returns the contents of results.json.
+    It writes report.html, results.json and a run folder for each. The same call resumes.
+
+    Args:
+        out: The folder to write into.
+        items, device, progress: As for `train`.
+        seed: Of every run.
+        changes: Settings, each for those of the regimes that read it.
+
+    Returns:
+        The contents of results.json: for each regime its `accuracy`, `effects`, `claims` and more.
+
+    Example:
+        >>> tic.reproduce("runs/paper")["regression"]["accuracy"]["inner"]  # doctest: +SKIP
     """
     out, device = Path(out).expanduser(), choose_device(device)
-    configs = {regime: preset(regime, seed=seed, **changes) for regime in REGIMES}
+    shares = zip(REPRODUCED, deal_out(REPRODUCED, changes), strict=True)
+    configs = {name: preset(name, seed=seed, **share) for name, share in shares}
     _check_destination(out)
     stimuli = load_stimuli(items, progress)
-    for regime, config in configs.items():
-        RunFolder(out / regime).check_usable(
-            Identity(config, prepare_items(stimuli, config).digest)
-        )
+    for name, config in configs.items():
+        _check_run(RunFolder(out / name), config, stimuli)
     options = {"items": stimuli, "device": device}
-    # Regression takes as long as the other two together, so it starts first.
-    jobs = [Job(name, configs[name], out / name, options, explain) for name in reversed(REGIMES)]
+    # The longest starts first, and the shortest fills what time is left.
+    jobs = [Job(name, configs[name], out / name, options, explain) for name in reversed(REPRODUCED)]
     with files.locked(out):
         with watching(jobs, progress):
-            outcomes = run_here(jobs, min(2, count_workers(len(jobs), None, device)))
+            outcomes = run_here(jobs, count_workers(len(jobs), None, device))
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
-        runs = dict(zip(REGIMES, reversed(outcomes), strict=True))
-        results = {regime: _results(run) for regime, run in runs.items()}
+        runs = dict(zip(REPRODUCED, reversed(outcomes), strict=True))
+        results = {name: _results(run) for name, run in runs.items()}
+        _check_destination(out)
         files.write_json(out / "results.json", results)
         files.write_atomically(out / "report.html", run_page(runs))
     return results

@@ -7,19 +7,12 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits import circuits, viz
-from ticircuits.config import GROUPS, PRESETS, Config, preset
-from ticircuits.study.claims import judge_all, with_interval
+from ticircuits.config import GROUPS, REGIMES, Config, preset
 from ticircuits.study.explanation import Explanation
+from ticircuits.study.verdicts import stacked, with_interval
 from ticircuits.viz.pages import render
 from ticircuits.viz.style import head_name
 
-_TITLES = {
-    "iwl": "Learning in weights",
-    "icl": "Learning in context",
-    "mixture": "Learning in weights and in context",
-    "regression": "After in-context linear regression",
-    "nonlinear": "After in-context non-linear regression",
-}
 _PAIR_NOTE = (
     "Pairs pool both orders, with 95% intervals. In the PCA each point is one ordered pair's "
     "mean, and diamonds are inner pairs."
@@ -36,26 +29,26 @@ def _intervals(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
         ]
         for column in columns
     }
-    return pd.DataFrame(merged, table.index).reset_index()
+    return pd.DataFrame(merged, table.index).join(table.filter(["trained"])).reset_index()
 
 
 def _paper_figures(run: Explanation) -> list[Captioned]:
-    measures, regime = run.measures, run.config.regime
+    measures, rules = run.measures, run.config.rules
     pairs = measures.evaluation.by_pair(ordered=False)
 
-    def numbered(for_regime: dict[str, int]) -> str:
-        return f"Figure {for_regime[regime]}. " if run.is_standard and regime in for_regime else ""
+    def numbered(which: int) -> str:
+        is_papers = run.learned and not run.departure and which < len(rules.figures)
+        return f"Figure {rules.figures[which]}. " if is_papers else ""
 
-    if regime in ("regression", "nonlinear"):
+    if not (rules.trains_on or rules.copies):
         curves = {"Training loss": "loss", "Accuracy through training": "train_accuracy"}
         training = viz.panels({k: viz.plot(run.history, v) for k, v in curves.items()}, letters="")
         figure = viz.figure5(pairs, run.head_history, measures.pca)
         return [
-            (figure, numbered({"regression": 5}) + _PAIR_NOTE),
+            (figure, numbered(0) + _PAIR_NOTE),
             (training, "Accuracy by group is on hierarchies, which are only ever a test here."),
         ]
-    figure = viz.learning_figure(run.history, pairs, measures.pca)
-    figures = [(figure, numbered({"iwl": 2, "icl": 3}) + _PAIR_NOTE)]
+    figures = [(viz.learning_figure(run.history, pairs, measures.pca), numbered(0) + _PAIR_NOTE)]
     if measures.ablations:
         attention = run.attention.xs(measures.scores.previous_token.idxmax(), drop_level=False)
         figure = viz.figure4(attention, run.head_history, measures.scores, *measures.ablations)
@@ -66,7 +59,7 @@ def _paper_figures(run: Explanation) -> list[Captioned]:
             "D also keeps the first-layer heads that cost that much when ablated together. "
             "A mirror head reads the label of the reversed pair, which the induction score misses."
         )
-        figures.append((figure, numbered({"icl": 4}) + caption))
+        figures.append((figure, numbered(1) + caption))
     return figures
 
 
@@ -83,19 +76,30 @@ def _circuit_figures(run: Explanation) -> list[Captioned]:
     figures = [(viz.panels(plots, height=height, letters=""), caption)]
     if isinstance(run.circuit, circuits.Circuit):
         performance = run.circuit.performance
-        size = (
-            "the smallest set"
-            if run.circuit.proven_smallest
-            else "the smallest set that the search found"
-        )
         caption = (
-            "The circuit for {pairs} pairs: {size}. It keeps 95% of what the heads add when "
+            "The circuit for {pairs} pairs: the smallest set that the search found. "
+            "It keeps 95% of what the heads add when "
             "the others are mean-ablated. Mean {metric} on fresh episodes: {intact:.3f} intact, "
             "{circuit:.3f} with the circuit alone, {without:.3f} without it. Arrows are paths "
             "that carry a tenth of the margin or more."
-        ).format(pairs=run.pairs, size=size, metric=performance.name, **performance)
+        ).format(pairs=run.pairs, metric=performance.name, **performance)
         figures.append((viz.plot(run.circuit), caption))
     return figures
+
+
+def _about(run: Explanation) -> str:
+    model = run.config.model
+    about = (
+        f"{model.n_layers} layers of {model.n_heads} heads. Seed {run.config.seed}. {run.items}."
+    )
+    if run.departure:
+        return f"{about} It was {run.departure}, so the paper's claims are not about it."
+    if not run.learned:
+        return (
+            f"{about} It did not learn its training task: its loss is "
+            f"{run.measures.final_loss:.2f} of a guesser's. No claim is judged on it."
+        )
+    return about
 
 
 def _section(label: str, run: Explanation) -> dict[str, Any]:
@@ -111,8 +115,8 @@ def _section(label: str, run: Explanation) -> dict[str, Any]:
         tables.append(_intervals(probe.by_group().rename_axis(f"source: {source}"), "accuracy"))
     return {
         "name": label,
-        "title": f"{label}: {_TITLES[run.config.regime] if run.is_standard else run.name}",
-        "about": f"Seed {run.config.seed}. {run.items}.",
+        "title": f"{label}: {run.config.rules.title if run.name in REGIMES else run.name}",
+        "about": _about(run),
         "item_names": run.item_names,
         "tables": [table for table in tables if len(table)],
         "figures": _paper_figures(run) + _circuit_figures(run),
@@ -135,17 +139,14 @@ def _setup(runs: Mapping[str, Explanation]) -> pd.DataFrame:
     """Each setting that is not the paper's, as "ours (the paper's)"."""
     columns = {}
     for label, run in runs.items():
-        name = f"{run.config.regime}-paper"
-        ours, paper = (
-            _as_text(run.config),
-            _as_text(preset(name if name in PRESETS else "icl-paper")),
-        )
-        differing = {key: f"{ours[key]} ({paper[key]})" for key in ours if ours[key] != paper[key]}
+        ours, paper = _as_text(run.config), _as_text(preset(run.config.rules.as_in_paper))
+        keys = (key for key in ours if ours[key] != paper[key] and not run.config.why_unread(key))
+        differing = {key: f"{ours[key]} ({paper[key]})" for key in keys}
         columns[f"Our {label} (the paper's)"] = differing
     return pd.DataFrame(columns).fillna("as in the paper").rename_axis("setting").reset_index()
 
 
-def run_page(runs: Mapping[str, Explanation]) -> str:
+def run_page(runs: Mapping[str, Explanation], left_out: Mapping[str, str] | None = None) -> str:
     accuracy = {
         label: _intervals(run.measures.evaluation.by_group(), "accuracy")
         .set_index("group")
@@ -154,16 +155,14 @@ def run_page(runs: Mapping[str, Explanation]) -> str:
     }
     overview = pd.DataFrame(accuracy).T
     overview = overview[[group for group in GROUPS[:-1] if group in overview]].fillna("–")
-    claims = judge_all(
-        {k: (r.config, r.measures.table()) for k, r in runs.items() if r.is_standard}
-    )
-    depths = [r.config.model.n_layers for r in runs.values() if r.config.regime == "regression"]
+    trained = [k for k, run in runs.items() if "trained" in run.measures.evaluation.by_group()]
     return render(
         "report.html",
         overview=overview.rename_axis("run").reset_index(),
-        claims=claims,
+        trained_on_far_pairs=trained,
+        left_out=left_out or {},
+        claims=stacked({label: run.verdicts() for label, run in runs.items()}),
         setup=_setup(runs),
         shares_contexts=any(run.config.sampler.queries != 1 for run in runs.values()),
-        deep_regression=next(({3: "three"}.get(n, n) for n in depths if n > 2), None),
         runs=[_section(label, run) for label, run in runs.items()],
     )

@@ -5,8 +5,8 @@ import pandas as pd
 from ticircuits import viz
 from ticircuits.config import GROUPS
 from ticircuits.errors import RunFolderError
-from ticircuits.study.claims import with_interval
 from ticircuits.study.sweep_results import Sweep
+from ticircuits.study.verdicts import with_interval
 from ticircuits.viz.pages import render
 
 
@@ -30,6 +30,7 @@ def sweep_page(sweep: Sweep) -> str:
         "sweep.html",
         finished=len(sweep.by_seed[["cell", "seed"]].drop_duplicates()),
         failures=sweep.failures,
+        trained_on_far_pairs=ours.query("measure == 'trained'").cell.unique(),
         figure6=viz.figure6(table, sweep.tasks),
         with_references=viz.figure6(table, sweep.tasks, ("gd_2", "ridge", "kernel")),
         grid={key: viz.grid_figure(table, key, sweep.grid_keys) for key in sweep.grid_keys},

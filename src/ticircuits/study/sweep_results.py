@@ -7,14 +7,15 @@ from typing import Any
 import pandas as pd
 
 from ticircuits import files
-from ticircuits.behaviour.intervals import mean_interval
 from ticircuits.config import Config, Task
 from ticircuits.errors import RunFolderError
-from ticircuits.study.claims import judge_all
+from ticircuits.intervals import mean_interval
 from ticircuits.study.measures import COLUMNS
-from ticircuits.training.folder import read_versioned
+from ticircuits.study.verdicts import LEARNED_LOSS, judge, stacked
+from ticircuits.training.folder import Identity, read_versioned
 
 MANIFEST, MEASURES, FAILURES = "sweep.json", "measures.json", "failures.json"
+_UNFINISHED = "Not finished."
 
 
 def run_path(sweep_folder: Path, cell_folder: str, seed: int) -> Path:
@@ -30,6 +31,7 @@ class Sweep:
         by_seed: The numbers behind those means.
         failures: The runs that have no result, and why.
         configs: The settings of each cell.
+        plain: The cells trained from scratch by their regime's sampler, with no hooks.
     """
 
     folder: Path
@@ -38,7 +40,7 @@ class Sweep:
     by_seed: pd.DataFrame
     failures: pd.DataFrame
     configs: dict[str, Config]
-    sampler_name: str | None
+    plain: list[str]
 
     @property
     def tasks(self) -> dict[str, Task]:
@@ -55,9 +57,22 @@ class Sweep:
         return wide.rename_axis(columns=measure)
 
     def claims(self) -> pd.DataFrame:
-        """The paper's claims, judged on each cell's means and intervals over seeds."""
-        cells = [] if self.sampler_name else self.table.groupby("cell", sort=False)
-        return judge_all({str(cell): (self.configs[str(cell)], rows) for cell, rows in cells})
+        """The paper's claims, judged on each cell's means and intervals over seeds.
+
+        Only seeds that learned their training task enter a mean, and a verdict counts the others.
+        """
+        finished = self.by_seed[self.by_seed.cell.isin(self.plain)].groupby("cell", sort=False)
+        return stacked({str(cell): self._judge(str(cell), rows) for cell, rows in finished})
+
+    def _judge(self, cell: str, rows: pd.DataFrame) -> pd.DataFrame:
+        learned = rows.seed[(rows.name == "final_loss") & (rows.value < LEARNED_LOSS)]
+        failed = ((self.failures.cell == cell) & (self.failures.error != _UNFINISHED)).sum()
+        n_seeds = rows.seed.nunique() + failed
+        counted = rows[rows.seed.isin(learned)] if len(learned) else rows
+        table = judge(self.configs[cell], _over_seeds(counted, COLUMNS[:3]), len(learned) > 0)
+        if 0 < len(learned) < n_seeds:
+            table["verdict"] += f" ({n_seeds - len(learned)} of {n_seeds} seeds did not learn)"
+        return table
 
 
 def _over_seeds(by_seed: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -71,8 +86,28 @@ def _over_seeds(by_seed: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return table
 
 
+def _read_measures(path: Path, sampler: str | None) -> list[list[Any]]:
+    rows = [[row[key] for key in COLUMNS[:4]] for row in files.read_json(path)]
+    history = path.with_name("history.json")
+    if not sampler and history.exists() and not any(row[2] == "final_loss" for row in rows):
+        # Format version 1 has it in the history alone, and only losses for which guessing gives 1.
+        last = files.read_json(history)["curves"][-1]["loss"]
+        rows.append(["transformer", "learning", "final_loss", last])
+    return rows
+
+
 def load_sweep(folder: files.PathLike) -> Sweep:
-    """Gather whatever runs of a sweep have finished."""
+    """Gather whatever runs of a sweep have finished.
+
+    Args:
+        folder: The `out` of a call to `sweep`.
+
+    Returns:
+        A `Sweep`, with `table`, `by_seed` and `failures`.
+
+    Example:
+        >>> tic.load_sweep("runs/depth").select("accuracy")  # doctest: +SKIP
+    """
     folder = Path(folder).expanduser()
     if not (folder / MANIFEST).exists():
         raise RunFolderError(f"{folder} is not a sweep folder: it has no {MANIFEST}.")
@@ -85,15 +120,16 @@ def load_sweep(folder: files.PathLike) -> Sweep:
         for cell, seed in ((c, seed) for c in manifest["cells"] for seed in manifest["seeds"]):
             path = run_path(folder, cell["folder"], seed) / MEASURES
             if not path.exists():
-                error = errors.get(f"{cell['label']}/{seed}", "Not finished.")
+                error = errors.get(f"{cell['label']}/{seed}", _UNFINISHED)
                 failures.append((cell["label"], seed, error))
                 continue
             with files.reading(path):
                 about = [cell["label"], cell["preset"], *cell["values"].values(), seed]
-                rows += [about + [row[key] for key in COLUMNS[:4]] for row in files.read_json(path)]
-        sampler_name = manifest["cells"][0]["sampler"]
-        configs = {cell["label"]: Config.parse(cell["config"]) for cell in manifest["cells"]}
+                rows += [about + row for row in _read_measures(path, cell["sampler"])]
+        identities = {cell["label"]: Identity.from_json(cell) for cell in manifest["cells"]}
+    configs = {label: identity.config for label, identity in identities.items()}
+    plain = [k for k, each in identities.items() if not (each.sampler or each.hooks or each.start)]
     by_seed = pd.DataFrame(rows, columns=["cell", "preset", *grid_keys, "seed", *COLUMNS[:4]])
     table = _over_seeds(by_seed, ["cell", "preset", *grid_keys, *COLUMNS[:3]])
     failed = pd.DataFrame(failures, columns=["cell", "seed", "error"])
-    return Sweep(folder, grid_keys, table, by_seed, failed, configs, sampler_name)
+    return Sweep(folder, grid_keys, table, by_seed, failed, configs, plain)

@@ -1,24 +1,27 @@
 """`sweep`: many seeds and settings, resumable, into one table."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ticircuits import files
 from ticircuits.config.grid import Cell, Recipes, plan
-from ticircuits.errors import RunFolderError, TicircuitsError
+from ticircuits.errors import RunFolderError
 from ticircuits.items import ItemSource, Stimuli, load_stimuli
-from ticircuits.run import Hook, Run
+from ticircuits.model.hooks import Hook
+from ticircuits.run import Run
 from ticircuits.runtime import Device, choose_device
+from ticircuits.spreadsheets import to_csv
 from ticircuits.study.measures import measure_run
 from ticircuits.study.sweep_results import FAILURES, MANIFEST, MEASURES, Sweep, load_sweep, run_path
 from ticircuits.tasks import Sampler
-from ticircuits.training import load
-from ticircuits.training.api import prepare
-from ticircuits.training.folder import FORMAT_VERSION, read_versioned
+from ticircuits.training.api import open_start
+from ticircuits.training.folder import FORMAT_VERSION, Identity, read_versioned
 from ticircuits.training.jobs import Job, count_workers, run_here, watching
+from ticircuits.training.setup import prepare
 from ticircuits.training.slurm import Slurm
+
+_TABLES = ("results.csv", "by_seed.csv")
 
 
 def _store_measures(run: Run) -> None:
@@ -26,27 +29,25 @@ def _store_measures(run: Run) -> None:
     files.write_atomically(Path(str(run.folder)) / MEASURES, rows)
 
 
-def _check_destination(out: Path, manifest: dict[str, Any]) -> None:
-    """The folder must be empty or hold this sweep, perhaps with fewer seeds."""
+def _check_destination(out: Path, cells: list[dict[str, Any]]) -> None:
+    """The folder must be empty or hold this sweep, with any seeds."""
+    for name in _TABLES:
+        files.require_ours(out / name, b"cell,preset,")
     if not (out / MANIFEST).exists():
         if files.visible_entries(out):
             raise RunFolderError(f"{out} holds other files. Choose a new or empty folder.")
         return
-    stored, ours = read_versioned(out / MANIFEST), json.loads(json.dumps(manifest))
+    stored = read_versioned(out / MANIFEST)
     with files.reading(out / MANIFEST):
-        same_cells = sorted(stored["cells"], key=str) == sorted(ours["cells"], key=str)
-        same = same_cells and set(stored["seeds"]) <= set(ours["seeds"])
-    if not same:
-        what = "seeds" if same_cells else "recipes, settings or items"
+        theirs = {cell["label"]: Identity.from_json(cell) for cell in stored["cells"]}
+    ours = {cell["label"]: Identity.from_json(cell) for cell in cells}
+    differences = [f"its cells are {'; '.join(theirs)}"]
+    if ours.keys() == theirs.keys():
+        differences = [f"in {k}, {d}" for k in ours for d in theirs[k].differences(ours[k])]
+    if differences:
         raise RunFolderError(
-            f"{out} holds a different sweep (other {what}). Choose another folder."
+            f"{out} holds a different sweep ({'; '.join(differences[:3])}). Choose another folder."
         )
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, TicircuitsError):
-        return str(error)
-    return f"{type(error).__name__}: {str(error).strip()[:300]}"
 
 
 def sweep(
@@ -76,21 +77,28 @@ def sweep(
         seeds: How many, counting from 0, or which.
         jobs: Runs at a time on this machine. By default one for each core, or one on a GPU.
         slurm: Run on a cluster instead.
+        grid: Lists of values, by setting.
+        changes: Settings, each for those of the recipes that read it.
 
     The other arguments are those of `train`.
+
+    Returns:
+        A `Sweep`. Its tables are also written to results.csv and by_seed.csv in `out`.
+
+    Example:
+        >>> tic.sweep("icl", seeds=3, grid={"n_layers": [2, 3]}, out="runs/depth")  # doctest: +SKIP
     """
     out = Path(out).expanduser()
-    cells, seeds = plan(recipes, seeds, grid or {}, changes)
+    cells, seeds = plan(recipes, seeds, grid or {}, changes, own_sampler=sampler is not None)
     # A login node may have no GPU, so on Slurm each job chooses its own device.
     n_workers = 1 if slurm else count_workers(len(cells) * len(seeds), jobs, choose_device(device))
     loaded: dict[str, Stimuli | str | None] = {}
     described, work = [], {}
     for cell in cells:
-        source, earlier = items or cell.experiment.items, start or cell.experiment.start
+        source = cell.experiment.items if items is None else items
         if source is not None and repr(source) not in loaded:
             loaded[repr(source)] = load_stimuli(source, progress) or "gaussian"
-        if earlier is not None and not isinstance(earlier, Run):
-            earlier = load(earlier, device="cpu", hooks=hooks)
+        earlier = open_start(cell.experiment.start if start is None else start, hooks)
         options: dict[str, Any] = {
             "items": loaded.get(repr(source)),
             "start": earlier,
@@ -99,7 +107,7 @@ def sweep(
         }
         # Setting up one run finds what settings alone cannot show, such as too few items.
         identity = prepare(cell.experiment, device="cpu", **options)[1]
-        described.append(_cell_entry(cell, vars(identity)))
+        described.append(_cell_entry(cell, identity))
         for seed in seeds:
             config, folder = (
                 identity.config.replace(seed=seed),
@@ -109,24 +117,23 @@ def sweep(
             work[f"{cell.label}/{seed}"] = job
     manifest = {"format_version": FORMAT_VERSION, "cells": described, "seeds": seeds}
 
-    _check_destination(out, manifest)
+    _check_destination(out, described)
     with files.locked(out):
-        _check_destination(out, manifest)  # again, now that nobody else can be writing
+        _check_destination(out, described)  # again, now that nobody else can be writing
         files.write_json(out / MANIFEST, manifest)
         left = {key: job for key, job in work.items() if not (job.folder / MEASURES).exists()}
         with watching(list(work.values()), progress):
             pending = list(left.values())
             outcomes = slurm.run(pending, out / "slurm") if slurm else run_here(pending, n_workers)
-        errors = {key: _describe(error) for key, error in zip(left, outcomes, strict=True) if error}
+        errors = {key: str(error) for key, error in zip(left, outcomes, strict=True) if error}
         files.write_json(out / FAILURES, errors)
         result = load_sweep(out)
-        for name, table in (("results.csv", result.table), ("by_seed.csv", result.by_seed)):
-            files.write_atomically(out / name, table.to_csv(index=False, float_format="%.6g"))
+        for name, table in zip(_TABLES, (result.table, result.by_seed), strict=True):
+            files.write_atomically(out / name, to_csv(table))
     return result
 
 
-def _cell_entry(cell: Cell, identity: dict[str, Any]) -> dict[str, Any]:
+def _cell_entry(cell: Cell, identity: Identity) -> dict[str, Any]:
     about = {"label": cell.label, "folder": cell.folder_name, "preset": cell.preset}
-    probe = [round(value, 3) for value in identity["probe"]]
-    config = identity["config"].model_dump()
-    return {**about, "values": cell.values, **identity, "config": config, "probe": probe}
+    probe = [round(value, 3) for value in identity.probe]
+    return {**about, "values": cell.values, **identity.as_json(), "probe": probe}

@@ -1,46 +1,71 @@
 """What a sampler returns: labelled examples, with many queries on each context."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
-import torch.nn.functional as F
-from einops import rearrange, repeat
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
-from ticircuits.config import ModelSettings
+from ticircuits.tasks.answers import Answers
 
 
 @dataclass(frozen=True)
 class _Contexts:
-    """Every field is a tensor whose first axis is the context."""
+    """Every field is a tensor whose first axis is the context.
 
-    def tensors(self) -> list[Tensor]:
-        return [getattr(self, field.name) for field in fields(self)]
+    Attributes:
+        offsets: The position of each context's first token, under `random_offset`.
+        classes: For a model with classes, those that stand for the labels +1 and -1.
+    """
+
+    offsets: Int[Tensor, " context"] | None = field(default=None, kw_only=True)
+    classes: Int[Tensor, "context 2"] | None = field(default=None, kw_only=True)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return type(self)(*map(change, self.tensors()))
+        return replace(self, **{name: change(tensor) for name, tensor in self.tensors().items()})
 
     def __len__(self) -> int:
-        return len(self.tensors()[0])
+        return len(self.tensors()["targets"])
 
     def __getitem__(self, contexts: slice | Tensor) -> Self:
         return self.map(lambda tensor: tensor[contexts])
 
-    def to(self, device: torch.device | str) -> Self:
-        return self.map(lambda tensor: tensor.to(device))
+    def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> Self:
+        """`dtype` applies to the floats alone."""
+        return self.map(lambda t: t.to(device, dtype if t.is_floating_point() else None))
+
+    def as_classes(self, labels: Shaped[Tensor, "context n"]) -> Int[Tensor, "context n"]:
+        """Labels of ±1 become the classes that stand for them. Others are classes already."""
+        if self.classes is None:
+            return labels
+        return torch.where(labels > 0, self.classes[:, :1], self.classes[:, 1:])
+
+    @property
+    def answers(self) -> Answers:
+        targets = self.tensors()["targets"]
+        classes = None if self.classes is None else self.classes[:, None].expand(*targets.shape, 2)
+        return Answers(targets.sign(), classes)
 
 
 @dataclass(frozen=True)
 class Batch(_Contexts):
-    """Any examples and queries. Their width is that of two items."""
+    """Any examples and queries. Their width is that of two items.
+
+    Labels and targets are floats, or in the regime `classification` the integers of classes.
+    """
 
     examples: Float[Tensor, "context example width"]
-    labels: Float[Tensor, "context example"]
+    labels: Shaped[Tensor, "context example"]
     queries: Float[Tensor, "context query width"]
-    targets: Float[Tensor, "context query"]
+    targets: Shaped[Tensor, "context query"]
+
+    def asking(self, which: slice) -> Self:
+        return replace(self, queries=self.queries[:, which], targets=self.targets[:, which])
 
 
 @dataclass(frozen=True)
@@ -52,6 +77,9 @@ class PairBatch(_Contexts):
     labels: Float[Tensor, "context example"]
     asked: Int[Tensor, "context query 2"]
     targets: Float[Tensor, "context query"]
+
+    def asking(self, which: slice) -> Self:
+        return replace(self, asked=self.asked[:, which], targets=self.targets[:, which])
 
     def _join(self, pairs: Int[Tensor, "context pair 2"]) -> Float[Tensor, "context pair width"]:
         first_item = torch.arange(len(self), device=pairs.device) * self.vectors.shape[1]
@@ -68,22 +96,3 @@ class PairBatch(_Contexts):
 
 
 AnyBatch = Batch | PairBatch
-
-
-def shared_tokens(batch: AnyBatch, layout: ModelSettings) -> Float[Tensor, "context row content"]:
-    """The tokens of each context, followed by all of its queries."""
-    examples, queries = batch.examples, batch.queries
-    labels = batch.labels[..., None] * layout.label_scale
-    if layout.layout == "joined":
-        return torch.cat([torch.cat([examples, labels], dim=2), F.pad(queries, (0, 1))], dim=1)
-    labels = F.pad(labels, (0, examples.shape[2] - 1))
-    context = rearrange([examples, labels], "kind c example d -> c (example kind) d")
-    return torch.cat([context, queries], dim=1)
-
-
-def separate_tokens(batch: AnyBatch, layout: ModelSettings) -> Float[Tensor, "batch pos content"]:
-    """One sequence for each query, as the hooked model reads them."""
-    n_queries = batch.targets.shape[1]
-    rows = shared_tokens(batch, layout)
-    context = repeat(rows[:, :-n_queries], "c pos d -> (c q) pos d", q=n_queries)
-    return torch.cat([context, rearrange(rows[:, -n_queries:], "c q d -> (c q) 1 d")], dim=1)

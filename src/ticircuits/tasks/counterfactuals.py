@@ -17,7 +17,9 @@ from ticircuits.tasks.episodes import Episodes
 
 def _rebuild(episodes: Episodes, **changes: Tensor) -> Episodes:
     origin = replace(episodes.origin, batch=replace(episodes.origin.batch, **changes))
-    return Episodes.from_origin(origin).to(episodes.tokens.device)
+    rebuilt = Episodes.from_origin(origin).to(episodes.tokens.device)
+    rebuilt.numbers = episodes.numbers
+    return rebuilt
 
 
 def _showing(batch: PairBatch, pairs: Int[Tensor, "... 2"]) -> Bool[Tensor, "batch example"]:

@@ -1,15 +1,18 @@
 """Sequences that end in a query, with what each token is to that query."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 from torch import Generator, Tensor
 
-from ticircuits.config import Config, Pair, Task
+from ticircuits.config import Layout, Pair, Task
 from ticircuits.errors import InputError
-from ticircuits.tasks.batch import PairBatch, separate_tokens
+from ticircuits.tasks.answers import Answers
+from ticircuits.tasks.batch import PairBatch
+from ticircuits.tasks.tokens import separate_tokens
 from ticircuits.tasks.world import World
 
 Mask = Bool[Tensor, "batch pos"]
@@ -22,11 +25,25 @@ class Origin:
     """The items and relations behind episodes of ours. The last item is a spare."""
 
     batch: PairBatch
-    config: Config
+    task: Task
+    layout: Layout
+    source: str = "context"
 
-    @property
-    def task(self) -> Task:
-        return self.config.task.build()
+
+def _answers(targets: Tensor, foils: Tensor | None, count: int) -> Answers:
+    for name, given in (("targets", targets), ("foils", foils)):
+        if given is not None and given.shape != (count,):
+            raise InputError(f"{name} should have shape ({count},), got {tuple(given.shape)}.")
+    if foils is None:
+        if not targets.isfinite().all():
+            raise InputError("targets hold NaN or infinity. Mark an unknown answer with 0.")
+        return Answers(targets.float().sign())
+    classes = torch.stack([targets, foils], dim=1)
+    if classes.is_floating_point() or (classes < 0).any() or (targets == foils).any():
+        raise InputError(
+            "With foils, targets and foils are classes: integers from 0 that are never equal."
+        )
+    return Answers(torch.ones(count, device=targets.device), classes.long())
 
 
 class Episodes:
@@ -34,42 +51,50 @@ class Episodes:
 
     Args:
         tokens: What the model reads.
-        targets: The right output of each episode. 0 marks an episode with no right answer.
+        targets: The right output of each episode, where 0 marks one with no right answer. With
+            `foils`, the right class.
         roles: Named tokens, each as a mask, a position for each episode, or one position.
             The scores look for "matching_label" and "mirrored_label". "query" is added, and
             "other" for the tokens that are left.
         is_label: The positions that hold labels, if the tokens alternate.
+        foils: A wrong class for each episode. The margin is the target's logit minus the foil's.
+
+    Example:
+        >>> episodes = Episodes(torch.randn(8, 5, 16), torch.ones(8), roles={"cue": 1})
+        >>> list(episodes.roles)
+        ['cue', 'query', 'other']
     """
 
     def __init__(
         self,
         tokens: Float[Tensor, "batch pos content"],
-        targets: Float[Tensor, " batch"],
+        targets: Shaped[Tensor, " batch"],
         roles: Mapping[str, Where] | None = None,
         is_label: Bool[Tensor, " pos"] | None = None,
-        origin: Origin | None = None,
+        *,
+        foils: Int[Tensor, " batch"] | None = None,
     ) -> None:
         if tokens.ndim != 3 or 0 in tokens.shape or not tokens.is_floating_point():
             raise InputError(
                 "tokens should be floats of shape (batch, pos, content), even for one episode; "
                 f"got {tokens.dtype} of shape {tuple(tokens.shape)}."
             )
-        if targets.shape != tokens.shape[:1]:
-            raise InputError(
-                f"targets should have shape ({len(tokens)},), got {tuple(targets.shape)}."
-            )
-        if is_label is not None and (is_label.shape, is_label.dtype) != (
-            tokens.shape[1:2],
-            torch.bool,
-        ):
-            raise InputError(f"is_label should be a boolean mask of shape ({tokens.shape[1]},).")
-        self.tokens, self.targets = tokens.detach(), targets.detach().to(tokens.device)
-        self.is_label, self._origin = is_label, origin
-        named = {name: where for name, where in (roles or {}).items() if name != "other"}
-        self.roles = {
-            name: self._mask(name, where) for name, where in {**named, "query": -1}.items()
-        }
-        self.roles["other"] = ~torch.stack(list(self.roles.values())).any(dim=0)
+        n_episodes, n_tokens = tokens.shape[:2]
+        if is_label is not None and (is_label.shape, is_label.dtype) != ((n_tokens,), torch.bool):
+            raise InputError(f"is_label should be a boolean mask of shape ({n_tokens},).")
+        self.tokens, self.is_label = tokens.detach(), is_label
+        self.targets = torch.as_tensor(targets, device=tokens.device).detach()
+        self.foils = None if foils is None else torch.as_tensor(foils, device=tokens.device)
+        self.answers = _answers(self.targets, self.foils, n_episodes)
+        # An episode keeps its number in subsets and counterfactuals.
+        self.numbers = torch.arange(n_episodes, device=tokens.device)
+        self.roles = self._named(roles or {})
+        self._origin: Origin | None = None
+
+    def _named(self, roles: Mapping[str, Where]) -> dict[str, Mask]:
+        given = {name: where for name, where in roles.items() if name != "other"}
+        masks = {name: self._mask(name, where) for name, where in {**given, "query": -1}.items()}
+        return {**masks, "other": ~torch.stack(list(masks.values())).any(dim=0)}
 
     def _mask(self, name: str, where: Where) -> Mask:
         shape, given = self.tokens.shape[:2], torch.as_tensor(where, device=self.tokens.device)
@@ -86,21 +111,23 @@ class Episodes:
 
     @classmethod
     def from_origin(cls, origin: Origin) -> "Episodes":
-        batch, layout = origin.batch, origin.config.model
-        tokens = separate_tokens(batch, layout)
-        n_examples = batch.shown.shape[1]
-        is_label = torch.arange(tokens.shape[1]) % 2 == 1 if layout.layout != "joined" else None
+        batch, layout = origin.batch, origin.layout
         roles = {}
         for name, wanted in (("matching", batch.asked), ("mirrored", batch.asked.flip(-1))):
-            both = _example_tokens(
-                (batch.shown == wanted).all(dim=2), (tokens.shape[1] - 1) // n_examples
-            )
-            if is_label is None:
-                roles[f"{name}_label"] = both
-            else:
-                roles[f"{name}_pair"] = both & ~is_label.to(both.device)
-                roles[f"{name}_label"] = both & is_label.to(both.device)
-        return cls(tokens, batch.targets[:, 0], roles, is_label, origin)
+            shows_it = (batch.shown == wanted).all(dim=2)
+            for part in layout.separate_parts:
+                roles[f"{name}_{part}"] = layout.mask(shows_it, (part,))
+        every = torch.ones_like(shows_it[:1])
+        is_label = layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None
+        episodes = cls(separate_tokens(batch, layout), batch.targets[:, 0], roles, is_label)
+        episodes._origin = origin
+        if batch.classes is not None:
+            episodes.answers = replace(episodes.answers, classes=batch.classes)
+            right, wrong = (batch.as_classes(sign * batch.targets)[:, 0] for sign in (1, -1))
+            no_answer = batch.targets[:, 0] == 0
+            episodes.targets = right.masked_fill(no_answer, -1)
+            episodes.foils = wrong.masked_fill(no_answer, -1)
+        return episodes
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -108,17 +135,30 @@ class Episodes:
     def __repr__(self) -> str:
         return f"Episodes({len(self)} of {self.tokens.shape[1]} tokens, roles {list(self.roles)})"
 
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Episodes":
+        """A copy, with a change to everything that has a row for each episode."""
+        new, classes = copy.copy(self), self.answers.classes
+        new.tokens, new.targets, new.numbers = map(
+            change, (self.tokens, self.targets, self.numbers)
+        )
+        new.foils = None if self.foils is None else change(self.foils)
+        new.answers = Answers(
+            change(self.answers.signs), None if classes is None else change(classes)
+        )
+        new.roles = {name: change(mask) for name, mask in self.roles.items()}
+        return new
+
     def __getitem__(self, index: int | slice | Tensor) -> "Episodes":
         """A subset. One episode keeps its batch axis."""
         rows = torch.arange(len(self), device=self.tokens.device)[index].reshape(-1)
-        origin = self._origin and replace(self._origin, batch=self._origin.batch[rows.cpu()])
-        roles = {name: mask[rows] for name, mask in self.roles.items()}
-        return Episodes(self.tokens[rows], self.targets[rows], roles, self.is_label, origin)
+        if not len(rows):
+            raise InputError("That selection leaves no episodes.")
+        subset = self._map(lambda tensor: tensor[rows])
+        subset._origin = self._origin and replace(self.origin, batch=self.origin.batch[rows.cpu()])
+        return subset
 
     def to(self, device: torch.device | str) -> "Episodes":
-        return Episodes(
-            self.tokens.to(device), self.targets, self.roles, self.is_label, self._origin
-        )
+        return self._map(lambda tensor: tensor.to(device))
 
     def chunks(self, size: int) -> Iterator["Episodes"]:
         return (self[start : start + size] for start in range(0, len(self), size))
@@ -157,13 +197,14 @@ class Episodes:
         spare, names = batch.vectors.shape[1] - 1, []
         for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
             letters = ("*" if item == spare else task.name([item]) for item in pair)
-            parts = ["".join(letters), f"{label:+.0f}"]
-            names += [" ".join(parts)] if self.is_label is None else parts
+            names += self.origin.layout.token_names("".join(letters), f"{label:+.0f}")
         return [*names, f"{self.pairs[episode]}?"]
 
     def with_roles(self, roles: Mapping[str, Where]) -> "Episodes":
         """The same episodes, with their tokens divided in another way."""
-        return Episodes(self.tokens, self.targets, roles, self.is_label, self._origin)
+        divided = copy.copy(self)
+        divided.roles = self._named(roles)
+        return divided
 
     def by_link(self, links: Mapping[str, Sequence[str]] | None = None) -> "Episodes":
         """Roles by relation shown ("AB", "BC", ...), or by named sets such as {"ends": [...]}."""
@@ -173,20 +214,18 @@ class Episodes:
         for role, names in links.items():
             wanted = torch.tensor(task.select(*names)).sort(dim=1).values
             chosen = (shown[:, :, None] == wanted).all(dim=3).any(dim=2)
-            roles[role] = _example_tokens(chosen, (self.tokens.shape[1] - 1) // shown.shape[1])
+            roles[role] = self.origin.layout.mask(chosen)
         return self.with_roles(roles)
-
-
-def _example_tokens(chosen: Bool[Tensor, "batch example"], tokens_each: int) -> Mask:
-    return torch.nn.functional.pad(chosen.repeat_interleave(tokens_each, dim=1), (0, 1))
 
 
 def draw_episodes(
     world: World, count: int, pairs: Sequence[Pair], source: str, generator: Generator
 ) -> Episodes:
     """The queries go round `pairs` in turn, each after a context of its own."""
-    most = MAX_EPISODE_FLOATS // (world.config.n_tokens * world.config.d_content)
+    layout = world.config.layout
+    most = MAX_EPISODE_FLOATS // (layout.n_tokens(world.n_examples(source)) * layout.d_token)
     if not 1 <= count <= most:
         raise InputError(f"Ask for 1 to {most:,} episodes, not {count:,}.")
     asked = world.pair_tensor(pairs)[torch.arange(count) % len(pairs), None]
-    return Episodes.from_origin(Origin(world.pose(asked, generator, source, True), world.config))
+    batch = world.pose(asked, generator, source, spare=True)
+    return Episodes.from_origin(Origin(batch, world.task, layout, source))

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Protocol
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Generator, Tensor
 
+from ticircuits.config import REGIMES
 from ticircuits.errors import InputError
 from ticircuits.tasks.batch import AnyBatch, Batch, PairBatch
 from ticircuits.tasks.world import World
@@ -19,56 +21,98 @@ class Sampler(Protocol):
     def __call__(self, world: World, n_contexts: int, generator: Generator, /) -> AnyBatch: ...
 
 
-def _training_queries(
-    world: World, n_contexts: int, generator: Generator, in_weights: bool = False
-) -> Int[Tensor, "context query 2"]:
-    """Shown relations only: every other pair is a test of inference."""
-    config = world.config
-    pairs = (world.link if config.sampler.link_only else world.shown).expand(n_contexts, -1, -1)
-    if config.task.hold_out_query:
+Queries = Int[Tensor, "context query 2"]
+
+
+def _both_orders(pairs: Int[Tensor, "*batch pair 2"]) -> Int[Tensor, "*batch ordered 2"]:
+    return torch.cat([pairs, pairs.flip(-1)], dim=-2)
+
+
+def _one_order(pairs: Int[Tensor, "pair 2"]) -> Int[Tensor, "pair 2"]:
+    """Every other pair is turned round, or +1 would always be right."""
+    odd = torch.arange(len(pairs), device=pairs.device)[:, None] % 2 == 1
+    return torch.where(odd, pairs.flip(-1), pairs)
+
+
+def _some(world: World, options: Tensor, generator: Generator) -> Tensor:
+    """As many of each context's options as the setting `queries` asks for."""
+    count = world.config.sampler.queries
+    if not count or count >= options.shape[1]:
+        return options
+    order = world.uniform(generator, *options.shape[:2]).argsort(dim=1, stable=True)
+    return options.take_along_dim(order[:, :count, None], dim=1)
+
+
+def _in_context_queries(world: World, n_contexts: int, generator: Generator) -> Queries:
+    """Shown relations only, unless `far_share` says otherwise: other pairs test inference."""
+    far_share = world.config.far_share
+    pairs = torch.cat([world.shown, world.far]) if far_share == "all" else world.shown
+    pairs = pairs.expand(n_contexts, -1, -1)
+    if world.config.task.hold_out_query:
         choice = world.uniform(generator, n_contexts, len(world.implied)).argmax(dim=1)
         pairs = world.implied[choice][:, None]
-    if in_weights and not config.task.both_orders:
-        # Every other pair is turned round, or +1 would always be right.
-        odd = torch.arange(pairs.shape[1], device=world.device)[:, None] % 2 == 1
-        pairs = torch.where(odd, pairs.flip(-1), pairs)
-    else:
-        pairs = torch.cat([pairs, pairs.flip(-1)], dim=1)
-    if config.sampler.queries and config.sampler.queries < pairs.shape[1]:
-        order = world.uniform(generator, *pairs.shape[:2]).argsort(dim=1, stable=True)
-        pairs = pairs.take_along_dim(order[:, : config.sampler.queries, None], dim=1)
-    return pairs
+    asked = _some(world, _both_orders(pairs), generator)
+    if isinstance(far_share, str) or not far_share or not len(world.far):
+        return asked
+    options = _both_orders(world.far)
+    far = options[world.integers(generator, len(options), *asked.shape[:2])]
+    return torch.where(world.uniform(generator, *asked.shape[:2], 1) < far_share, far, asked)
 
 
 def sample_icl(world: World, n_contexts: int, generator: Generator) -> PairBatch:
     """New items in every context, so only the context holds the answer."""
-    return world.pose(_training_queries(world, n_contexts, generator), generator)
+    return world.pose(_in_context_queries(world, n_contexts, generator), generator)
 
 
 def sample_iwl(world: World, n_contexts: int, generator: Generator) -> PairBatch:
     """The same items in every query, after a context about other items."""
-    asked = _training_queries(world, n_contexts, generator, in_weights=True)
+    pairs = world.link if world.config.sampler.link_only else world.shown
+    pairs = _both_orders(pairs) if world.config.task.both_orders else _one_order(pairs)
+    asked = _some(world, pairs.expand(n_contexts, -1, -1), generator)
     batch = world.pose(asked, generator, source="weights")
     return replace(batch, targets=world.add_noise(batch.targets, generator))
 
 
 def sample_mixture(world: World, n_contexts: int, generator: Generator) -> PairBatch:
     """Each context is `iwl` with probability `in_weights_share`, and otherwise `icl`."""
-    batch = world.pose(_training_queries(world, n_contexts, generator), generator, source="weights")
+    in_context = of_fixed = _in_context_queries(world, n_contexts, generator)
+    if not world.config.task.both_orders:
+        as_trained = (in_context[:, :, None] == _one_order(world.shown)).all(dim=3).any(dim=2)
+        of_fixed = torch.where(as_trained[..., None], in_context, in_context.flip(-1))
+    batch = world.pose(of_fixed, generator, source="weights")
     in_weights = world.uniform(generator, n_contexts, 1) < world.config.sampler.in_weights_share
-    asked = batch.asked + world.task.n_items * ~in_weights[..., None]
-    targets = torch.where(in_weights, world.add_noise(batch.targets, generator), batch.targets)
+    asked = torch.where(in_weights[..., None], of_fixed, in_context + world.task.n_items)
+    noisy = world.add_noise(batch.targets, generator)
+    targets = torch.where(in_weights, noisy, world.answers(in_context))
     return replace(batch, asked=asked, targets=targets)
+
+
+def sample_classification(world: World, n_contexts: int, generator: Generator) -> Batch:
+    """Unrelated x, each of two random items and a random class. The queries repeat them."""
+    n_examples = world.config.n_examples
+    items = world.integers(generator, len(world.pool), n_contexts, n_examples, 2)
+    x = world.pool[items].flatten(2)
+    classes = world.integers(generator, world.config.sampler.n_classes, n_contexts, n_examples)
+    every = torch.arange(n_examples, device=world.device).expand(n_contexts, -1)[..., None]
+    asked = _some(world, every, generator)
+    return Batch(x, classes, x.take_along_dim(asked, dim=1), classes.gather(1, asked[..., 0]))
 
 
 def _points(
     world: World, n_contexts: int, generator: Generator
-) -> Float[Tensor, "context point width"]:
-    """Standard normal x for the examples and the queries."""
+) -> tuple[Float[Tensor, "context point width"], Float[Tensor, "context point rank"]]:
+    """Each x, whose coordinates have variance 1, and the standard normal z that it stands for.
+
+    With `x_rank`, x is z in a new random basis for each context. Otherwise x is z.
+    """
     config = world.config
-    width = 2 * config.stimuli.item_width
+    width, rank = config.layout.d_pair, config.sampler.x_rank
     n_points = config.n_examples + (config.sampler.queries or 2 * config.n_examples)
-    return world.normal(generator, n_contexts, n_points, width)
+    z = world.normal(generator, n_contexts, n_points, rank or width)
+    if rank is None:
+        return z, z
+    basis = F.normalize(world.normal(generator, n_contexts, rank, width), dim=2)
+    return z @ basis * (width / rank) ** 0.5, z
 
 
 def _regression_batch(world: World, x: Tensor, y: Tensor, generator: Generator) -> Batch:
@@ -80,46 +124,55 @@ def _regression_batch(world: World, x: Tensor, y: Tensor, generator: Generator) 
 
 def sample_regression(world: World, n_contexts: int, generator: Generator) -> Batch:
     """y = w·x with a new w for each context. No item and no hierarchy appears."""
-    x = _points(world, n_contexts, generator)
-    w = world.normal(generator, n_contexts, x.shape[2], 1) / x.shape[2] ** 0.5
-    return _regression_batch(world, x, (x @ w)[..., 0], generator)
+    x, z = _points(world, n_contexts, generator)
+    w = world.normal(generator, n_contexts, z.shape[2], 1) / z.shape[2] ** 0.5
+    return _regression_batch(world, x, (z @ w)[..., 0], generator)
 
 
 def sample_nonlinear(world: World, n_contexts: int, generator: Generator) -> Batch:
     """The control for `regression`: y = |w·x| - |u·x|, which has no linear part."""
-    x = _points(world, n_contexts, generator)
-    w = world.normal(generator, n_contexts, x.shape[2], 2) / x.shape[2] ** 0.5
-    first, second = (x @ w).abs().unbind(dim=2)
+    x, z = _points(world, n_contexts, generator)
+    w = world.normal(generator, n_contexts, z.shape[2], 2) / z.shape[2] ** 0.5
+    first, second = (z @ w).abs().unbind(dim=2)
     variance = 2 * (1 - 2 / math.pi)  # of a difference of two half-normal variables
     return _regression_batch(world, x, (first - second) / variance**0.5, generator)
 
 
-SAMPLERS: dict[str, Sampler] = {
-    "iwl": sample_iwl,
-    "icl": sample_icl,
-    "mixture": sample_mixture,
-    "regression": sample_regression,
-    "nonlinear": sample_nonlinear,
-}
+SAMPLERS: dict[str, Sampler] = {name: globals()[rules.sampler] for name, rules in REGIMES.items()}
+
+
+def draw_batch(sampler: Sampler, world: World, n_contexts: int, generator: Generator) -> AnyBatch:
+    """Call any sampler, and make its batch ready for the model."""
+    batch = sampler(world, n_contexts, generator)
+    if sampler not in SAMPLERS.values():
+        check_batch(batch, world, n_contexts)
+    return world.complete(batch, generator)
 
 
 def check_batch(batch: object, world: World, n_contexts: int) -> None:
     """Hold a user's sampler to the protocol, before its mistakes surface deep in the model."""
     if not isinstance(batch, Batch | PairBatch):
         raise InputError(f"A sampler must return a Batch or PairBatch, not {type(batch).__name__}.")
-    config = world.config
-    width, n_queries = 2 * config.stimuli.item_width, batch.targets.shape[-1]
+    layout, n_queries = world.config.layout, batch.targets.shape[-1]
+    n_examples = world.config.n_examples
+    if batch.labels.shape[-1] == world.n_examples("weights"):
+        n_examples = world.n_examples("weights")
+    label_type = torch.int64 if layout.n_classes and isinstance(batch, Batch) else torch.float32
     expected = {
-        "examples": (n_contexts, config.n_examples, width),
-        "labels": (n_contexts, config.n_examples),
-        "queries": (n_contexts, n_queries, width),
-        "targets": (n_contexts, n_queries),
+        "examples": ((n_contexts, n_examples, layout.d_pair), torch.float32),
+        "labels": ((n_contexts, n_examples), label_type),
+        "queries": ((n_contexts, n_queries, layout.d_pair), torch.float32),
+        "targets": ((n_contexts, n_queries), label_type),
     }
-    for name, shape in expected.items():
+    for name, (shape, dtype) in expected.items():
         tensor = getattr(batch, name)
         found = (tuple(tensor.shape), tensor.dtype, tensor.device.type)
-        if found != (shape, torch.float32, world.device.type):
+        if found != (shape, dtype, world.device.type):
             raise InputError(
-                f"The sampler's {name} should be {shape}, torch.float32, on {world.device.type}; "
+                f"The sampler's {name} should be {shape}, {dtype}, on {world.device.type}; "
                 "they are {}, {}, on {}.".format(*found)
             )
+    if label_type == torch.int64:
+        classes = torch.cat([batch.labels, batch.targets], dim=1)
+        if classes.min() < 0 or classes.max() >= layout.d_output:
+            raise InputError(f"The sampler's classes should be from 0 to {layout.d_output - 1}.")

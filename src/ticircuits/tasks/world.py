@@ -2,25 +2,34 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Generator, Tensor
 
-from ticircuits.config import Config, Pair
+from ticircuits.config import Config, Pair, TaskSettings
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import Items
-from ticircuits.tasks.batch import PairBatch
+from ticircuits.tasks.batch import Batch, PairBatch
 
 # Where the answer to a query can be found.
 SOURCES = ("context", "weights", "agree", "conflict")
+B = TypeVar("B", Batch, PairBatch, Batch | PairBatch)
+
+
+def _same_relation(pairs: Tensor, others: Tensor) -> Bool[Tensor, "..."]:
+    return (pairs == others).all(dim=-1) | (pairs == others.flip(-1)).all(dim=-1)
 
 
 class World:
     """What a sampler is given: the settings, the task, and item vectors on the device.
 
     `fixed` is the hierarchy that `iwl` learns, and `pool` holds the items that contexts are
-    drawn from: training items while training, held-out ones in evaluation.
+    drawn from: training items while training, held-out ones in evaluation. An irrelevant
+    context shows the task `filler`, so that it keeps its length whatever is asked.
     """
 
     def __init__(
@@ -29,19 +38,24 @@ class World:
         items: Items,
         device: torch.device | str = "cpu",
         held_out: bool = False,
+        filler: TaskSettings | None = None,
     ) -> None:
         self.config, self.task, self.device = config, config.task.build(), torch.device(device)
         n_items = self.task.n_items
         self.fixed = items.train[:n_items].to(device)
         self.pool = (items.held_out if held_out else items.train[n_items:]).to(device)
-        if len(self.pool) < n_items + held_out:
+        if len(self.pool) < n_items:
             raise InputError(f"Too few items: this run's items cannot fill a task on {n_items}.")
         numbers = range(n_items)
         answers = [[self.task.answer((first, second)) for second in numbers] for first in numbers]
         self._answers = torch.tensor(answers, dtype=torch.float32, device=device)
         self.shown = self.pair_tensor(self.task.shown)
         self.implied = self.pair_tensor(self.task.implied)
+        self.far = self.pair_tensor(self.task.far)
         self.link = self.pair_tensor(self.task.special[:1] if self.task.special else [])
+        self._filler = self
+        if filler not in (None, config.task):
+            self._filler = World(config.asking(vars(filler)), items, device, held_out)
 
     def pair_tensor(self, pairs: Sequence[Pair]) -> Int[Tensor, "pair 2"]:
         return torch.tensor(pairs, dtype=torch.long, device=self.device).reshape(-1, 2)
@@ -50,20 +64,37 @@ class World:
         """+1 where the first item wins, -1 where it loses, 0 where the task does not say."""
         return self._answers[pairs[..., 0], pairs[..., 1]]
 
+    def n_examples(self, source: str) -> int:
+        return (self._filler if source == "weights" else self).config.n_examples
+
     def uniform(self, generator: Generator, *shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, device=self.device)
 
     def normal(self, generator: Generator, *shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, device=self.device)
 
+    def integers(self, generator: Generator, below: int, *shape: int) -> Tensor:
+        return torch.randint(below, shape, generator=generator, device=self.device)
+
     def draw_items(
         self, n_contexts: int, count: int, generator: Generator
     ) -> Float[Tensor, "context count width"]:
         """Different items within each context, dealt from shuffled copies of the pool."""
         hands = len(self.pool) // count
+        if not hands:
+            raise InputError(f"Too few items: {count} were asked of a pool of {len(self.pool)}.")
         decks = self.uniform(generator, math.ceil(n_contexts / hands), len(self.pool))
         dealt = decks.argsort(dim=1, stable=True)[:, : hands * count].reshape(-1, count)
         return self.pool[dealt[:n_contexts]]
+
+    def _items_to_show(self, n_contexts: int, spare: bool, generator: Generator) -> Tensor:
+        """Where the pool has no item to spare, a random vector of the same length stands in."""
+        n_items = self.task.n_items
+        if not spare or len(self.pool) > n_items:
+            return self.draw_items(n_contexts, n_items + spare, generator)
+        vectors = self.draw_items(n_contexts, n_items, generator)
+        stranger = F.normalize(self.normal(generator, n_contexts, 1, vectors.shape[2]), dim=2)
+        return torch.cat([vectors, stranger * vectors[:, :1].norm(dim=2, keepdim=True)], dim=1)
 
     def add_noise(self, labels: Tensor, generator: Generator) -> Tensor:
         noise = self.config.task.label_noise
@@ -71,12 +102,20 @@ class World:
             return labels
         return torch.where(self.uniform(generator, *labels.shape) < noise, -labels, labels)
 
-    def _same_relation(self, pairs: Tensor, others: Tensor) -> Bool[Tensor, "..."]:
-        return (pairs == others).all(dim=-1) | (pairs == others.flip(-1)).all(dim=-1)
+    def complete(self, batch: B, generator: Generator) -> B:
+        """Add what the layout needs and a sampler may leave out: offsets, and classes for ±1."""
+        layout, n_contexts = self.config.layout, len(batch)
+        if layout.random_offset and batch.offsets is None:
+            n_offsets = layout.n_offsets(batch.labels.shape[1])
+            batch = replace(batch, offsets=self.integers(generator, n_offsets, n_contexts))
+        if layout.n_classes and batch.classes is None and batch.labels.is_floating_point():
+            keys = self.uniform(generator, n_contexts, layout.n_classes)
+            batch = replace(batch, classes=keys.argsort(dim=1, stable=True)[:, :2])
+        return batch
 
     def _hold_out(self, shown: Tensor, pair: Int[Tensor, "context 1 2"], gen: Generator) -> Tensor:
         """Another relation is repeated in its place, so the query keeps its position."""
-        hidden = self._same_relation(shown, pair)
+        hidden = _same_relation(shown, pair)
         substitute = (self.uniform(gen, *hidden.shape) - hidden.float()).argmax(dim=1)
         return torch.where(hidden[..., None], self.shown[substitute][:, None], shown)
 
@@ -94,7 +133,7 @@ class World:
             shown = torch.where(reverse, shown.flip(-1), shown)
         keys = self.uniform(generator, *shown.shape[:2])
         if settings.paradigm == "linked_lists":  # the two lists come first, then their link
-            keys = keys + self._same_relation(shown, self.link)
+            keys = keys + _same_relation(shown, self.link)
         return shown.take_along_dim(keys.argsort(dim=1, stable=True)[..., None], dim=1)
 
     def pose(
@@ -114,12 +153,13 @@ class World:
         """
         require_choice("source", source, SOURCES)
         n_contexts, n_items = len(asked), self.task.n_items
-        vectors = self.draw_items(n_contexts, n_items + spare, generator)
-        shown = self._context(asked, generator)
-        labels, targets = self.add_noise(self.answers(shown), generator), self.answers(asked)
+        showing = self._filler if source == "weights" else self
+        vectors = showing._items_to_show(n_contexts, spare, generator)
+        shown = showing._context(asked, generator)
+        labels, targets = self.add_noise(showing.answers(shown), generator), self.answers(asked)
         if self.config.task.hold_out_query:
-            is_link = self._same_relation(asked[:, :, None], self.shown).any(dim=2)
-            is_implied = self._same_relation(asked[:, :, None], self.implied).any(dim=2)
+            is_link = _same_relation(asked[:, :, None], self.shown).any(dim=2)
+            is_implied = _same_relation(asked[:, :, None], self.implied).any(dim=2)
             targets = targets * (is_implied | ~is_link)
         fixed = self.fixed.expand(n_contexts, -1, -1)
         if source == "weights":
@@ -128,4 +168,4 @@ class World:
             vectors = torch.cat([fixed, vectors[:, n_items:]], dim=1)
         if source == "conflict":
             labels, targets = -labels, -targets
-        return PairBatch(vectors, shown, labels, asked, targets)
+        return self.complete(PairBatch(vectors, shown, labels, asked, targets), generator)

@@ -1,8 +1,10 @@
 """The run folder on disk. docs/run-format.md describes it."""
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ import pandas as pd
 from torch import Tensor
 
 from ticircuits import files
-from ticircuits.config import Config
+from ticircuits.config import Config, Experience
 from ticircuits.errors import RunFolderError
 from ticircuits.items import Items
-from ticircuits.run import Weights
+from ticircuits.model import Transformer
+from ticircuits.model.hooks import repeatable_outputs
+from ticircuits.model.precision import agree
+from ticircuits.run import Run, Weights
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -37,7 +42,6 @@ class History:
     def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         curves = pd.DataFrame(self.curves).set_index("step").astype(float)
         heads = pd.DataFrame(self.heads).set_index(["step", "layer", "head"]).astype(float)
-        curves.attrs["analysis"], heads.attrs["analysis"] = "history", "head_history"
         return curves, heads
 
 
@@ -51,12 +55,29 @@ class Identity:
     sampler: str | None = None
     hooks: tuple[str, ...] = ()
     probe: tuple[float, ...] = ()  # stands for users' code: its first targets and outputs
+    experience: Experience | None = None  # follows from the rest; None in format version 1
+
+    def as_json(self) -> dict[str, Any]:
+        experience = self.experience and self.experience.model_dump()
+        return {**vars(self), "config": self.config.model_dump(), "experience": experience}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Identity":
+        experience = stored.get("experience")
+        return cls(
+            Config.parse(stored["config"]),
+            stored["items"],
+            stored["start"],
+            stored["sampler"],
+            tuple(stored["hooks"]),
+            tuple(stored["probe"]),
+            experience and Experience.model_validate(experience),
+        )
 
     def differences(self, other: "Identity") -> list[str]:
         ours, theirs = self.config.flat(), other.config.flat()
-        found = [
-            f"{key} is {ours[key]}, not {theirs[key]}" for key in ours if ours[key] != theirs[key]
-        ]
+        keys = self.config.differences(other.config)
+        found = [f"{key} is {ours[key]}, not {theirs[key]}" for key in keys]
         for name in ("items", "start", "sampler", "hooks"):
             if getattr(self, name) != getattr(other, name):
                 found.append(f"not the same {name}")
@@ -74,6 +95,7 @@ class RunFolder:
         self._items = self.path / "items.safetensors"
         self._history = self.path / "history.json"
         self._resume = self.path / "resume.safetensors"
+        self._hooked = self.path / "hooked.safetensors"
         self._checkpoints = self.path / "checkpoints"
 
     @property
@@ -86,11 +108,29 @@ class RunFolder:
             raise RunFolderError(f"{self.path} is not a run folder: {why}.")
         stored = read_versioned(self.manifest)
         with files.reading(self.manifest):
-            names = {key: stored[key] for key in ("items", "start", "sampler")}
-            config = Config.parse(stored["config"])
-            return Identity(
-                config, **names, hooks=tuple(stored["hooks"]), probe=tuple(stored["probe"])
+            return Identity.from_json(stored)
+
+    @cached_property
+    def _stamps(self) -> tuple[str | None, ...]:
+        """What marks this run's files: a digest of config.json, or in version 1 nothing."""
+        stored = read_versioned(self.manifest)
+        digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()[:16]
+        return (digest, None) if stored["format_version"] == 1 else (digest,)
+
+    def _check_stamp(self, path: Path, notes: Mapping[str, Any]) -> None:
+        if notes.get("run") not in self._stamps:
+            raise RunFolderError(
+                f"{path} does not belong with {self.manifest}: one of them is from another run, "
+                "or was edited. Put the original back, or train again in a new folder."
             )
+
+    def read_tensors(self, path: Path) -> dict[str, Tensor]:
+        tensors = files.read_tensors(path)
+        self._check_stamp(path, files.read_notes(path))
+        return tensors
+
+    def _write_tensors(self, path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> None:
+        files.write_tensors(path, tensors, run=self._stamps[0], **notes)
 
     def check_usable(self, identity: Identity) -> None:
         """The folder must be empty, or hold this very run."""
@@ -98,7 +138,7 @@ class RunFolder:
             if differences := self.identity().differences(identity):
                 raise RunFolderError(
                     f"{self.path} holds a different run ({'; '.join(differences[:3])}). "
-                    "Choose another folder."
+                    "Choose another folder, or give its config.json as the recipe to go on with it."
                 )
         elif files.visible_entries(self.path):
             raise RunFolderError(f"{self.path} holds other files. Choose a new or empty folder.")
@@ -107,42 +147,69 @@ class RunFolder:
         """Start or rejoin a run. A resumed run goes on with the very vectors it began with."""
         self.check_usable(identity)
         if not self.manifest.exists():
-            fields = {**vars(identity), "config": identity.config.model_dump()}
-            files.write_json(self.manifest, {"format_version": FORMAT_VERSION, **fields})
+            files.write_json(
+                self.manifest, {"format_version": FORMAT_VERSION, **identity.as_json()}
+            )
         if not self._items.exists():
             notes = {key: value for key, value in vars(items).items() if key != "vectors"}
-            files.write_tensors(self._items, {"vectors": items.vectors}, **notes)
+            self._write_tensors(self._items, {"vectors": items.vectors}, **notes)
         return self.read_items()
 
     def read_items(self) -> Items:
-        tensors, notes = files.read_tensors(self._items), files.read_notes(self._items)
+        tensors, notes = self.read_tensors(self._items), files.read_notes(self._items)
         with files.reading(self._items):
-            names, rest = tuple(notes["names"]), (notes["digest"], notes["description"])
-            return Items(tensors["vectors"], notes["n_train"], names, *rest)
+            return Items(
+                tensors["vectors"],
+                notes["n_train"],
+                tuple(notes["names"]),
+                notes["digest"],
+                notes["description"],
+                tuple(notes.get("trained_on", ())),
+            )
 
     def read_history(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        stored = files.read_json(self._history)
         with files.reading(self._history):
-            return History(**files.read_json(self._history)).tables()
+            tables = History(stored["curves"], stored["heads"]).tables()
+        self._check_stamp(self._history, stored)
+        return tables
+
+    def check_hooks(self, model: Transformer) -> None:
+        """A hook is known by what it does: the model must answer as it did when it was saved."""
+        if not self._hooked.exists():
+            return
+        stored = self.read_tensors(self._hooked)
+        outputs = repeatable_outputs(model, stored["tokens"])
+        if outputs is None or not agree(outputs, stored["outputs"], 1e-3):
+            raise RunFolderError(
+                f"{self.path} was trained with other hooks: with these, the model does not give "
+                "the answers that it gave then."
+            )
 
     def write_checkpoint(self, step: int, weights: Weights) -> None:
-        files.write_tensors(self._checkpoints / f"step_{step:08}.safetensors", weights)
+        self._write_tensors(self._checkpoints / f"step_{step:08}.safetensors", weights)
 
     def checkpoints(self) -> dict[int, Callable[[], Weights]]:
-        paths = sorted(self._checkpoints.absolute().glob(f"step_{'[0-9]' * 8}.safetensors"))
-        return {int(path.stem[-8:]): partial(files.read_tensors, path) for path in paths}
+        anywhere = RunFolder(self.path.absolute())  # the user may change directory before reading
+        paths = sorted(anywhere._checkpoints.glob(f"step_{'[0-9]' * 8}.safetensors"))
+        return {int(path.stem[-8:]): partial(anywhere.read_tensors, path) for path in paths}
 
     def write_resume(self, step: int, state: Mapping[str, Tensor], history: History) -> None:
-        files.write_tensors(self._resume, state, step=step, history=vars(history))
+        self._write_tensors(self._resume, state, step=step, history=vars(history))
 
     def read_resume(self, state: Mapping[str, Tensor]) -> tuple[int, History]:
         """Restore `state` in place, if there is anything to resume from."""
         if not self._resume.exists():
             return 0, History()
-        tensors, notes = files.read_tensors(self._resume), files.read_notes(self._resume)
-        with files.reading(self._resume):
-            for name, tensor in state.items():
-                tensor.detach().copy_(tensors[name])
-            return notes["step"], History(**notes["history"])
+        try:
+            tensors, notes = self.read_tensors(self._resume), files.read_notes(self._resume)
+            with files.reading(self._resume):
+                for name, tensor in state.items():
+                    tensor.detach().copy_(tensors[name])
+                return notes["step"], History(**notes["history"])
+        except RunFolderError as error:
+            way_out = f"Delete {self._resume.name} to train this run again from its first step."
+            raise RunFolderError(f"{str(error).rstrip('.')}. {way_out}") from None
 
     def steps_saved(self) -> int:
         try:
@@ -150,7 +217,11 @@ class RunFolder:
         except RunFolderError:
             return 0
 
-    def finish(self, weights: Weights, history: History) -> None:
-        files.write_json(self._history, vars(history))
-        files.write_tensors(self.model, weights)  # last: its presence means "finished"
+    def finish(self, run: Run, history: History) -> None:
+        files.write_json(self._history, {**vars(history), "run": self._stamps[0]})
+        if run.hooks:
+            tokens = run.episodes(4).tokens
+            if (outputs := repeatable_outputs(run.model, tokens)) is not None:
+                self._write_tensors(self._hooked, {"tokens": tokens, "outputs": outputs})
+        self._write_tensors(self.model, run.model.weights())  # last: it means "finished"
         self._resume.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
@@ -24,6 +25,15 @@ from ticircuits.training.folder import RunFolder
 _MOST_THREADS = 4  # these models are too small to gain from more
 
 
+def portable(error: BaseException) -> TicircuitsError:
+    """As an error of ours, since a user's own kind may not survive the way between processes."""
+    if type(error).__module__ == TicircuitsError.__module__ and isinstance(error, TicircuitsError):
+        return error
+    plain = TicircuitsError(f"{type(error).__name__}: {str(error).strip()[:300]}")
+    plain.add_note("".join(traceback.format_exception(error)))
+    return plain
+
+
 @dataclass(frozen=True)
 class Job:
     """Train into `folder`, then hand the run to `analyse`. Its result is that, or the error."""
@@ -37,8 +47,8 @@ class Job:
     def __call__(self) -> Any:
         try:
             return self.analyse(train(self.config, out=self.folder, progress=False, **self.options))
-        except Exception as error:  # one failure must not stop the other jobs
-            return error
+        except (Exception, SystemExit) as error:  # one failure must not stop the other jobs
+            return portable(error)
 
     def steps_done(self) -> int:
         folder = RunFolder(self.folder)

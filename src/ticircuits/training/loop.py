@@ -2,33 +2,28 @@
 
 import json
 import math
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.behaviour import evaluate
 from ticircuits.circuits import head_scores
 from ticircuits.errors import DivergedError
-from ticircuits.model import predict
 from ticircuits.run import Run, Weights
 from ticircuits.runtime import progress_bar
-from ticircuits.tasks import Episodes, Sampler, World
+from ticircuits.tasks import Episodes, Sampler
 from ticircuits.training.folder import History, RunFolder
 from ticircuits.training.optimiser import Optimiser
-from ticircuits.training.step import Batches, Stepper
+from ticircuits.training.step import Batches, Stepper, typical_loss
 
 _RECORD_CONTEXTS = 48
 _SECONDS_BETWEEN_SAVES = 2.0
 _TRAINING_PER_SAVE = 30  # in time, so that large models save less often
 # Targets have variance 1, so a model that ends this far off has blown up, finite or not.
 _WORST_FINAL_LOSS = 1e4
-_LAST_BATCHES = 9
 
 
 def evenly_spaced(steps: int, count: int) -> set[int]:
@@ -37,7 +32,8 @@ def evenly_spaced(steps: int, count: int) -> set[int]:
 
 def score_episodes(run: Run, count: int) -> Episodes:
     """Every regime's heads are scored on the same task: recalling a pair from the context."""
-    return run.episodes(count, "adjacent", source="context", hold_out_query=False)
+    task = {**vars(run.experience.filler), "hold_out_query": False}  # at a trained length
+    return run.episodes(count, "adjacent", source="context", **task)
 
 
 def _diverged(run: Run, step: int, loss: float) -> DivergedError:
@@ -45,13 +41,6 @@ def _diverged(run: Run, step: int, loss: float) -> DivergedError:
     return DivergedError(
         f"Training diverged by step {step} (loss {loss:.3g}). Try an lr below {lr:g}."
     )
-
-
-@torch.no_grad()
-def _typical_loss(run: Run, batches: Batches) -> float:
-    """A median, since deep linear attention has rare huge losses even when it is healthy."""
-    last = (batches[run.config.training.steps + index] for index in range(_LAST_BATCHES))
-    return statistics.median(F.mse_loss(predict(run.model, b), b.targets).item() for b in last)
 
 
 def _record(run: Run, step: int, means: Float[Tensor, "2"] | None, history: History) -> None:
@@ -70,8 +59,7 @@ def fit(run: Run, sampler: Sampler, folder: RunFolder | None, progress: bool) ->
     """Train `run.model` in place, from wherever `folder` says it had got to."""
     settings = run.config.training
     optimiser = Optimiser(run.model, settings)
-    batches = Batches(World(run.config, run.items, run.model.W_U.device), sampler)
-    stepper = Stepper(run.model, batches, optimiser)
+    stepper = Stepper(run, Batches(run, sampler), optimiser)
     totals = run.model.W_U.new_zeros(2)  # loss and accuracy since the last record
     state = {**optimiser.parameters, **optimiser.state, "totals": totals}
     start, history = folder.read_resume(state) if folder else (0, History())
@@ -105,10 +93,10 @@ def fit(run: Run, sampler: Sampler, folder: RunFolder | None, progress: bool) ->
                     _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * cost
                 )
 
-    if not (loss := _typical_loss(run, batches)) < _WORST_FINAL_LOSS:
+    if not (loss := typical_loss(run, sampler)) < _WORST_FINAL_LOSS:
         raise _diverged(run, settings.steps, loss)
     if folder:
-        folder.finish(run.model.weights(), history)
+        folder.finish(run, history)
         checkpoints = folder.checkpoints()
     curves, heads = history.tables()
     return replace(run, history=curves, head_history=heads, checkpoints=checkpoints)

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from ticircuits.config.settings import TrainingSettings
+from ticircuits.config.sections import TrainingSettings
 
 _MUON_MOMENTUM = 0.95
 _ADAM_LR_BESIDE_MUON = 0.5

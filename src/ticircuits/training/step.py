@@ -1,53 +1,69 @@
 """One training step: draw a batch, descend. Nothing in it waits for the device."""
 
+import statistics
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.errors import InputError
-from ticircuits.model import Transformer, can_go_fast, fast_forward, has_hooks, hooked_forward
+from ticircuits.model import choose_forward, fast_forward
+from ticircuits.model.predict import for_model
+from ticircuits.run import Run
 from ticircuits.runtime import generator, reuse_freed_memory
-from ticircuits.tasks import SAMPLERS, AnyBatch, Sampler, World, check_batch
+from ticircuits.tasks import AnyBatch, Sampler, correctness, draw_batch
+from ticircuits.training.losses import LOSSES
 from ticircuits.training.optimiser import Optimiser, learning_rate
 
 Descend = Callable[[AnyBatch], Float[Tensor, "2"]]
 _FLOATS_A_DRAW = 2**21
+_LAST_BATCHES = 9
 
 
 class Batches:
-    """The batch of any step, as a function of the seed. Many steps are drawn in one call."""
+    """The batch of any step, as a function of the seed. Many steps are drawn in one call.
 
-    def __init__(self, world: World, sampler: Sampler) -> None:
-        self._world, self._sampler, config = world, sampler, world.config
+    A run that trains on several sizes has a world for each, and its steps go round them.
+    """
+
+    def __init__(self, run: Run, sampler: Sampler) -> None:
+        self._worlds, self._sampler, config = run.training_worlds(), sampler, run.config
         floats = config.sampler.contexts * config.n_tokens * config.d_content
-        self._steps_a_draw = max(1, min(64, _FLOATS_A_DRAW // floats))
-        self._drawn: dict[int, AnyBatch] = {}
+        self._steps_a_draw = max(1, min(64, _FLOATS_A_DRAW // floats) // len(self._worlds))
+        self._drawn: dict[int, tuple[int, AnyBatch]] = {}
 
     def __getitem__(self, step: int) -> AnyBatch:
-        world, size = self._world, self._world.config.sampler.contexts
-        draw, offset = divmod(step, self._steps_a_draw)
-        if draw not in self._drawn:
-            random = generator(world.config.seed, "batches", draw, world.device)
-            batch = self._sampler(world, size * self._steps_a_draw, random)
-            if self._sampler not in SAMPLERS.values():
-                check_batch(batch, world, size * self._steps_a_draw)
-            self._drawn = {draw: batch}
-        return self._drawn[draw][offset * size : (offset + 1) * size]
+        turn, which = divmod(step, len(self._worlds))
+        world, (draw, offset) = self._worlds[which], divmod(turn, self._steps_a_draw)
+        size = world.config.sampler.contexts
+        if which not in self._drawn or self._drawn[which][0] != draw:
+            stream = draw * len(self._worlds) + which
+            random = generator(world.config.seed, "batches", stream, world.device)
+            batch = draw_batch(self._sampler, world, size * self._steps_a_draw, random)
+            self._drawn[which] = draw, batch
+        return self._drawn[which][1][offset * size : (offset + 1) * size]
+
+
+@torch.no_grad()
+def typical_loss(run: Run, sampler: Sampler) -> float:
+    """On new training batches. A median, since deep linear attention has rare huge losses."""
+    batches, first = Batches(run, sampler), run.config.training.steps
+    last = [for_model(run.model, batches[first + index]) for index in range(_LAST_BATCHES)]
+    forward, loss = choose_forward(run.model, last[0]), LOSSES[run.config.rules.loss]
+    return statistics.median(loss(forward(run.model, batch), batch)[0].item() for batch in last)
 
 
 class Stepper:
     """`stepper(n)` takes step n, and returns its loss and accuracy on the device."""
 
-    def __init__(self, model: Transformer, batches: Batches, optimiser: Optimiser) -> None:
-        self.model, self.batches, self.optimiser = model, batches, optimiser
-        self._forward = fast_forward if can_go_fast(model) else hooked_forward
-        self._lr = model.W_U.new_zeros(())
+    def __init__(self, run: Run, batches: Batches, optimiser: Optimiser) -> None:
+        self.model, self.batches, self.optimiser = run.model, batches, optimiser
+        self._forward = choose_forward(run.model, batches[0])
+        self._loss = LOSSES[run.config.rules.loss]
+        self._lr = run.model.W_U.new_zeros(())
         # A user's hook is Python that must run at every step, which a replay would skip.
-        self._use_graph = model.W_U.is_cuda and not has_hooks(model)
-        self._replay: Descend | None = None
+        self._use_graph = run.model.W_U.is_cuda and self._forward is fast_forward
+        self._replays: dict[tuple[torch.Size, ...], Descend] = {}
         reuse_freed_memory()
 
     def __call__(self, step: int) -> Float[Tensor, "2"]:
@@ -55,17 +71,18 @@ class Stepper:
         self._lr.fill_(learning_rate(self.optimiser.settings, step))
         if not self._use_graph:
             return self._descend(batch)
+        shapes = tuple(tensor.shape for tensor in batch.tensors().values())
         with torch.cuda.device(self._lr.device):
-            self._replay = self._replay or self._capture(batch)
-            return self._replay(batch)
+            if shapes not in self._replays:
+                self._replays[shapes] = self._capture(batch)
+            return self._replays[shapes](batch)
 
     @torch.enable_grad()
     def _descend(self, batch: AnyBatch) -> Float[Tensor, "2"]:
-        outputs = self._forward(self.model, batch)
-        loss = F.mse_loss(outputs, batch.targets)
+        loss, margins = self._loss(self._forward(self.model, batch), batch)
         parameters = list(self.optimiser.parameters.values())
         self.optimiser.step(torch.autograd.grad(loss, parameters, materialize_grads=True), self._lr)
-        return torch.stack([loss.detach(), (outputs.detach() * batch.targets > 0).float().mean()])
+        return torch.stack([loss.detach(), correctness(margins).mean()])
 
     def _capture(self, example: AnyBatch) -> Descend:
         """Record the step as a CUDA graph: launching its small kernels costs more than they do."""
@@ -82,10 +99,8 @@ class Stepper:
             torch._foreach_copy_(state, before)
 
         def replay(batch: AnyBatch) -> Float[Tensor, "2"]:
-            for slot, tensor in zip(inputs.tensors(), batch.tensors(), strict=True):
-                if slot.shape != tensor.shape:
-                    raise InputError("A sampler must return the same shapes at every call.")
-                slot.copy_(tensor)
+            for name, slot in inputs.tensors().items():
+                slot.copy_(batch.tensors()[name])
             graph.replay()
             return result
 

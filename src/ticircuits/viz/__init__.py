@@ -2,9 +2,10 @@
 
 from ticircuits.viz.behaviour import pair_plot
 from ticircuits.viz.dispatch import plot
-from ticircuits.viz.figures import figure4, figure5, learning_figure
-from ticircuits.viz.pages import AttentionView, attention_view, save
-from ticircuits.viz.style import panels
+from ticircuits.viz.export import save
+from ticircuits.viz.figures import figure4, figure4_panels, figure5, learning_figure
+from ticircuits.viz.grid import panels
+from ticircuits.viz.pages import AttentionView, attention_view
 from ticircuits.viz.sweeps import cell_pairs, figure6, grid_figure, group_plot
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "attention_view",
     "cell_pairs",
     "figure4",
+    "figure4_panels",
     "figure5",
     "figure6",
     "grid_figure",

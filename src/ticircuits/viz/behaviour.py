@@ -4,20 +4,21 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.config import GROUPS
+from ticircuits.config import GROUPS, SHOWN_GROUPS
 from ticircuits.viz.style import (
     GROUP_COLOURS,
     canvas,
     colour,
     colour_bar,
-    error_bars,
     guide_line,
+    interval_bars,
+    text,
     words,
 )
 
 
 def loss_curve(history: pd.DataFrame) -> go.Figure:
-    figure = canvas("Training step", "Mean squared error").update_yaxes(rangemode="tozero")
+    figure = canvas("Training step", "Loss").update_yaxes(rangemode="tozero")
     line = {"color": colour(0)}
     return figure.add_scatter(
         x=history.index, y=history.loss, mode="lines", line=line, showlegend=False
@@ -37,17 +38,24 @@ def accuracy_curves(history: pd.DataFrame) -> go.Figure:
 
 def _within_distance(table: pd.DataFrame, column: str) -> dict[str, list[object]]:
     """Lines that join pairs of one distance, and break between distances."""
-    runs = [part for _, part in table.groupby("distance", sort=False)]
+    runs = [part for _, part in table.groupby("distance", sort=False, dropna=False)]
     return {
         "x": [x for part in runs for x in (*part.index, None)],
         "y": [y for part in runs for y in (*part[column], None)],
     }
 
 
+def _was_trained(part: pd.DataFrame) -> bool:
+    """Of a group whose name says that it was not."""
+    is_unshown = part.group.iloc[0] not in SHOWN_GROUPS
+    return is_unshown and "trained" in part and (part.trained != "no").any()
+
+
 def pair_plot(
     table: pd.DataFrame, column: str = "margin", references: dict[str, pd.DataFrame] | None = None
 ) -> go.Figure:
     """A column of `by_pair`, sorted by distance, with any reference models as thin lines."""
+    table = table.rename(index=text)
     figure = canvas("Query pair, by symbolic distance", words(column).capitalize())
     figure.update_xaxes(type="category", categoryarray=table.index, tickangle=-90, tickfont_size=11)
     if len(table) <= 42:
@@ -59,10 +67,10 @@ def pair_plot(
         figure.add_scatter(
             x=part.index,
             y=part[column],
-            name=words(group),
+            name=words(group) + ("<br>(trained)" if _was_trained(part) else ""),
             mode="markers",
-            marker={"color": GROUP_COLOURS[str(group)], "size": 8},
-            error_y=error_bars(part[column], part[f"{column}_low"], part[f"{column}_high"]),
+            marker={"color": GROUP_COLOURS.get(str(group)), "size": 8},
+            error_y=interval_bars(part, column),
         )
     for number, (name, reference) in enumerate((references or {}).items()):
         figure.add_scatter(
@@ -93,28 +101,31 @@ def _uncrowded(x: np.ndarray, y: np.ndarray, labels: list[str]) -> list[str]:
     return kept
 
 
+def _component_title(table: pd.DataFrame, number: int) -> str:
+    shares = table.attrs.get("explained", ())
+    share = f" ({shares[number]:.1%} of variance)" if number < len(shares) else ""
+    return f"PC{number + 1}{share}" if f"PC{number + 1}" in table else ""
+
+
 def pca_plot(table: pd.DataFrame) -> go.Figure:
     """Coloured by signed distance. Inner pairs, the test of inference, are diamonds."""
-    shares = [
-        f"PC{n + 1} ({share:.1%} of variance)" for n, share in enumerate(table.attrs["explained"])
-    ]
-    figure = canvas(shares[0], shares[1] if len(shares) > 1 else "")
+    figure = canvas(_component_title(table, 0), _component_title(table, 1))
     x, y = table.PC1.to_numpy(), table.PC2.to_numpy() if "PC2" in table else np.zeros(len(table))
-    by = "signed_distance" if "signed_distance" in table else "target"
-    limit, names = table[by].abs().max(), list(map(str, table.get("pair", table.index)))
+    by = next(name for name in ("signed_distance", "target", "PC1") if name in table)
+    limit, names = table[by].abs().max(), list(map(text, table.get("pair", table.index)))
+    outline = {"width": 0.7, "color": "#444"}
     marker = {
         "color": table[by],
         "colorscale": "RdBu",
         "cmin": -limit,
         "cmax": limit,
         "size": 9,
-        "symbol": np.where(table.group == "inner", "diamond", "circle")
-        if "group" in table
-        else None,
-        "line": {"width": 0.7, "color": "#444"},
-        "colorbar": colour_bar(words(by).capitalize()),
+        "line": outline,
+        "colorbar": colour_bar(words(by).capitalize()) | {"y": 0, "yanchor": "bottom", "len": 0.8},
     }
-    return figure.add_scatter(
+    if "group" in table:
+        marker["symbol"] = np.where(table.group == "inner", "diamond", "circle")
+    figure.add_scatter(
         x=x,
         y=y,
         mode="markers+text",
@@ -126,3 +137,8 @@ def pca_plot(table: pd.DataFrame) -> go.Figure:
         showlegend=False,
         cliponaxis=False,
     )
+    symbols = {"inner pair": "diamond", "other pair": "circle"} if "group" in table else {}
+    for name, symbol in symbols.items():
+        key = {"symbol": symbol, "size": 9, "color": "white", "line": outline}
+        figure.add_scatter(x=[None], y=[None], mode="markers", name=name, marker=key)
+    return figure

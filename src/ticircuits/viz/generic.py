@@ -4,28 +4,26 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.viz.style import canvas, colour, colour_bar, error_bars, row_names, words
+from ticircuits.errors import InputError
+from ticircuits.viz.style import canvas, colour, colour_bar, interval_bars, row_names, words
 
 
 def _axis_title(index: pd.Index) -> str:
-    return ", ".join(words(name) for name in index.names if name)
+    return ", ".join(words(name) for name in index.names if isinstance(name, str))
 
 
 def bars(table: pd.DataFrame, columns: list[str], y_title: str) -> go.Figure:
-    """Error bars come from `<column>_low` and `_high`, `low` and `high`, or `stderr`."""
     figure = canvas(_axis_title(table.index), y_title).update_xaxes(type="category")
+    names = row_names(table.index)
+    if "trained" in table:
+        states = zip(names, table.trained, strict=True)
+        names = [name if state == "no" else f"{name} (trained)" for name, state in states]
     for number, column in enumerate(columns):
-        value, errors = table[column], None
-        for prefix in ("", f"{column}_"):
-            if f"{prefix}low" in table:
-                errors = error_bars(value, table[f"{prefix}low"], table[f"{prefix}high"])
-        if "stderr" in table and column != "normalised":
-            errors = error_bars(value, value - 1.96 * table.stderr, value + 1.96 * table.stderr)
         figure.add_bar(
-            x=row_names(table.index),
-            y=value,
+            x=names,
+            y=table[column],
             name=words(column),
-            error_y=errors,
+            error_y=interval_bars(table, column),
             marker_color=colour(number),
             showlegend=len(columns) > 1,
         )
@@ -54,7 +52,7 @@ def heatmap(values: pd.Series, across: list[str], title: str) -> go.Figure:
     grid = pd.Series(values.to_numpy(), [rows, columns]).unstack()
     grid = grid.loc[list(dict.fromkeys(rows)), list(dict.fromkeys(columns))]
     limit = float(np.nanmax(np.abs(grid.to_numpy()), initial=1e-9))
-    figure = canvas(*(", ".join(map(words, levels)) for levels in (across, down)))
+    figure = canvas(*(_axis_title(keys.set_index(levels).index) for levels in (across, down)))
     figure.add_heatmap(
         z=grid.to_numpy(),
         x=grid.columns,
@@ -69,3 +67,11 @@ def heatmap(values: pd.Series, across: list[str], title: str) -> go.Figure:
     return figure.update_layout(
         width=max(680, 200 + 16 * len(grid.columns)), height=max(440, 160 + 16 * len(grid))
     )
+
+
+def matrix_plot(matrix: np.ndarray) -> go.Figure:
+    if matrix.ndim != 2 or not matrix.size:
+        raise InputError(f"Only a matrix can be drawn, and this has the shape {matrix.shape}.")
+    figure = canvas("Column", "Row").update_yaxes(autorange="reversed")
+    scale = {"colorscale": "RdBu", "zmid": 0, "colorbar": colour_bar("Value")}
+    return figure.add_heatmap(z=matrix, **scale).update_layout(height=600)

@@ -1,10 +1,10 @@
-"""Self-contained HTML, circuitsvis views, and saving. Nothing here needs the network."""
+"""Self-contained HTML and circuitsvis views. Nothing here needs the network."""
 
 import re
 import uuid
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,9 @@ import plotly.graph_objects as go
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from ticircuits.errors import InputError, require_choice
-from ticircuits.files import PathLike, write_atomically
 from ticircuits.viz.style import head_name
 
+PAGE_MARK = b"<title>ticircuits"
 _PLOTLY_CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,
@@ -92,34 +91,3 @@ def attention_view(table: pd.DataFrame) -> AttentionView:
         "maxValue": limit,
     }
     return AttentionView(props)
-
-
-def save(drawing: go.Figure | AttentionView, path: PathLike) -> Path:
-    """Write offline HTML, or with the `export` extra and a Chrome, PNG, SVG or PDF."""
-    path = Path(path).expanduser()
-    kind = path.suffix.lower().removeprefix(".")
-    if isinstance(drawing, AttentionView):
-        require_choice("file type for a view", kind, ["html"])
-        write_atomically(path, render("single.html", figure=None, view=drawing))
-        return path
-    require_choice("file type", kind, ("html", "png", "svg", "pdf"))
-    if kind == "html":
-        write_atomically(path, render("single.html", figure=drawing, view=None))
-    else:
-        write_atomically(path, _static_image(drawing, kind))
-    return path
-
-
-def _static_image(figure: go.Figure, kind: str) -> bytes:
-    if not util.find_spec("kaleido"):
-        raise InputError(f"{kind.upper()} export needs kaleido: install the 'export' extra.")
-    import kaleido
-
-    size = {"width": figure.layout.width or 700, "height": figure.layout.height or 500}
-    options = {"format": kind, "scale": 2 if kind == "png" else 1, **size}
-    try:
-        return kaleido.calc_fig_sync(figure, opts=options, kopts={"mathjax": False})
-    except kaleido.errors.ChromeNotFoundError:
-        raise InputError(
-            f"{kind.upper()} export needs Chrome or Chromium; none was found."
-        ) from None

@@ -1,9 +1,6 @@
-"""The shared look, and the layout of several plots as one figure."""
+"""The shared look of all plots."""
 
 import html
-import math
-from collections.abc import Mapping
-from string import ascii_uppercase
 from typing import Any
 
 import pandas as pd
@@ -19,6 +16,8 @@ GROUP_COLOURS = {
     "inner": "#D55E00",
     "one_terminal": "#0072B2",
     "both_terminal": "#009E73",
+    "between_inner": "#CC79A7",
+    "between_terminal": "#56B4E9",
     "undetermined": "#BBBBBB",
 }
 _AXIS = {
@@ -42,7 +41,7 @@ TEMPLATE = go.layout.Template(
         "title": {"x": 0.02, "font": {"size": 15}},
     }
 )
-_WIDTH, _LEFT, _SIDE, _GAP, _ABOVE, _BELOW = 1120, 75, 140, 5, 42, 92
+PANELS_WIDTH = 1120
 
 
 def text(value: object) -> str:
@@ -69,7 +68,7 @@ def row_names(index: pd.Index) -> list[str]:
         )
         return "".join(parts).strip()
 
-    return [name(row) for row in index.to_frame().to_dict("records")]
+    return [name(row) for row in index.to_frame(index=False).to_dict("records")]
 
 
 def colour(number: int) -> str:
@@ -90,73 +89,17 @@ def error_bars(value: pd.Series, low: pd.Series, high: pd.Series) -> dict[str, A
     return {"array": high - value, "arrayminus": value - low, "thickness": 1.2, "width": 2}
 
 
+def interval_bars(table: pd.DataFrame, column: str) -> dict[str, Any] | None:
+    """From `<column>_low` and `_high`, or from a `low` and `high` or `stderr` right after it."""
+    value, after = table[column], list(table.columns[list(table).index(column) + 1 :][:2])
+    if {f"{column}_low", f"{column}_high"} <= set(table):
+        return error_bars(value, table[f"{column}_low"], table[f"{column}_high"])
+    if after == ["low", "high"]:
+        return error_bars(value, table.low, table.high)
+    if after[:1] == ["stderr"]:
+        return error_bars(value, value - 1.96 * table.stderr, value + 1.96 * table.stderr)
+    return None
+
+
 def colour_bar(title: str) -> dict[str, Any]:
     return {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0}
-
-
-def _legend_for_all(plots: Mapping[str, go.Figure]) -> str | None:
-    """The title of a plot whose legend also covers every other, if there is one."""
-
-    def entries(plot: go.Figure) -> set[tuple[str, str]]:
-        named = (trace for trace in plot.data if trace.name and trace.type == "scatter")
-        return {(trace.name, str([trace.marker.color, trace.line.color])) for trace in named}
-
-    legends = {title: entries(plot) for title, plot in plots.items()}
-    fullest = max(legends, key=lambda title: len(legends[title]))
-    covered = all(legend and legend <= legends[fullest] for legend in legends.values())
-    return fullest if covered else None
-
-
-def panels(
-    plots: Mapping[str, go.Figure],
-    columns: int = 2,
-    height: int = 280,
-    letters: str = ascii_uppercase,
-) -> go.Figure:
-    """A lettered grid of plots by title, with their legends or colour bars, or one if all agree."""
-    columns, shared = min(columns, len(plots)), _legend_for_all(plots)
-    beside = _SIDE if shared is None else _GAP
-    cell_width, cell_height = (_WIDTH - _SIDE + beside) / columns, _ABOVE + height + _BELOW
-    total_height = cell_height * math.ceil(len(plots) / columns)
-    margin = {"l": 0, "r": 0, "t": 0, "b": 0, "autoexpand": False}
-    figure = go.Figure().update_layout(
-        template=TEMPLATE, width=_WIDTH, height=total_height, margin=margin
-    )
-    for number, (title, plot) in enumerate(plots.items()):
-        row, column = divmod(number, columns)
-        left = (column * cell_width + _LEFT) / _WIDTH
-        right = ((column + 1) * cell_width - beside) / _WIDTH
-        top = 1 - (row * cell_height + _ABOVE) / total_height
-        bottom = top - height / total_height
-        n = str(number + 1) if number else ""
-        side = {"x": right + 0.005, "y": top, "xanchor": "left", "yanchor": "top"}
-        if title == shared:
-            side.update(x=1.005 - _SIDE / _WIDTH, y=1 - _ABOVE / total_height)
-        layout = plot.layout.to_plotly_json()
-        figure.update_layout(
-            {
-                f"xaxis{n}": {**layout["xaxis"], "domain": [left, right], "anchor": f"y{n}"},
-                f"yaxis{n}": {**layout["yaxis"], "domain": [bottom, top], "anchor": f"x{n}"},
-                f"legend{n}": {**layout.get("legend", {}), **side, "font": {"size": 11}},
-            }
-        )
-        for original in plot.data:
-            trace = figure.add_trace(original).data[-1]
-            trace.update(xaxis=f"x{n}", yaxis=f"y{n}", legend=f"legend{n}")
-            if shared not in (None, title):
-                trace.showlegend = False
-            for bar in (
-                getattr(owner, "colorbar", None)
-                for owner in (trace, getattr(trace, "marker", None))
-            ):
-                if bar is not None and bar.title.text:
-                    bar.update(**side, len=top - bottom, ypad=0)
-        for shape in plot.layout.shapes:
-            figure.add_shape(shape, xref=f"x{n} domain", yref=f"y{n}")
-        letter = f"<b>{letters[number]}</b>  " if number < len(letters) else ""
-        figure.add_annotation(
-            text=letter + text(title),
-            **{"x": left, "y": top, "xref": "paper", "yref": "paper", "xshift": -55, "yshift": 10},
-            **{"xanchor": "left", "yanchor": "bottom", "showarrow": False, "font_size": 15},
-        )
-    return figure

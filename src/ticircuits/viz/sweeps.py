@@ -7,15 +7,20 @@ import plotly.graph_objects as go
 
 from ticircuits.config import GROUPS, Task
 from ticircuits.viz.behaviour import pair_plot
-from ticircuits.viz.style import GROUP_COLOURS, canvas, error_bars, guide_line, panels, text, words
+from ticircuits.viz.grid import panels
+from ticircuits.viz.style import GROUP_COLOURS, canvas, error_bars, guide_line, text, words
 
 
 def _pair_table(rows: pd.DataFrame, task: Task, column: str) -> pd.DataFrame:
     """One model's rows, in the form of `Evaluation.by_pair`."""
     table = rows[rows.measure == f"pair_{column}"].set_index("name")[["value", "low", "high"]]
-    pairs = task.select(*table.index)
+    pairs, trained = (
+        task.select(*table.index),
+        rows.query("measure == 'trained' and value > 0").name,
+    )
     return table.set_axis([column, f"{column}_low", f"{column}_high"], axis=1).assign(
         group=[task.group(pair) for pair in pairs],
+        trained=["yes" if task.group(pair) in set(trained) else "no" for pair in pairs],
         distance=[abs(task.signed_distance(pair)) for pair in pairs],
     )
 

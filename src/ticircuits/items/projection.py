@@ -1,0 +1,91 @@
+"""From features of any width and unit to item vectors that a model can tell apart."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from sklearn.decomposition import PCA
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from ticircuits.config import Config
+from ticircuits.errors import InputError
+from ticircuits.runtime import generator
+
+Vectors = Float[Tensor, "item width"]
+_RAW_LENGTHS = (1e-3, 1e4)
+
+
+def random_map(d_in: int, d_out: int, seed: int) -> Float[Tensor, "d_in d_out"]:
+    """Orthonormal: it keeps similarities exactly when it widens, and roughly when it narrows."""
+    shape, random = (max(d_in, d_out), min(d_in, d_out)), generator(seed, "projection")
+    basis = torch.linalg.qr(torch.randn(shape, generator=random, dtype=torch.float64)).Q
+    return basis if d_in >= d_out else basis.T
+
+
+def _narrowed(centred: Vectors, n_train: int, config: Config) -> Vectors:
+    width, d_in = config.stimuli.item_width, centred.shape[1]
+    with threadpool_limits(1):  # the same bits in a worker as in the main process
+        pca = PCA(min(width, d_in, n_train - 1), svd_solver="full").fit(centred[:n_train].numpy())
+        # Whitening an empty direction would only blow up rounding errors.
+        used = pca.explained_variance_ratio_ > 1e-10
+        components = torch.from_numpy(pca.transform(centred.numpy())[:, used])
+    kept = components.square().sum(dim=1) / centred.square().sum(dim=1)
+    if (kept[n_train:] < 0.1 * used.sum() / d_in).any():
+        # Held-out items lie outside all that training spans, as one-hot vectors do. A random
+        # map, no wider than the training items can fill, treats both kinds alike.
+        return centred @ random_map(d_in, min(width, max(2, n_train // 2)), config.seed)
+    if d_in <= width:
+        return centred
+    return components / torch.from_numpy(pca.explained_variance_[used] ** 0.5)
+
+
+def _directions(vectors: Vectors, names: Sequence[str]) -> Vectors:
+    lengths = vectors.norm(dim=1)
+    if lengths.min() <= 1e-6 * lengths.median():
+        raise InputError(
+            f"The item {names[int(lengths.argmin())]} vanishes when the items are centred and "
+            "projected. Leave it out, or keep your vectors as they are with raw_items=true."
+        )
+    directions = vectors / lengths[:, None]
+    order = (directions @ random_map(vectors.shape[1], 1, 0))[
+        :, 0
+    ].argsort()  # equals end up adjacent
+    for at in (directions[order].diff(dim=0).norm(dim=1) < 1e-6).nonzero()[:1, 0]:
+        raise InputError(
+            f"The items {names[order[at]]} and {names[order[at + 1]]} coincide when they are "
+            "projected and brought to one length. Raise item_width, leave one out, or keep your "
+            "vectors as they are with raw_items=true."
+        )
+    return directions
+
+
+def _raw(features: Vectors, width: int) -> Vectors:
+    if features.shape[1] > width:
+        raise InputError(f"raw_items needs item_width={features.shape[1]} or more for these items.")
+    if not _RAW_LENGTHS[0] <= (length := features.norm(dim=1).median()) <= _RAW_LENGTHS[1]:
+        raise InputError(
+            f"These vectors are about {length:.1g} long, which training cannot work with. "
+            "Leave out raw_items to have them rescaled."
+        )
+    return features
+
+
+def project_items(
+    features: Vectors, names: Sequence[str], n_train: int, config: Config, spread: bool = False
+) -> Vectors:
+    """Centre, narrow and scale, going by the first `n_train` items alone.
+
+    `spread` turns narrow vectors so that they use every coordinate, as a trained model expects.
+    """
+    settings, vectors = config.stimuli, features.double()
+    if settings.raw_items:
+        vectors = _raw(vectors, settings.item_width)
+    else:
+        vectors = vectors / vectors.abs().max()
+        vectors = _narrowed(vectors - vectors[:n_train].mean(dim=0), n_train, config)
+        vectors = _directions(vectors, names) * settings.item_length
+        if spread:
+            vectors = vectors @ random_map(vectors.shape[1], settings.item_width, config.seed)
+    return F.pad(vectors, (0, settings.item_width - vectors.shape[1])).float().contiguous()

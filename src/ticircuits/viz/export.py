@@ -1,0 +1,116 @@
+"""Saving a figure as a page or a picture."""
+
+import io
+import re
+from importlib import util
+from pathlib import Path
+
+import plotly.graph_objects as go
+from PIL import Image, PngImagePlugin
+
+from ticircuits import files
+from ticircuits.errors import InputError, require_choice
+from ticircuits.viz.pages import PAGE_MARK, AttentionView, render
+from ticircuits.viz.style import PANELS_WIDTH
+
+_PICTURE_MARK = "Made by ticircuits"
+_MM_AN_INCH, _CSS_DPI = 25.4, 96
+_PIXELS_A_MM = PANELS_WIDTH / 183  # at which our text is 6 points high
+_MAX_PIXELS = 100_000_000
+
+
+def _sized(figure: go.Figure, width: float | None, height: float | None) -> go.Figure:
+    """One plot is laid out anew, so its text keeps its size. A grid of panels is scaled whole."""
+    own_width, own_height = figure.layout.width or 700, figure.layout.height or 500
+    is_grid = figure.layout.margin.autoexpand is False
+    new_width = own_width if is_grid or width is None else width * _PIXELS_A_MM
+    aspect = height / width if width and height else own_height / own_width
+    return go.Figure(figure).update_layout(width=round(new_width), height=round(new_width * aspect))
+
+
+def _draw(figure: go.Figure, kind: str, scale: float) -> bytes:
+    if not util.find_spec("kaleido"):
+        raise InputError(f"{kind.upper()} export needs kaleido: install the 'export' extra.")
+    import kaleido
+    from kaleido.errors import BrowserFailedError, ChromeNotFoundError
+
+    size = {"width": figure.layout.width, "height": figure.layout.height}
+    try:
+        options = {"format": kind, "scale": scale, **size}
+        return kaleido.calc_fig_sync(figure, opts=options, kopts={"mathjax": False})
+    except (ChromeNotFoundError, BrowserFailedError, FileNotFoundError):
+        raise InputError(
+            f"{kind.upper()} export needs Chrome or Chromium, and none could be started. Install "
+            "one, or save as .html."
+        ) from None
+
+
+def _picture(figure: go.Figure, kind: str, width: float | None, dpi: float | None) -> bytes:
+    pixels = figure.layout.width
+    inches = width / _MM_AN_INCH if width else pixels / _CSS_DPI
+    if kind == "pdf":
+        return _draw(figure, kind, inches * _CSS_DPI / pixels) + f"\n%{_PICTURE_MARK}\n".encode()
+    if kind == "svg":
+        mm = inches * _MM_AN_INCH
+        size = f'width="{mm:.1f}mm" height="{mm * figure.layout.height / pixels:.1f}mm"'
+        svg = re.sub(r'width="\d+" height="\d+"', size, _draw(figure, kind, 1).decode(), count=1)
+        return f"{svg}\n<!-- {_PICTURE_MARK} -->\n".encode()
+    dpi = dpi or (300 if width else 2 * _CSS_DPI)
+    scale = inches * dpi / pixels
+    if scale**2 * pixels * figure.layout.height > _MAX_PIXELS:
+        raise InputError(f"That size and dpi come to more than {_MAX_PIXELS:,} pixels.")
+    notes, saved = PngImagePlugin.PngInfo(), io.BytesIO()
+    notes.add_text("Software", _PICTURE_MARK)
+    Image.open(io.BytesIO(_draw(figure, kind, scale))).save(
+        saved, "png", pnginfo=notes, dpi=(dpi, dpi)
+    )
+    return saved.getvalue()
+
+
+def save(
+    drawing: go.Figure | AttentionView,
+    path: files.PathLike,
+    *,
+    width: float | None = None,
+    height: float | None = None,
+    dpi: float | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write a figure as offline HTML, or with the `export` extra and a Chrome as a picture.
+
+    Args:
+        drawing: A plotly figure, or an attention view.
+        path: Ending in .html, .png, .svg or .pdf.
+        width: Of a picture, in millimetres. Journals ask for about 89 or 183.
+        height: In millimetres. By default the figure keeps its shape.
+        dpi: Of a PNG. By default 300 when `width` is given.
+        overwrite: Also replace a file that ticircuits did not write.
+
+    Returns:
+        The path.
+
+    Example:
+        >>> viz.save(viz.plot(tic.load("icl").history), "loss.pdf", width=89)  # doctest: +SKIP
+    """
+    path = Path(path).expanduser()
+    kind, is_view = path.suffix.lower().removeprefix("."), isinstance(drawing, AttentionView)
+    if is_view:
+        require_choice("file type for a view", kind, ["html"])
+    require_choice("file type", kind, ("html", "png", "svg", "pdf"))
+    if (kind == "html" and (width, height) != (None, None)) or (kind != "png" and dpi is not None):
+        raise InputError("width and height are for .png, .svg and .pdf, and dpi is for .png.")
+    if height is not None and width is None:
+        raise InputError("Give a width with the height.")
+    if any(not 20 <= size <= 2400 for size in (width, height, dpi) if size is not None):
+        raise InputError("width and height (in millimetres) and dpi must be from 20 to 2,400.")
+    if not overwrite:
+        files.require_ours(path, PAGE_MARK if kind == "html" else _PICTURE_MARK.encode())
+    content: str | bytes
+    if isinstance(drawing, AttentionView):
+        content = render("single.html", figure=None, view=drawing)
+    elif kind == "html":
+        content = render("single.html", figure=drawing, view=None)
+    else:
+        content = _picture(_sized(drawing, width, height), kind, width, dpi)
+    files.write_atomically(path, content)
+    return path
