@@ -12,9 +12,9 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# Retrains the three models that ship with the package.
+# Retrains the models that ship with the package.
 pretrained: .venv/.installed
-	for name in iwl icl regression; do \
+	for name in iwl icl classification regression icl-far; do \
 		rm -rf runs/pretrained/$$name && \
 		OMP_NUM_THREADS=1 $(BIN)/ticircuits train $$name --device cpu --set checkpoints=0 --out runs/pretrained/$$name && \
 		mkdir -p src/ticircuits/pretrained/$$name && \

@@ -8,12 +8,11 @@ from ticircuits import viz
 study = Study(__file__, __doc__)
 recipes = {
     "icl,2 softmax": tic.preset("icl"),
-    "icl,3 softmax": tic.preset("icl", n_layers=3),
     # The regression preset's very model and optimiser, so that only the data differ.
-    "icl,3 softmax,narrow": tic.preset("regression", regime="icl"),
+    "icl,5 softmax": tic.preset("regression", regime="icl"),
     "icl,4 linear": tic.preset("regression-linear", regime="icl"),
     "regression,2 softmax": tic.preset("regression-2layer"),
-    "regression,3 softmax,narrow": tic.preset("regression"),
+    "regression,5 softmax": tic.preset("regression"),
     "regression,4 linear": tic.preset("regression-linear"),
 }
 table = study.sweep(recipes).table

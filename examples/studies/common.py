@@ -31,7 +31,7 @@ class Study:
 
     def publish(self, table: pd.DataFrame, figure) -> None:
         """Keeps the transformer's numbers, and the reference models' accuracy and fit."""
-        print("Wrote", viz.save(figure, self.options.results / f"{self.name}.png"))
+        print("Wrote", viz.save(figure, self.options.results / f"{self.name}.png", overwrite=True))
         wanted = (table.model == "transformer") | table.measure.isin(["accuracy", "fit"])
         rows = table.loc[
             wanted, ["cell", "model", "measure", "name", "value", "low", "high", "seeds"]

@@ -7,9 +7,11 @@ from ticircuits import viz
 
 study = Study(__file__, __doc__)
 # With an MLP the icl preset stays on its plateau, so the narrow model and Muon are tried too.
+narrow = {"item_width": 7, "item_length": 1.15, "position_scale": 1.5, "n_positions": 50}
+muon = {"optimizer": "muon", "lr": 7e-3, "init": "normal", "warmup_steps": 100, "beta2": 0.99}
 bases = {
     "icl": tic.preset("icl"),
-    "narrow": tic.preset("regression-2layer", regime="icl", steps=2700, decay_share=0.25),
+    "narrow": tic.preset("icl", n_heads=4, d_head=16, steps=2700, decay_share=0.25, **narrow, **muon),
 }
 blocks = {"no MLP": {}, "MLP": {"mlp": True}, "MLP,LayerNorm": {"mlp": True, "layer_norm": True}}
 recipes = {

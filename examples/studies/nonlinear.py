@@ -3,21 +3,21 @@
 import math
 
 import pandas as pd
+import torch
 from common import Study
 
 import ticircuits as tic
 from ticircuits import viz
+from ticircuits.tasks import SAMPLERS
 
 
 def sample_relu(world, n_contexts, generator):
     """y = relu(w·x) - relu(u·x). Unlike the `nonlinear` preset, it has a linear part."""
-    n, stimuli = world.config.n_examples, world.config.stimuli
-    width = 2 * stimuli.item_width
-    x = world.normal(generator, n_contexts, n + 24, width)
-    w = world.normal(generator, n_contexts, width, 2) / width**0.5
-    first, second = (x @ w).relu().unbind(dim=2)
-    y = (first - second) / (1 - 1 / math.pi) ** 0.5  # variance 1, as in `regression`
-    x = x * stimuli.item_length / stimuli.item_width**0.5
+    linear = SAMPLERS["regression"](world, n_contexts, generator)  # for its x
+    x, n = torch.cat([linear.examples, linear.queries], dim=1), world.config.n_examples
+    w = world.normal(generator, n_contexts, x.shape[2], 2)
+    first, second = (x @ w / (2**0.5 * world.config.stimuli.item_length)).relu().unbind(dim=2)
+    y = (first - second) / (1 - 1 / math.pi) ** 0.5  # variance about 1, as in `regression`
     noise = world.config.sampler.y_noise * world.normal(generator, n_contexts, n)
     return tic.Batch(x[:, :n], y[:, :n] + noise, x[:, n:], y[:, n:])
 

@@ -14,7 +14,7 @@ from ticircuits.items import Items, ItemSource, load_stimuli, prepare_test_items
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook, attach
 from ticircuits.runtime import generator
-from ticircuits.tasks import SOURCES, Episodes, World, draw_episodes
+from ticircuits.tasks import SOURCES, Episodes, World, draw_origin
 
 Weights = Mapping[str, Tensor]
 
@@ -46,6 +46,7 @@ class Run:
     def __post_init__(self) -> None:
         learned = [item for pair in self.experience.in_weights for item in pair]
         self.model.hierarchy = self.items.train[: max(learned, default=-1) + 1]
+        self.model.experience = self.experience
 
     def __repr__(self) -> str:
         where = f", in {self.folder}" if self.folder else ""
@@ -147,8 +148,9 @@ class Run:
         world = self.world(source, items, extrapolate, **task_changes)
         asked = world.task.select(*([pairs] if isinstance(pairs, str) else pairs))
         random = generator(seed, "episodes")
-        episodes = draw_episodes(world, count, asked, source or self.source, random)
-        return episodes.to(self.model.W_U.device)
+        origin = draw_origin(world, count, asked, source or self.source, random)
+        origin = replace(origin, hierarchy=self.model.hierarchy, extrapolate=extrapolate)
+        return Episodes.from_origin(origin).to(self.model.W_U.device)
 
     def at_step(self, step: int) -> "Run":
         """The run as it was at a checkpoint, with its training hooks and no others."""

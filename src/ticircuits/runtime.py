@@ -1,6 +1,10 @@
 """Devices, random generators and progress bars."""
 
+import time
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import numpy as np
@@ -11,6 +15,8 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from ticircuits.errors import InputError
 
 Device = str | torch.device | None
+_SECONDS_OF_SILENCE = 3
+_BAR: ContextVar[Progress | None] = ContextVar("bar", default=None)
 
 
 def choose_device(device: Device = None) -> torch.device:
@@ -43,12 +49,35 @@ def reuse_freed_memory() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
-def progress_bar(show: bool) -> Progress:
+def progress_bar(show: bool, transient: bool = False) -> Progress:
     return Progress(
         *Progress.get_default_columns()[:2],
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         console=Console(stderr=True),
         disable=not show,
+        transient=transient,
         refresh_per_second=2,
     )
+
+
+@contextmanager
+def counting(name: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to count work done with. A bar shows if the work lasts a few seconds."""
+    outer, began = _BAR.get(), time.monotonic()
+    bar = outer or progress_bar(show=True, transient=True)
+    task, token = bar.add_task(name, total=total), _BAR.set(bar)
+
+    is_watched = bar.console.is_terminal or bar.console.is_jupyter
+
+    def advance(done: int) -> None:
+        bar.advance(task, done)
+        if time.monotonic() > began + _SECONDS_OF_SILENCE and is_watched:
+            bar.start()
+
+    with ExitStack() as undo:
+        undo.callback(_BAR.reset, token)
+        undo.callback(bar.remove_task, task)
+        if outer is None:
+            undo.callback(lambda: bar.live.is_started and bar.stop())
+        yield advance

@@ -8,12 +8,12 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig, patchin
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.circuits import running
+from ticircuits.circuits.subject import HEAD_SITES, RESID_SITES, Anatomy, anatomy
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ticircuits.circuits.NoGapWarning", "ignore:HookedT"
 )
-SITES = running.HEAD_SITES + running.RESID_SITES
+SITES = HEAD_SITES + RESID_SITES
 VARIANTS = [
     {},
     {"n_layers": 3},
@@ -46,7 +46,7 @@ def test_every_cell_equals_a_plain_hook(site, changes):
     table = circuits.patch(model, clean, corrupt, site, by="position")
     for (layer, *head, position), effect in table.effect.items():
         index = (slice(None), *((*head, position) if site == "pattern" else (position, *head)))
-        name = running.hook_name(model, site, layer)
+        name = Anatomy(model).hook_name((site, layer))
         assert effect == pytest.approx(
             by_hand(model, clean, corrupt, name, index), rel=1e-3, abs=1e-5
         )
@@ -110,7 +110,7 @@ def test_attribution_patching_is_exact_for_small_changes(site):
 def test_chunks_change_nothing(monkeypatch):
     arguments = setting(count=10)
     whole = circuits.patch(*arguments)
-    monkeypatch.setattr(running, "_FLOATS_A_CHUNK", 1000)
+    monkeypatch.setattr(anatomy, "_FLOATS_A_CHUNK", 1000)
     assert np.allclose(circuits.patch(*arguments), whole, atol=1e-5, equal_nan=True)
 
 
@@ -171,17 +171,3 @@ def test_mistakes_get_clear_errors():
     for message, mistake in mistakes.items():
         with pytest.raises(tic.InputError, match=message):
             mistake()
-
-
-def test_analyses_that_need_a_linear_stream_refuse_layer_norm():
-    model, clean, corrupt = setting(layer_norm=True)
-    for analysis, arguments in {
-        circuits.patch_paths: (clean, corrupt),
-        circuits.direct_attribution: (clean,),
-        circuits.find_circuit: (clean,),
-        circuits.qk_blocks: (),
-        circuits.ov_blocks: (),
-        circuits.composition_scores: (),
-    }.items():
-        with pytest.raises(tic.InputError, match="LayerNorm"):
-            analysis(model, *arguments)

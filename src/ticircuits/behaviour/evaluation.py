@@ -1,7 +1,7 @@
 """Ask a model every pair, and tabulate its answers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from ticircuits.items import ItemSource
 from ticircuits.model import choose_forward, fast_forward, predict
 from ticircuits.run import Run
 from ticircuits.runtime import generator
-from ticircuits.tasks import PairBatch, correctness, numbering
+from ticircuits.tasks import PairBatch, correctness
 
 Predictor = Callable[[PairBatch], Float[Tensor, "context query"]]
 MAX_ANSWERS = 20_000_000
@@ -112,17 +112,15 @@ def _trained(run: Run, task: Task, source: str) -> tuple[str, ...]:
     return tuple(map(state, task.pairs))
 
 
-def _in_pieces(predictor: Predictor, batch: PairBatch, size: int, first: int) -> Tensor:
-    """`first` numbers the batch's first episode."""
+def _in_pieces(predictor: Predictor, batch: PairBatch, size: int) -> Tensor:
     parts = []
     for at in range(0, len(batch), size):
-        piece, shape = batch[at : at + size], batch.targets[at : at + size].shape
-        with numbering(first + at * shape[1] + torch.arange(shape.numel())):
-            parts.append(torch.as_tensor(predictor(piece)).cpu())
-        if parts[-1].shape != shape:
+        piece = batch[at : at + size]
+        parts.append(torch.as_tensor(predictor(piece)).cpu())
+        if parts[-1].shape != piece.targets.shape:
             raise InputError(
-                f"A predictor must return the shape (contexts, queries), here {tuple(shape)}; "
-                f"got {tuple(parts[-1].shape)}."
+                "A predictor must return the shape (contexts, queries), here "
+                f"{tuple(piece.targets.shape)}; got {tuple(parts[-1].shape)}."
             )
     return torch.cat(parts)
 
@@ -183,7 +181,8 @@ def evaluate(
         for start in range(0, contexts, _CONTEXTS_A_DRAW):
             count = min(_CONTEXTS_A_DRAW, contexts - start)
             batch = world.pose(asked.expand(count, -1, -1), random, source)
-            parts.append(_in_pieces(predictor, batch, size, start * len(asked)))
+            batch = replace(batch, numbers=torch.arange(start, start + count))
+            parts.append(_in_pieces(predictor, batch, size))
         columns.append(torch.cat(parts))
         answers.append(batch.targets[0])
     outputs = torch.cat(columns, dim=1).double().numpy()

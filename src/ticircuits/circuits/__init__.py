@@ -8,13 +8,15 @@ from ticircuits.circuits.ablation import (
     essential_set,
     keep_each,
     keep_only,
-    shapley_values,
 )
 from ticircuits.circuits.attribution import contributions, direct_attribution
 from ticircuits.circuits.clamps import clamp_to_previous_token
 from ticircuits.circuits.discovery import Circuit, find_circuit
-from ticircuits.circuits.effects import NoGapWarning
+from ticircuits.circuits.edges import edge_agreement, score_edges
 from ticircuits.circuits.geometry import find_direction, pca, probe, site_vectors, steer
+from ticircuits.circuits.metrics import accuracy, margin, output
+from ticircuits.circuits.nodes import MLP, Head
+from ticircuits.circuits.patch_tables import NoGapWarning
 from ticircuits.circuits.patching import (
     attribution_agreement,
     attribution_patch,
@@ -22,14 +24,16 @@ from ticircuits.circuits.patching import (
     patch_together,
 )
 from ticircuits.circuits.paths import patch_paths
-from ticircuits.circuits.running import accuracy, activations, margin, measure, output
+from ticircuits.circuits.running import activations, forward, measure, per_episode, written_by
 from ticircuits.circuits.scores import (
     attention,
+    attention_by_role,
     head_scores,
     induction_scores,
     mirror_scores,
     previous_token_scores,
 )
+from ticircuits.circuits.shapley import shapley_values
 from ticircuits.circuits.weights import (
     composition_scores,
     ov_blocks,
@@ -48,7 +52,9 @@ from ticircuits.tasks.counterfactuals import (
 )
 
 __all__ = [
+    "MLP",
     "Circuit",
+    "Head",
     "NoGapWarning",
     "ablate",
     "ablate_each",
@@ -56,6 +62,7 @@ __all__ = [
     "accuracy",
     "activations",
     "attention",
+    "attention_by_role",
     "attribution_agreement",
     "attribution_patch",
     "break_link",
@@ -63,6 +70,7 @@ __all__ = [
     "composition_scores",
     "contributions",
     "direct_attribution",
+    "edge_agreement",
     "essential_heads",
     "essential_set",
     "find_circuit",
@@ -70,6 +78,7 @@ __all__ = [
     "flip_links",
     "flip_matching_label",
     "flip_mirrored_label",
+    "forward",
     "head_scores",
     "induction_scores",
     "keep_each",
@@ -84,6 +93,7 @@ __all__ = [
     "patch_paths",
     "patch_together",
     "pca",
+    "per_episode",
     "previous_token_scores",
     "probe",
     "qk_blocks",
@@ -91,7 +101,9 @@ __all__ = [
     "replace_item",
     "residual_blocks",
     "reverse_query",
+    "score_edges",
     "shapley_values",
     "site_vectors",
     "steer",
+    "written_by",
 ]

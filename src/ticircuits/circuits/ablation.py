@@ -1,228 +1,253 @@
-"""Ablation: replace the outputs of some heads, and see what is lost."""
+"""Ablation: replace the outputs of some heads or MLPs, and see what is lost."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 
-import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.replay import HeadOutputs, Replay
-from ticircuits.circuits.running import (
-    Head,
-    Metric,
-    accuracy,
-    activations,
-    all_heads,
-    check_heads,
-    check_layer,
-    chunks,
-    editing,
-    head_index,
-    hook_name,
-    labelled,
-    margin,
-    measure,
-    metric_name,
-    per_episode,
-    score,
-)
-from ticircuits.errors import InputError, require_choice
+from ticircuits.circuits.baselines import Baseline
+from ticircuits.circuits.metrics import Metric, accuracy, margin, metric_name, score
+from ticircuits.circuits.nodes import Head, Node, NodeLike
+from ticircuits.circuits.subject import Cache, Model, Outputs, Subject, plain_subject, subject_for
+from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval, share_interval
-from ticircuits.tasks import Episodes
-
-MAX_SHAPLEY_HEADS = 12
-MAX_DONORS = 1024
-
-
-class Ablation:
-    """What stands in for a head's output.
-
-    "zero" is the paper's method. "mean" is the head's mean at each position over `reference`,
-    which keeps what it writes whatever the input. "resample" is its output on another episode.
-    """
-
-    def __init__(
-        self, model: HookedTransformer, method: str, reference: Episodes | None, seed: int = 0
-    ) -> None:
-        require_choice("ablation method", method, ("zero", "mean", "resample"))
-        self._model, self._seed = model, seed
-        self._stored: list[Tensor] = []
-        if method == "zero":
-            return
-        if reference is None:
-            raise InputError(f"{method} ablation needs reference episodes to take outputs from.")
-        for layer in range(model.cfg.n_layers):
-            if method == "mean":
-                parts = (activations(model, c, "z", layer).sum(0) for c in chunks(model, reference))
-                self._stored.append(sum(parts, torch.zeros(()))[None] / len(reference))
-            else:
-                self._stored.append(activations(model, reference[:MAX_DONORS], "z", layer))
-
-    def stand_in(self, layer: int, z: HeadOutputs, embedded: Tensor) -> HeadOutputs:
-        if not self._stored:
-            return torch.zeros_like(z)
-        stored = self._stored[layer] = self._stored[layer].to(z)
-        if stored.shape[1] != z.shape[1]:
-            raise InputError(
-                f"The reference episodes have {stored.shape[1]} tokens, and these {z.shape[1]}."
-            )
-        if len(stored) == 1:
-            return stored.expand_as(z)
-        # A hash of the episode picks its donor, so batching and repeated passes change nothing.
-        bits = embedded.detach().float().flatten(1).view(torch.int32).long()
-        salt = torch.arange(1, bits.shape[1] + 1, device=z.device) * (self._seed % 9973 + 1) % 9973
-        return stored[(bits * salt).sum(dim=1) % (2**31 - 1) % len(stored)]
-
-    def of(self, heads: Iterable[Head]) -> AbstractContextManager[None]:
-        model, chosen = self._model, check_heads(self._model, heads)
-        embedded: dict[str, Tensor] = {}
-
-        def replace(layer: int, z: HeadOutputs) -> HeadOutputs:
-            on = [(layer, head) in chosen for head in range(model.cfg.n_heads)]
-            stand_in = self.stand_in(layer, z, embedded["now"])
-            return torch.where(torch.tensor(on, device=z.device)[:, None], stand_in, z)
-
-        remember = (hook_name(model, "resid_pre", 0), lambda resid: embedded.update(now=resid))
-        layers = {layer for layer, _ in chosen}
-        edits = [(hook_name(model, "z", layer), partial(replace, layer)) for layer in layers]
-        return editing(model, [remember, *edits])
-
-    def of_all_but(self, heads: Iterable[Head]) -> AbstractContextManager[None]:
-        kept = check_heads(self._model, heads)
-        return self.of(head for head in all_heads(self._model) if head not in kept)
+from ticircuits.tasks import Episodes, correctness
 
 
 def ablate(
-    model: HookedTransformer,
-    heads: Iterable[Head],
+    model: Model,
+    heads: Iterable[NodeLike],
     method: str = "zero",
     reference: Episodes | None = None,
     seed: int = 0,
+    *,
+    role: str | None = None,
 ) -> AbstractContextManager[None]:
-    """Inside this `with` block, the listed (layer, head)s are ablated. See `Ablation`."""
-    return Ablation(model, method, reference, seed).of(heads)
+    """Inside this `with` block, some heads or MLPs are ablated, for every use of the model.
+
+    Args:
+        model: Any HookedTransformer.
+        heads: A list of (layer, head) and `MLP(layer)`.
+        method: What they write instead. "zero" is the paper's method, but takes the model off its
+            distribution. "mean" is their mean at each position over `reference`, and "resample"
+            their output on one of those episodes.
+        reference: Episodes, for "mean" and "resample".
+        seed: Draws the donors of "resample".
+        role: Ablate only at the tokens of this role, such as "query".
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with circuits.ablate(model, [(0, head) for head in range(8)]):
+        ...     circuits.measure(model, episodes) < 0.7
+        True
+    """
+    subject = plain_subject(model)
+    nodes = subject.graph.check(heads)
+    if method == "zero" and reference is not None:
+        raise InputError("Zero ablation uses no reference. Add method='mean' or 'resample'.")
+    if method != "resample" and seed:
+        raise InputError("Only method='resample' uses a seed.")
+    return subject.editing(Baseline(subject, method, reference, nodes, seed).edits(nodes, role))
 
 
 def keep_only(
-    model: HookedTransformer,
-    heads: Iterable[Head],
+    model: Model,
+    heads: Iterable[NodeLike],
     method: str = "zero",
     reference: Episodes | None = None,
     seed: int = 0,
+    *,
+    role: str | None = None,
 ) -> AbstractContextManager[None]:
-    """Like `ablate`, for all heads but these."""
-    return Ablation(model, method, reference, seed).of_all_but(heads)
+    """Like `ablate`, with the same arguments, for all heads but these. MLPs stay as they are.
 
+    Returns:
+        A context manager.
 
-def _table(
-    model: HookedTransformer,
-    episodes: Episodes,
-    metric: Metric,
-    conditions: dict[Head, AbstractContextManager[None]],
-) -> pd.DataFrame:
-    interval, rows = share_interval if metric is accuracy else mean_interval, []
-    for condition in conditions.values():
-        with condition:
-            rows.append(interval(per_episode(model, episodes, metric).double().cpu().numpy()))
-    name, intact = metric_name(metric), measure(model, episodes, metric)
-    table = pd.DataFrame(rows, head_index(conditions), [name, f"{name}_low", f"{name}_high"])
-    table.insert(1, "change", table[name] - intact)
-    return labelled(table, "ablation", intact=intact, metric=name)
-
-
-def ablate_each_index(
-    model: HookedTransformer, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
-) -> pd.DataFrame:
-    """The metric with the heads of one index ablated in every layer, as the paper's code does."""
-    ablation, heads = Ablation(model, method, episodes), all_heads(model)
-    conditions = {(0, i): ablation.of(h for h in heads if h[1] == i) for _, i in heads}
-    return _table(model, episodes, metric, conditions).droplevel("layer")
-
-
-def ablate_each(
-    model: HookedTransformer, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
-) -> pd.DataFrame:
-    """The metric with each head ablated alone (Figure 4C)."""
-    ablation = Ablation(model, method, episodes)
-    return _table(model, episodes, metric, {h: ablation.of([h]) for h in all_heads(model)})
-
-
-def keep_each(
-    model: HookedTransformer,
-    episodes: Episodes,
-    beside: Sequence[Head],
-    method: str = "zero",
-    metric: Metric = accuracy,
-) -> pd.DataFrame:
-    """The metric with only the heads `beside` and one more left (Figure 4D)."""
-    ablation, kept = Ablation(model, method, episodes), check_heads(model, beside)
-    others = (head for head in all_heads(model) if head not in kept)
-    return _table(model, episodes, metric, {h: ablation.of_all_but([*kept, h]) for h in others})
-
-
-def essential_heads(ablations: pd.DataFrame) -> list[Head]:
-    """In an accuracy table of `ablate_each`: heads whose loss costs half the lead over chance."""
-    if "accuracy" not in ablations:
-        raise InputError("essential_heads needs a table from ablate_each with the metric accuracy.")
-    lead = ablations.accuracy - ablations.change - 0.5
-    return list(ablations.index[(lead > 0.1) & (ablations.change <= -lead / 2)])
-
-
-def essential_set(model: HookedTransformer, episodes: Episodes, layer: int = 0) -> list[Head]:
-    """Heads of a layer that are essential together, though each may have a stand-in.
-
-    The head whose zeroing hurts the margin most is added until half of accuracy's lead over
-    chance is gone. If even the whole layer does not cost that much, all of it is returned.
+    Example:
+        >>> with circuits.keep_only(model, []):
+        ...     circuits.measure(model, episodes) < 0.7
+        True
     """
-    left = [head for head in all_heads(model) if head[0] == check_layer(model, layer)]
-    goal = (measure(model, episodes) + 0.5) / 2
-    removed: list[Head] = []
+    graph = plain_subject(model).graph
+    kept = graph.check_heads(heads)
+    others = [head for head in graph.heads if head not in kept]
+    return ablate(model, others, method, reference, seed, role=role)
 
-    def without(heads: list[Head], metric: Metric) -> float:
-        with ablate(model, heads):
-            return measure(model, episodes, metric)
 
-    while left and (not removed or without(removed, accuracy) > goal):
-        removed.append(min(left, key=lambda head: without([*removed, head], margin)))
-        left.remove(removed[-1])
-    return sorted(removed)
+def outputs_without(
+    subject: Subject, cache: Cache, baseline: Baseline, sets: Sequence[Sequence[Node]]
+) -> Iterable[Outputs]:
+    """For each set of nodes, the outputs with that set ablated."""
+    nodes = [node for each in sets for node in each]
+    if len({subject.site_of(node) for node in nodes}) == 1 and isinstance(nodes[0], Head):
+        site = subject.site_of(nodes[0])
+        shift = baseline.stand_in_for(site, cache) - cache[site]
+        heads = [[node.head for node in each if isinstance(node, Head)] for each in sets]
+        return subject.outputs_shifted(cache, site[1], shift, heads)
+    return (subject.outputs_with(cache, baseline.edits(each)) for each in sets)
 
 
 @torch.no_grad()
-def shapley_values(
-    model: HookedTransformer,
+def scores_without(
+    subject: Subject,
     episodes: Episodes,
-    layer: int = -1,
+    method: str,
+    metric: Metric,
+    batches: Sequence[Sequence[Sequence[Node]]],
+) -> Float[Tensor, "set batch"]:
+    """The metric with nothing ablated, and then with each set. A batch of sets in one layer is
+    quicker than a mixed one."""
+    nodes = [node for sets in batches for each in sets for node in each]
+    baseline, columns = Baseline(subject, method, episodes, nodes), []
+    for chunk in subject.chunks(episodes):
+        cache = subject.prepare(chunk)
+        rows = [score(metric, cache.outputs, chunk)]
+        for sets in batches:
+            rows += [
+                score(metric, o, chunk) for o in outputs_without(subject, cache, baseline, sets)
+            ]
+        columns.append(torch.stack(rows).cpu())
+    return torch.cat(columns, dim=1).double()
+
+
+def _table(scores: Float[Tensor, "set batch"], index: pd.Index, metric: Metric) -> pd.DataFrame:
+    interval: Callable = share_interval if metric is accuracy else mean_interval
+    name, intact = metric_name(metric), scores[0].mean().item()
+    rows = [interval(values) for values in scores[1:].numpy()]
+    table = pd.DataFrame(rows, index, [name, f"{name}_low", f"{name}_high"])
+    table.insert(1, "change", table[name] - intact)
+    table.attrs = {"intact": intact, "metric": name}
+    return table
+
+
+def ablate_each(
+    model: Model, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
+) -> pd.DataFrame:
+    """Ablate each head, and each MLP, alone (Figure 4C). One that has a stand-in looks idle.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: To score, and to take means or donors from.
+        method: As for `ablate`.
+        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
+
+    Returns:
+        By (layer, head): the metric, its `change` from the intact model, and its 95% interval.
+
+    Example:
+        >>> list(circuits.ablate_each(model, episodes))
+        ['accuracy', 'change', 'accuracy_low', 'accuracy_high']
+    """
+    subject = subject_for(model, episodes)
+    by_site: dict[tuple, list[list[Node]]] = {}
+    for node in subject.graph.parts:
+        by_site.setdefault(subject.site_of(node), []).append([node])
+    scores = scores_without(subject, episodes, method, metric, list(by_site.values()))
+    return _table(scores, subject.graph.index(subject.graph.parts), metric)
+
+
+def ablate_each_index(
+    model: Model, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
+) -> pd.DataFrame:
+    """Ablate the heads of one index in every layer at once, as the code of the paper does.
+
+    Args:
+        model, episodes, method, metric: As for `ablate_each`.
+
+    Returns:
+        The columns of `ablate_each`, by head index.
+
+    Example:
+        >>> len(circuits.ablate_each_index(model, episodes))
+        8
+    """
+    subject = subject_for(model, episodes)
+    indices = pd.RangeIndex(subject.graph.n_heads, name="head")
+    sets = [[head for head in subject.graph.heads if head.head == index] for index in indices]
+    return _table(scores_without(subject, episodes, method, metric, [sets]), indices, metric)
+
+
+def keep_each(
+    model: Model,
+    episodes: Episodes,
+    beside: Sequence[NodeLike],
     method: str = "zero",
     metric: Metric = accuracy,
 ) -> pd.DataFrame:
-    """Each head's mean gain over every order of restoring one layer's heads, exactly.
+    """Ablate all heads but those `beside` and one more, for each head in turn (Figure 4D).
 
-    Two heads that do the same job both look idle when ablated alone; here they share the
-    credit. The values sum to the intact metric minus that with the whole layer ablated.
+    Args:
+        model, episodes, method, metric: As for `ablate_each`.
+        beside: The heads that always stay, such as those of `essential_set`.
+
+    Returns:
+        The columns of `ablate_each`, by the (layer, head) that was kept.
+
+    Example:
+        >>> len(circuits.keep_each(model, episodes, beside=[(0, 1), (0, 2)]))
+        14
     """
-    layer, n_heads = check_layer(model, layer), model.cfg.n_heads
-    if n_heads > MAX_SHAPLEY_HEADS:
-        raise InputError(f"Shapley values are limited to {MAX_SHAPLEY_HEADS} heads in a layer.")
-    ablation, subsets = Ablation(model, method, episodes), np.arange(2**n_heads)
-    worth = np.zeros(len(subsets))
-    for chunk in chunks(model, episodes):
-        replay = Replay(model, chunk.tokens, [])
-        z = replay["z", layer]
-        shift = ablation.stand_in(layer, z, replay["resid_pre", 0]) - z
-        for present in subsets:
-            absent = [head for head in range(n_heads) if not present >> head & 1]
-            total = score(metric, replay.shifting(layer, shift, absent), chunk).sum()
-            worth[present] += total.item() / len(episodes)
-    values = []
-    for head in range(n_heads):
-        without = subsets[subsets >> head & 1 == 0]
-        ways = [n_heads * math.comb(n_heads - 1, int(subset).bit_count()) for subset in without]
-        values.append(((worth[without | 1 << head] - worth[without]) / ways).sum())
-    table = pd.DataFrame({"shapley": values}, head_index((layer, h) for h in range(n_heads)))
-    return labelled(table, "shapley", intact=worth[-1], empty=worth[0], metric=metric_name(metric))
+    subject = subject_for(model, episodes)
+    kept = subject.graph.check_heads(beside)
+    others = [head for head in subject.graph.heads if head not in kept]
+    sets = [[head for head in others if head != spared] for spared in others]
+    scores = scores_without(subject, episodes, method, metric, [sets])
+    return _table(scores, subject.graph.index(others), metric)
+
+
+def essential_heads(ablations: pd.DataFrame) -> list[tuple[int, int]]:
+    """The heads whose loss alone costs half of the model's lead over chance.
+
+    Args:
+        ablations: From `ablate_each`, with the metric accuracy.
+
+    Returns:
+        A list of (layer, head). It is empty if the lead is under 0.1.
+
+    Example:
+        >>> circuits.essential_heads(circuits.ablate_each(model, episodes))
+        []
+    """
+    if not {"accuracy", "change"} <= set(ablations):
+        raise InputError("essential_heads needs a table from ablate_each with the metric accuracy.")
+    if {"layer", "head"} <= set(ablations):
+        ablations = ablations.set_index(["layer", "head"])
+    lead = ablations.accuracy - ablations.change - 0.5
+    essential = ablations.index[(lead > 0.1) & (ablations.change <= -lead / 2)]
+    return [(int(layer), int(head)) for layer, head in essential if head != "mlp"]
+
+
+def essential_set(model: Model, episodes: Episodes, layer: int = 0) -> list[Head]:
+    """Heads of a layer that are essential together, though each may have a stand-in.
+
+    The head whose zeroing hurts the margin most is added until half of accuracy's lead over
+    chance is gone.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: To score.
+        layer: Whose heads to try.
+
+    Returns:
+        A sorted list of (layer, head): the whole layer, if even that does not cost so much.
+
+    Example:
+        >>> {layer for layer, _ in circuits.essential_set(model, episodes)}
+        {0}
+    """
+    subject = subject_for(model, episodes)
+    left, removed = subject.graph.heads_of(subject.graph.layer(layer)), list[Head]()
+    while left:
+        sets = [[*removed, head] for head in left]
+        margins = scores_without(subject, episodes, "zero", margin, [sets])
+        worst, right = int(margins[1:].mean(dim=1).argmin()), correctness(margins).mean(dim=1)
+        removed.append(left.pop(worst))
+        if right[1 + worst] <= (right[0] + 0.5) / 2:
+            break
+    return sorted(removed)

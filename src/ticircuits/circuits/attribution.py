@@ -1,60 +1,91 @@
 """Direct attribution: the output as a sum of what each part writes straight to the readout."""
 
+from dataclasses import replace
+
 import pandas as pd
 import torch
-from jaxtyping import Float
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.running import (
-    chunks,
-    forward,
-    hook_name,
-    labelled,
-    require_no_layer_norm,
-)
+from ticircuits.circuits.nodes import EMBED
+from ticircuits.circuits.subject import Model, Subject, plain_subject
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
 
 
-def _parts(model: HookedTransformer, tokens: Tensor, output: int) -> dict[str, Float[Tensor, " b"]]:
-    layers, readout = range(model.cfg.n_layers), model.W_U[:, output]
-    first = hook_name(model, "resid_pre", 0)
-    heads = [hook_name(model, "z", layer) for layer in layers]
-    mlps = [] if model.cfg.attn_only else [f"blocks.{layer}.hook_mlp_out" for layer in layers]
-    outputs, cache = forward(model, tokens, keep=[first, *heads, *mlps])
-    parts = {"embedding": cache[first][:, -1] @ readout}
-    for layer in layers:
-        written = torch.einsum(
-            "bhe,he->hb", cache[heads[layer]][:, -1], model.blocks[layer].attn.W_O @ readout
-        )
-        parts |= {f"L{layer}H{head}": values for head, values in enumerate(written)}
-        if mlps:
-            parts[f"L{layer}MLP"] = cache[mlps[layer]][:, -1] @ readout
-    parts["bias"] = (model.b_O.sum(dim=0) @ readout + model.b_U[output]).expand(len(tokens))
+def _parts(subject: Subject, episodes: Episodes, output: int | None) -> dict[str, Tensor]:
+    whole, answers = subject.prepare(episodes), episodes.answers
+    cache = replace(
+        whole, values={k: episodes.at_answer(v)[:, None] for k, v in whole.values.items()}
+    )
+    subject.require_additive(cache, "Direct attribution")
+    final = cache["resid_post", subject.last][:, 0]
+
+    def said(outputs: Tensor) -> Tensor:
+        return answers.output(outputs) if output is None else outputs[:, output]
+
+    unembedding = subject.unembedding
+    readout = answers.readout(unembedding) if output is None else unembedding[:, output]
+    # With the norm's scale held at the value that it had, the readout is linear.
+    readout = readout / subject.final_scale(final)
+
+    def share(written: Tensor) -> Tensor:
+        return (subject.without_scale(None, written) * readout).sum(dim=1)
+
+    parts = {
+        "embedding" if node == EMBED else str(node): share(subject.written_by(node, cache)[:, 0])
+        for node in subject.graph.senders
+    }
+    biases = torch.stack([subject.shared_bias(layer) for layer in range(subject.last + 1)])
+    parts["bias"] = share(biases.sum(dim=0)) + said(subject.read_out(torch.zeros_like(final)))
     total = torch.stack(list(parts.values()))
-    if ((total.sum(dim=0) - outputs[:, output]).abs() > 1e-3 * (1 + total.abs().sum(dim=0))).any():
-        raise InputError("The parts do not sum to the output: a hook edits the residual stream.")
+    if ((total.sum(dim=0) - said(cache.outputs)).abs() > 1e-3 * (1 + total.abs().sum(dim=0))).any():
+        raise InputError("The parts do not sum to the output: this model's readout is not linear.")
     return parts
 
 
 @torch.no_grad()
-def contributions(model: HookedTransformer, episodes: Episodes, output: int = 0) -> pd.DataFrame:
-    """One row for each episode and one column for each part. A row sums to that output."""
-    require_no_layer_norm(model, "Direct attribution")
-    if output not in range(model.W_U.shape[1]):
-        raise InputError(f"No output {output}: the model has {model.W_U.shape[1]}.")
-    pieces = (_parts(model, chunk.tokens, output) for chunk in chunks(model, episodes))
+def contributions(model: Model, episodes: Episodes, output: int | None = None) -> pd.DataFrame:
+    """Split each episode's output exactly into what each part writes straight to the readout.
+
+    A final norm is taken at the scale that it actually had in that episode.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: Any.
+        output: Which of several outputs. By default the first, or target minus foil.
+
+    Returns:
+        A row for each episode, which sums to its output, and a column for the `embedding`, each
+        head and MLP, and the `bias`.
+
+    Example:
+        >>> circuits.contributions(model, episodes).shape
+        (48, 18)
+    """
+    subject = plain_subject(model, episodes)
+    if output is not None and output not in range(subject.d_out):
+        raise InputError(f"No output {output}: the model has {subject.d_out}.")
+    pieces = (_parts(subject, chunk, output) for chunk in subject.chunks(episodes))
     frames = [pd.DataFrame({name: v.tolist() for name, v in piece.items()}) for piece in pieces]
-    table = pd.concat(frames, ignore_index=True).rename_axis(index="episode", columns="part")
-    return labelled(table, "contributions")
+    return pd.concat(frames, ignore_index=True).rename_axis(index="episode", columns="part")
 
 
-def direct_attribution(
-    model: HookedTransformer, episodes: Episodes, output: int = 0
-) -> pd.DataFrame:
-    """Each part's mean contribution to the margin. What it does through later heads is theirs."""
-    if not episodes.targets.all():
-        raise InputError("Some episodes have no right answer. Use `contributions` for those.")
-    signed = contributions(model, episodes, output).mul(episodes.targets.sign().tolist(), axis=0)
-    return labelled(pd.DataFrame({"margin": signed.mean(), "stderr": signed.sem()}), "attribution")
+def direct_attribution(model: Model, episodes: Episodes, output: int | None = None) -> pd.DataFrame:
+    """Each part's mean contribution to the margin. What it does through later parts is theirs.
+
+    Args:
+        model, episodes, output: As for `contributions`.
+
+    Returns:
+        By part, its `margin` and the `stderr` of that.
+
+    Example:
+        >>> circuits.direct_attribution(model, episodes).margin.idxmax().startswith("L1")
+        True
+    """
+    parts = contributions(model, episodes, output)
+    episodes.answers.require_scorable(1 if output is not None else plain_subject(model).d_out)
+    if output is not None and episodes.answers.classes is not None:
+        raise InputError("These episodes have foils, so their margin is not that of one output.")
+    signed = parts.mul(episodes.answers.signs.tolist(), axis=0)
+    return pd.DataFrame({"margin": signed.mean(), "stderr": signed.sem()})

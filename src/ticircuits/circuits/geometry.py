@@ -12,65 +12,80 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.running import (
+from ticircuits.circuits.metrics import Metric, metric_name, output, score
+from ticircuits.circuits.subject import (
     HEAD_SITES,
-    Metric,
-    activations,
-    check_heads,
-    check_layer,
-    chunks,
-    forward,
-    hook_name,
-    labelled,
-    metric_name,
-    output,
+    Model,
+    Site,
+    plain_subject,
     position_first,
-    score,
+    subject_for,
 )
 from ticircuits.errors import InputError, require_choice
 from ticircuits.runtime import generator
 from ticircuits.tasks import Episodes
 
 Values = Float[Tensor, " batch"] | None
+Vectors = Float[np.ndarray, "batch feature"]
 _FOLDS = 5
 
 
-def _role_mask(episodes: Episodes, role: str) -> Tensor:
-    require_choice("role", role, episodes.roles)
-    if not episodes.roles[role].any(dim=1).all():
-        raise InputError(f"Some of these episodes have no '{role}' token.")
-    return episodes.roles[role]
+@torch.no_grad()
+def role_vectors(
+    model: Model, episodes: Episodes, sites: Sequence[Site], role: str, head: int | None = None
+) -> list[Vectors]:
+    """`site_vectors` for several sites, from one pass."""
+    subject = plain_subject(model, episodes)
+    keys = [subject.site(*site) for site in sites]
+    for name, layer in keys if head is not None else ():
+        require_choice("site with heads", name, HEAD_SITES)
+        subject.graph.check_heads([(layer, head or 0)])
+    episodes.require_role(role)
+    parts: list[list[Tensor]] = [[] for _ in keys]
+    for chunk in subject.chunks(episodes):
+        cache, mask = subject.run(chunk, keep=keys, finish=False), chunk.roles[role]
+        for key, found in zip(keys, parts, strict=True):
+            values = position_first(key[0], cache[key])
+            values = values if head is None else subject.per_head(values)[:, :, head]
+            shares = mask.to(values) / mask.sum(dim=1, keepdim=True)
+            found.append((shares[:, None] @ values.flatten(2))[:, 0].cpu())
+    return [torch.cat(found).double().numpy() for found in parts]
 
 
 def site_vectors(
-    model: HookedTransformer,
+    model: Model,
     episodes: Episodes,
     site: str = "resid_post",
     layer: int = -1,
     role: str = "query",
     head: int | None = None,
-) -> Float[np.ndarray, "batch feature"]:
-    """Each episode's mean over a role's tokens. Heads are joined unless one is named."""
-    if head is not None:
-        require_choice("site with heads", site, HEAD_SITES)
-        check_heads(model, [(check_layer(model, layer), head)])
-    rows = []
-    for chunk in chunks(model, episodes):
-        values = position_first(site, activations(model, chunk, site, layer))
-        values = (values if head is None else values[:, :, head]).flatten(2).double()
-        mask = _role_mask(chunk, role).cpu()[..., None]
-        rows.append((values * mask).sum(dim=1) / mask.sum(dim=1))
-    return torch.cat(rows).numpy()
+) -> Vectors:
+    """One vector for each episode: a site's mean over the tokens of a role.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: Each must have a token of that role.
+        site, layer: As for `activations`.
+        role: Whose tokens to average.
+        head: At a site with heads, which one. By default they are joined.
+
+    Returns:
+        A NumPy array with a row for each episode.
+
+    Example:
+        >>> circuits.site_vectors(model, episodes, "z", 1, head=0).shape
+        (48, 16)
+    """
+    return role_vectors(model, episodes, [(site, layer)], role, head)[0]
 
 
-def _correlation(first: pd.Series, second: pd.Series) -> float:
+def correlation(first: pd.Series, second: pd.Series) -> float:
     return float(first.corr(second)) if first.std() > 0 and second.std() > 0 else np.nan
 
 
 def pca(
-    model: HookedTransformer,
+    model: Model,
     episodes: Episodes,
     site: str = "resid_post",
     layer: int = -1,
@@ -82,12 +97,24 @@ def pca(
 ) -> pd.DataFrame:
     """Principal components, centred but not scaled. The defaults are the paper's A.6.
 
-    With `average`, our episodes are first averaged by query pair, which removes the variance
-    due to the items that were drawn. `attrs` has the `explained` variance, and PC1's correlation
-    with signed distance: `r` over all pairs and `r_inner` over inner ones.
+    Args:
+        model, episodes, site, layer, role, head: As for `site_vectors`.
+        n_components: How many.
+        average: First average our episodes by query pair. That removes the variance due to the
+            items drawn, so PC1's share grows with the number of episodes.
+
+    Returns:
+        By pair or episode: `PC1`, `PC2`, ..., the `target`, and for our episodes the `group` and
+        `signed_distance`. `attrs` has the `explained` variance, and PC1's correlation with signed
+        distance: `r` over all pairs, and `r_inner` over inner ones.
+
+    Example:
+        >>> circuits.pca(model, run.episodes(84)).shape
+        (42, 5)
     """
     vectors = pd.DataFrame(site_vectors(model, episodes, site, layer, role, head))
-    about = pd.DataFrame({"target": episodes.answers.signs.tolist()}).rename_axis("episode")
+    signs = episodes.answers.signs if episodes.foils is not None else episodes.targets
+    about = pd.DataFrame({"target": signs.tolist()}).rename_axis("episode")
     if episodes.has_origin:
         distances = episodes.signed_distances.tolist()
         about = about.assign(pair=episodes.pairs, group=episodes.groups, signed_distance=distances)
@@ -98,35 +125,56 @@ def pca(
         raise InputError(f"Cannot take {n_components} components of {vectors.shape} activations.")
     if not vectors.var().sum() > 0:
         raise InputError("These activations are the same in every episode: there is no variance.")
-    fitted = PCA(n_components, svd_solver="full").fit(vectors)
+    fitted = PCA(n_components, svd_solver="full").fit(vectors.to_numpy())
     names = [f"PC{number + 1}" for number in range(n_components)]
-    table = about.join(pd.DataFrame(fitted.transform(vectors), about.index, names))
+    table = about.join(pd.DataFrame(fitted.transform(vectors.to_numpy()), about.index, names))
     guide = table.get("signed_distance", table.target)
-    if _correlation(table.PC1, guide) < 0:  # a component's sign is arbitrary
+    if correlation(table.PC1, guide) < 0:  # a component's sign is arbitrary
         table["PC1"] *= -1
     inner = table.group == "inner" if episodes.has_origin else np.zeros(len(table), bool)
-    return labelled(
-        table,
-        "pca",
-        explained=fitted.explained_variance_ratio_.tolist(),
-        r=_correlation(table.PC1, guide),
-        r_inner=_correlation(table.PC1[inner], guide[inner]),
-    )
+    table.attrs = {
+        "explained": fitted.explained_variance_ratio_.tolist(),
+        "r": correlation(table.PC1, guide),
+        "r_inner": correlation(table.PC1[inner], guide[inner]),
+    }
+    return table
 
 
 def _values(episodes: Episodes, values: Values) -> np.ndarray:
     if values is None:
-        values = episodes.signed_distances if episodes.has_origin else episodes.targets
-        if episodes.has_origin and not episodes.targets.all():
+        if episodes.has_origin and not episodes.answers.signs.all():
             raise InputError("Undetermined pairs have no signed distance. Leave them out.")
-    array = torch.as_tensor(values).cpu().double().numpy()
+        if not episodes.has_origin and episodes.foils is not None:
+            raise InputError("The targets of these episodes are classes, so pass values.")
+        values = episodes.signed_distances if episodes.has_origin else episodes.targets
+    array = torch.as_tensor(values).detach().cpu().double().numpy()
     if array.shape != (len(episodes),) or not array.std() > 0:
         raise InputError(f"values must have shape ({len(episodes)},), and not all be equal.")
     return array
 
 
+def folds_of(episodes: Episodes) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A pair is held out whole, in both orders, so a fit cannot pass by recognising the pair."""
+    pairs = episodes.pairs if episodes.has_origin else None
+    groups = (
+        ["".join(sorted(pair)) for pair in pairs] if pairs else list(map(str, range(len(episodes))))
+    )
+    if len(set(groups)) < 3:
+        raise InputError("A cross-validated probe needs at least 3 different pairs.")
+    return list(GroupKFold(min(_FOLDS, len(set(groups)))).split(groups, groups=groups))
+
+
+def held_out_predictions(vectors: Vectors, wanted: np.ndarray, folds: list) -> np.ndarray:
+    """Of a ridge regression for each column of `wanted`."""
+    penalties = np.logspace(-3, 4, 8) * (vectors.var(axis=0).mean() + 1e-12)
+    predicted = cross_val_predict(
+        RidgeCV(penalties, alpha_per_target=True), vectors, wanted, cv=folds
+    )
+    return predicted.reshape(wanted.shape)
+
+
 def probe(
-    model: HookedTransformer,
+    model: Model,
     episodes: Episodes,
     site: str = "resid_post",
     *,
@@ -134,34 +182,39 @@ def probe(
     values: Values = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """Cross-validated R² of a ridge probe at each layer, beside one fitted to shuffled values.
+    """How well a ridge regression reads a value from each layer, beside two controls.
 
-    `values` defaults to signed distance, or to the targets of your own episodes. A pair is held
-    out whole, in both orders, so a probe cannot pass by recognising the pair.
+    A probe shows what can be read, and not what the model uses. Where an untrained model scores
+    as well, it shows nothing about training.
+
+    Args:
+        model, episodes, site, role: As for `site_vectors`.
+        values: One for each episode. By default signed distance, or your own episodes' targets.
+        seed: For the controls.
+
+    Returns:
+        By layer, the cross-validated `r2`, `shuffled_r2` for shuffled values, and `untrained_r2`
+        for the same architecture with initial weights.
+
+    Example:
+        >>> list(circuits.probe(model, run.episodes(84)))
+        ['r2', 'shuffled_r2', 'untrained_r2']
     """
+    subject, folds = plain_subject(model, episodes), folds_of(episodes)
     wanted = _values(episodes, values)
-    groups = (
-        ["".join(sorted(p)) for p in episodes.pairs] if episodes.has_origin else range(len(wanted))
-    )
-    if len(set(groups)) < 3:
-        raise InputError("A cross-validated probe needs at least 3 different pairs.")
-    folds = list(GroupKFold(min(_FOLDS, len(set(groups)))).split(wanted, groups=list(groups)))
-    controls = {"r2": wanted, "shuffled_r2": np.random.default_rng(seed).permutation(wanted)}
-    rows = []
-    for layer in range(model.cfg.n_layers):
-        vectors = site_vectors(model, episodes, site, layer, role)
-        ridge = RidgeCV(np.logspace(-3, 4, 8) * (vectors.var(axis=0).mean() + 1e-12))
-        rows.append(
-            {
-                n: r2_score(y, cross_val_predict(ridge, vectors, y, cv=folds))
-                for n, y in controls.items()
-            }
-        )
-    return labelled(pd.DataFrame(rows).rename_axis("layer"), "probe", site=site)
+    both = np.stack([wanted, np.random.default_rng(seed).permutation(wanted)], axis=1)
+
+    def scores(of: Model, targets: np.ndarray) -> np.ndarray:
+        layers = role_vectors(of, episodes, subject.sites(site), role)
+        fits = (held_out_predictions(vectors, targets, folds) for vectors in layers)
+        return np.array([r2_score(targets, fit, multioutput="raw_values") for fit in fits])
+
+    columns = np.hstack([scores(model, both), scores(subject.untrained(seed), both[:, :1])])
+    return pd.DataFrame(columns, columns=["r2", "shuffled_r2", "untrained_r2"]).rename_axis("layer")
 
 
 def find_direction(
-    model: HookedTransformer,
+    model: Model,
     episodes: Episodes,
     site: str = "resid_post",
     layer: int = -1,
@@ -169,7 +222,19 @@ def find_direction(
     role: str = "query",
     values: Values = None,
 ) -> Float[Tensor, " feature"]:
-    """How the activations change, on average, with one unit of `values` (see `probe`)."""
+    """How the activations change, on average, with one unit of a value.
+
+    Args:
+        model, episodes, site, layer, role: As for `site_vectors`.
+        values: As for `probe`.
+
+    Returns:
+        A vector, for `steer` or `interchange`.
+
+    Example:
+        >>> circuits.find_direction(model, run.episodes(84)).shape
+        torch.Size([128])
+    """
     centred = _values(episodes, values) - _values(episodes, values).mean()
     vectors = site_vectors(model, episodes, site, layer, role)
     return torch.from_numpy(centred @ vectors / (centred @ centred)).float()
@@ -181,14 +246,13 @@ def _push(site: str, mask: Tensor, vector: Tensor, activation: Tensor) -> Tensor
         raise InputError(
             f"A direction at '{site}' has {values[0, 0].numel()} entries, not {len(vector)}."
         )
-    return position_first(
-        site, values + (mask[..., None] * vector.to(values)).reshape(values.shape)
-    )
+    pushed = values + (mask[..., None] * vector.to(values)).reshape(values.shape)
+    return position_first(site, pushed)
 
 
 @torch.no_grad()
 def steer(
-    model: HookedTransformer,
+    model: Model,
     episodes: Episodes,
     direction: Float[Tensor, " feature"],
     site: str = "resid_post",
@@ -199,22 +263,37 @@ def steer(
     metric: Metric = output,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """The metric with strength * direction added, beside a random direction of equal length."""
-    name, direction = (
-        hook_name(model, site, layer),
-        torch.as_tensor(direction).flatten().float().cpu(),
-    )
+    """Add a direction to the activations, to see if the model uses it.
+
+    Args:
+        model, episodes, site, layer, role: As for `site_vectors`.
+        direction: Such as from `find_direction`.
+        strengths: The multiples of it to add.
+        metric: By default the output, since steering pushes one way whatever the answer.
+        seed: For the control.
+
+    Returns:
+        By strength, the mean metric when `steered`, and with a `random` direction of equal length.
+
+    Example:
+        >>> circuits.steer(model, episodes, torch.ones(128), strengths=[0, 1]).shape
+        (2, 2)
+    """
+    subject = subject_for(model, episodes)
+    key, direction = subject.site(site, layer), torch.as_tensor(direction).flatten().float().cpu()
     noise = torch.randn(len(direction), generator=generator(seed, "steering"))
     vectors = {"steered": direction, "random": noise * direction.norm() / noise.norm()}
+    episodes.require_role(role)
     totals = np.zeros((len(strengths), len(vectors)))
-    for chunk in chunks(model, episodes):
+    for chunk in subject.chunks(episodes):
+        cache = subject.prepare(chunk)
         for row, column in np.ndindex(totals.shape):
             vector = strengths[row] * list(vectors.values())[column]
-            edit = (name, partial(_push, site, _role_mask(chunk, role), vector))
-            totals[row, column] += (
-                score(metric, forward(model, chunk.tokens, [edit])[0], chunk).sum().item()
-            )
+            edit = partial(_push, site, chunk.roles[role], vector)
+            outputs = subject.outputs_with(cache, [(key, edit)])
+            totals[row, column] += score(metric, outputs, chunk).sum().item()
     table = pd.DataFrame(
         totals / len(episodes), pd.Index(strengths, name="strength"), list(vectors)
     )
-    return labelled(table, "steering", metric=metric_name(metric))
+    table.attrs = {"metric": metric_name(metric)}
+    return table

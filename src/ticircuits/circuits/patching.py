@@ -5,54 +5,27 @@ puts a corrupt piece into the clean run, and asks if it is needed. `effect` is t
 metric, and `normalised` is that as a share of the gap between the two runs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
-from jaxtyping import Bool
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.effects import effect_table
-from ticircuits.circuits.replay import Replay
-from ticircuits.circuits.running import (
-    HEAD_SITES,
-    Head,
-    Metric,
-    check_heads,
-    check_layer,
-    forward,
-    hook_name,
-    labelled,
-    margin,
-    position_first,
-    score,
+from ticircuits.circuits.metrics import Metric, margin, score
+from ticircuits.circuits.nodes import NodeLike
+from ticircuits.circuits.patch_tables import (
+    Changes,
+    Contrast,
+    Places,
+    agreement_table,
+    effect_table,
 )
-from ticircuits.errors import InputError, require_choice
+from ticircuits.circuits.subject import HEAD_SITES, Cache, Edit, Model, position_first
+from ticircuits.errors import InputError
+from ticircuits.model.precision import require_gradients
 from ticircuits.tasks import Episodes
-
-Changes = Iterator[tuple[tuple[Any, ...], Tensor]]
-
-
-class _Places:
-    """How a map divides the tokens, and the names of its levels."""
-
-    def __init__(self, episodes: Episodes, site: str, by: str | None) -> None:
-        if by is not None:
-            require_choice("value of by", by, ("role", "position"))
-        self._by, self._roles = by, [name for name, mask in episodes.roles.items() if mask.any()]
-        self.levels = ["layer", *["head"] * (site in HEAD_SITES), *([by] if by else [])]
-
-    def masks(self, episodes: Episodes) -> dict[tuple[Any, ...], Bool[Tensor, "batch pos"]]:
-        everywhere = torch.ones_like(episodes.roles["query"])
-        if self._by == "role":
-            return {(role,): episodes.roles[role] for role in self._roles}
-        positions = torch.arange(everywhere.shape[1], device=everywhere.device)
-        if self._by == "position":
-            return {(at,): everywhere & (positions == at) for at in range(len(positions))}
-        return {(): everywhere}
 
 
 def _mix(site: str, where: Tensor, source: Tensor, base: Tensor) -> Tensor:
@@ -62,6 +35,16 @@ def _mix(site: str, where: Tensor, source: Tensor, base: Tensor) -> Tensor:
     return position_first(site, torch.where(where, source, base))
 
 
+def _contrast(model: Model, clean: Episodes, corrupt: Episodes) -> Contrast:
+    if not isinstance(corrupt, Episodes):
+        raise InputError("This needs corrupt Episodes. To ablate, see ablate_each or patch_paths.")
+    return Contrast(model, clean, corrupt)
+
+
+def _levels(site: str, places: Places) -> list[str]:
+    return ["layer", *(["head"] if site in HEAD_SITES else []), *places.levels]
+
+
 def _by_head_first(table: pd.DataFrame) -> pd.DataFrame:
     order = [level for level in ("layer", "head") if level in table.index.names]
     return table.sort_values(order, kind="stable")
@@ -69,7 +52,7 @@ def _by_head_first(table: pd.DataFrame) -> pd.DataFrame:
 
 @torch.no_grad()
 def patch(
-    model: HookedTransformer,
+    model: Model,
     clean: Episodes,
     corrupt: Episodes,
     site: str = "z",
@@ -77,78 +60,121 @@ def patch(
     direction: str = "denoise",
     metric: Metric = margin,
 ) -> pd.DataFrame:
-    """Patch each layer, head and place on its own.
+    """Patch each layer, head and place on its own, for a map of where a difference is carried.
 
     Args:
+        model: Any HookedTransformer.
+        clean: Both runs are scored against these episodes' targets.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`.
         site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
-            "resid_pre", "attn_out" or "resid_post".
+            "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
         by: "role", "position", or None for all tokens at once. Contexts are shuffled, so a
             position means something different in each episode, and a role does not.
-    """
-    places = _Places(clean, site, by)
+        direction: "denoise" asks what suffices, and "noise" what is needed.
+        metric: `margin`, `accuracy`, `output` or your own.
 
-    def patches(base: Replay, source: Replay, episodes: Episodes) -> Changes:
+    Returns:
+        By (layer, head, place): the mean `effect` on the metric, its `stderr`, and `normalised`,
+        the effect's share of the gap between the clean and the corrupt run.
+
+    Example:
+        >>> table = circuits.patch(model, episodes, circuits.flip_matching_label(episodes), "v")
+        >>> table.normalised.idxmax()[2]
+        'matching_label'
+    """
+    contrast, places = _contrast(model, clean, corrupt), Places(clean, by)
+    subject = contrast.subject
+
+    def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
         before = score(metric, base.outputs, episodes)
         for place, mask in places.masks(episodes).items():
-            for layer in range(model.cfg.n_layers):
-                value = _mix(site, mask, source[site, layer], base[site, layer])
-                if site in HEAD_SITES:
-                    for head, outputs in enumerate(base.each_head(site, layer, value)):
-                        yield (layer, head, *place), score(metric, outputs, episodes) - before
+            for key in subject.sites(site):
+                value, layer = _mix(site, mask, source[key], base[key]), key[1]
+                if torch.equal(value, base[key]):  # as before the first token that differs
+                    results = [base.outputs] * (subject.graph.n_heads if site in HEAD_SITES else 1)
+                elif site in HEAD_SITES:
+                    results = list(subject.each_head_if(base, key, value))
                 else:
-                    outputs = base.replacing(site, layer, value)
-                    yield (layer, *place), score(metric, outputs, episodes) - before
+                    results = [subject.outputs_if(base, key, value)]
+                for head, outputs in enumerate(results):
+                    where = (layer, head, *place) if site in HEAD_SITES else (layer, *place)
+                    yield where, score(metric, outputs, episodes) - before
 
-    pair = (clean, corrupt)
-    return _by_head_first(
-        effect_table(model, pair, direction, metric, [site], places.levels, patches)
-    )
+    levels = _levels(site, places)
+    return _by_head_first(effect_table(contrast, direction, metric, [site], levels, patches))
 
 
 @torch.no_grad()
 def patch_together(
-    model: HookedTransformer,
+    model: Model,
     clean: Episodes,
     corrupt: Episodes,
     site: str = "z",
     *,
     layers: Sequence[int] | None = None,
-    heads: Sequence[Head] | None = None,
+    heads: Sequence[NodeLike] | None = None,
     roles: Sequence[str] | None = None,
     direction: str = "denoise",
     metric: Metric = margin,
 ) -> pd.DataFrame:
-    """Patch a set of places at once, for a table of one row. None means all of them."""
+    """Patch a set of places at once, which finds parts that only matter together.
+
+    Args:
+        model, clean, corrupt, site, direction, metric: As for `patch`.
+        layers, heads, roles: What to patch. None means all of them.
+
+    Returns:
+        One row, with the columns of `patch`.
+
+    Example:
+        >>> corrupt = circuits.flip_links(episodes)
+        >>> circuits.patch_together(model, episodes, corrupt).normalised.round(3).item()
+        1.0
+    """
     if heads is not None and site not in HEAD_SITES:
         raise InputError(f"The site '{site}' has no heads. Choose from: {', '.join(HEAD_SITES)}.")
-    chosen = None if heads is None else check_heads(model, heads)
-    patched = [
-        check_layer(model, n) for n in (range(model.cfg.n_layers) if layers is None else layers)
-    ]
-    for role in roles or ():
-        require_choice("role", role, clean.roles)
+    contrast, places = _contrast(model, clean, corrupt), Places(clean, roles=roles)
+    subject, graph = contrast.subject, contrast.subject.graph
+    chosen = None if heads is None else graph.check_heads(heads)
+    keys = subject.sites(site) if layers is None else [subject.site(site, n) for n in layers]
+    for head in chosen or ():
+        if (site, head.layer) not in keys:
+            raise InputError(f"The head {head!r} is not in one of the layers {list(layers or ())}.")
 
-    def patches(base: Replay, source: Replay, episodes: Episodes) -> Changes:
-        mask = torch.zeros_like(episodes.roles["query"])
-        for role in episodes.roles if roles is None else roles:
-            mask = mask | episodes.roles[role]
-        edits = []
-        for layer in patched:
-            where = mask
-            if chosen is not None:
-                on = [(layer, head) in chosen for head in range(model.cfg.n_heads)]
-                where = mask[..., None] & mask.new_tensor(on)
-            edit = partial(_mix, site, where, source[site, layer])
-            edits.append((hook_name(model, site, layer), edit))
-        outputs = forward(model, base.tokens, edits)[0]
+    def of_heads(layer: int, mask: Tensor, n_shared: int) -> Tensor:
+        on = mask.new_tensor([head in (chosen or ()) for head in graph.heads_of(layer)])
+        groups = on.reshape(n_shared, -1)
+        if (groups.any(dim=1) != groups.all(dim=1)).any():
+            raise InputError(
+                f"Groups of {groups.shape[1]} heads share their '{site}' in this model. Name whole "
+                "groups, or patch one head's view of it with `patch`."
+            )
+        return mask[..., None] & groups[:, 0]
+
+    def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
+        mask, edits = places.masks(episodes)[()], list[Edit]()
+        for key in keys:
+            n_shared = position_first(site, source[key]).shape[2]
+            where = mask if chosen is None else of_heads(key[1], mask, n_shared)
+            edits.append((key, partial(_mix, site, where, source[key])))
+        outputs = subject.outputs_with(base, edits)
         yield (site,), score(metric, outputs, episodes) - score(metric, base.outputs, episodes)
 
-    return effect_table(model, (clean, corrupt), direction, metric, [site], ["site"], patches)
+    return effect_table(contrast, direction, metric, [site], ["site"], patches)
+
+
+def gradients_of(total: Tensor, outputs: Tensor, wanted: list[Tensor]) -> Sequence[Tensor]:
+    found = None
+    if total.requires_grad:
+        found = torch.autograd.grad(total, [outputs, *wanted], materialize_grads=True)
+    if found is None or not found[0].any():
+        raise InputError("Attribution patching needs a metric with a gradient, such as margin.")
+    return found[1:]
 
 
 @torch.no_grad()
 def attribution_patch(
-    model: HookedTransformer,
+    model: Model,
     clean: Episodes,
     corrupt: Episodes,
     site: str = "z",
@@ -159,43 +185,58 @@ def attribution_patch(
     """A first-order estimate of `patch`: (source - base) · gradient, from one backward pass.
 
     It misses whatever a saturated softmax hides. `attribution_agreement` measures by how much.
-    """
-    places = _Places(clean, site, by)
-    names = [hook_name(model, site, layer) for layer in range(model.cfg.n_layers)]
 
-    def patches(base: Replay, source: Replay, episodes: Episodes) -> Changes:
-        with torch.enable_grad():
-            outputs, cache = forward(model, base.tokens.clone().requires_grad_(), keep=names)
-            total = score(metric, outputs, episodes).sum()
-            wanted = [outputs, *(cache[name] for name in names)]
-            gradients = torch.autograd.grad(total, wanted) if total.requires_grad else None
-        if gradients is None or not gradients[0].any():
-            raise InputError("Attribution patching needs a metric with a gradient, such as margin.")
-        for layer, gradient in enumerate(gradients[1:]):
-            change = (source[site, layer] - base[site, layer]) * gradient
-            change = position_first(site, change).sum(dim=-1)
+    Args:
+        model, clean, corrupt, site, by, direction, metric: As for `patch`.
+
+    Returns:
+        The table of `patch`, estimated.
+
+    Example:
+        >>> corrupt = circuits.flip_links(episodes)
+        >>> circuits.attribution_patch(model, episodes, corrupt, by=None).shape
+        (16, 3)
+    """
+    require_gradients("Attribution patching")
+    contrast, places = _contrast(model, clean, corrupt), Places(clean, by)
+    subject = contrast.subject
+    keys = subject.sites(site)
+
+    def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
+        start: Edit = (("resid_pre", 0), lambda resid: resid.detach().requires_grad_().clone())
+        with torch.enable_grad(), subject.ungrouped():
+            cache = subject.run(base.episodes, [start], keys)
+            total = score(metric, cache.outputs, episodes).sum()
+            gradients = gradients_of(total, cache.outputs, [cache[key] for key in keys])
+        for key, gradient in zip(keys, gradients, strict=True):
+            change = source[key] - base[key]
+            change = subject.per_head(change) if site in ("k", "v") else change
+            change = position_first(site, change * gradient).sum(dim=-1)
             for place, mask in places.masks(episodes).items():
                 if site in HEAD_SITES:
                     for head, values in enumerate((change * mask[..., None]).sum(dim=1).T):
-                        yield (layer, head, *place), values
+                        yield (key[1], head, *place), values
                 else:
-                    yield (layer, *place), (change * mask).sum(dim=1)
+                    yield (key[1], *place), (change * mask).sum(dim=1)
 
-    pair = (clean, corrupt)
-    return _by_head_first(
-        effect_table(model, pair, direction, metric, [site], places.levels, patches)
-    )
+    levels = _levels(site, places)
+    return _by_head_first(effect_table(contrast, direction, metric, [site], levels, patches))
 
 
 def attribution_agreement(
-    model: HookedTransformer, clean: Episodes, corrupt: Episodes, **options: Any
+    model: Model, clean: Episodes, corrupt: Episodes, **options: Any
 ) -> pd.DataFrame:
-    """Exact and estimated effects side by side. `attrs` has their correlation and worst error."""
-    methods = {"exact": patch, "estimate": attribution_patch}
-    table = pd.DataFrame(
-        {n: m(model, clean, corrupt, **options).effect for n, m in methods.items()}
-    )
-    worst = float((table.exact - table.estimate).abs().max())
-    return labelled(
-        table, "agreement", correlation=table.exact.corr(table.estimate), worst_error=worst
-    )
+    """How far `attribution_patch` can be trusted on this model.
+
+    Args:
+        model, clean, corrupt, options: As for `patch`.
+
+    Returns:
+        The `exact` effect and its `estimate`. `attrs` has their `correlation` and `worst_error`.
+
+    Example:
+        >>> list(circuits.attribution_agreement(model, episodes, circuits.flip_links(episodes)))
+        ['exact', 'estimate']
+    """
+    exact, estimate = (f(model, clean, corrupt, **options) for f in (patch, attribution_patch))
+    return agreement_table(exact.effect, estimate.effect)

@@ -1,73 +1,142 @@
-"""Path patching: change what one head reads from one earlier head, and nothing else."""
+"""Path patching: change what one input reads from one earlier part, and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 import torch
-from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.effects import effect_table
-from ticircuits.circuits.patching import Changes
-from ticircuits.circuits.replay import HeadOutputs, Replay
-from ticircuits.circuits.running import (
+from ticircuits.circuits.metrics import Metric, margin, score
+from ticircuits.circuits.nodes import (
+    EMBED,
+    INPUTS,
+    OUTPUT,
+    PATH_LEVELS,
+    Graph,
     Head,
-    Metric,
-    all_heads,
-    check_heads,
-    labelled,
-    margin,
-    require_no_layer_norm,
-    score,
+    Node,
+    NodeLike,
+    Reader,
 )
+from ticircuits.circuits.patch_tables import Changes, Contrast, Places, effect_table
+from ticircuits.circuits.subject import Cache, Model
 from ticircuits.errors import InputError, require_choice
+from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
 
-INPUTS = ("q", "k", "v")
-PATH_LEVELS = ["sender_layer", "sender_head", "receiver_layer", "receiver_head", "input"]
+Routes = dict[tuple[Node, ...], list[Reader]]  # the readers of each group of senders
 
 
-def as_read_by(
-    model: HookedTransformer, sender: Head, z: HeadOutputs, layer: int, side: str
-) -> Tensor:
-    """The sender's part of `z`, as it enters the q, k or v of each head of a later layer."""
-    written = z[:, :, sender[1]] @ model.blocks[sender[0]].attn.W_O[sender[1]]
-    reader = getattr(model.blocks[layer].attn, f"W_{side.upper()}")
-    return torch.einsum("bpd,hde->bphe", written, reader)
+def _side_by_side(graph: Graph, readers: Iterable[Reader]) -> Iterator[list[Reader]]:
+    """The same input of heads of one layer can be changed in one go."""
+    groups: dict[tuple, list[Reader]] = {}
+    for reader in readers:
+        groups.setdefault((graph.depth(reader.node), reader.input), []).append(reader)
+    return iter(groups.values())
+
+
+def _sender_levels(graph: Graph, senders: tuple[Node, ...]) -> tuple[int, int | str]:
+    if len(senders) == 1:
+        return graph.levels(senders[0])
+    return max(graph.levels(node)[0] for node in senders), "+".join(map(str, senders))
+
+
+def patch_routes(
+    contrast: Contrast, routes: Routes, places: Places, direction: str, metric: Metric
+) -> pd.DataFrame:
+    subject, graph = contrast.subject, contrast.subject.graph
+    sides = [s for s in INPUTS if any(r.input == s for each in routes.values() for r in each)]
+    n_places = len(places.masks(contrast.clean[0]))
+    n_paths = sum(map(len, routes.values())) * n_places
+
+    def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
+        subject.require_additive(base, "Path patching")
+        before, masks = score(metric, base.outputs, episodes), places.masks(episodes)
+        for senders, readers in routes.items():
+            named, found = _sender_levels(graph, senders), {}
+            for place, mask in masks.items():
+                change = torch.zeros_like(base["resid_pre", 0])
+                for node in senders:
+                    change += subject.written_by(node, source) - subject.written_by(node, base)
+                for group in _side_by_side(graph, readers):
+                    results = subject.each_reader_if(base, change * mask[..., None], group)
+                    for reader, outputs in zip(group, results, strict=True):
+                        found[reader, place] = score(metric, outputs, episodes) - before
+                    advance(len(group) * len(episodes))
+            for reader in readers:
+                for place in masks:
+                    key = (*named, *graph.levels(reader.node), reader.input, *place)
+                    yield key, found[reader, place]
+
+    levels = [*PATH_LEVELS, *places.levels]
+    with counting("Path patching", n_paths * len(contrast.clean)) as advance:
+        table = effect_table(contrast, direction, metric, sides, levels, patches)
+    table.attrs["site"] = "paths"
+    is_plain = all(table.index.levels[n].dtype == int for n in range(4))
+    return table.sort_index() if is_plain and not places.levels else table
 
 
 @torch.no_grad()
 def patch_paths(
-    model: HookedTransformer,
+    model: Model,
     clean: Episodes,
-    corrupt: Episodes,
-    senders: Sequence[Head] | None = None,
+    corrupt: Episodes | str,
+    senders: Sequence[NodeLike] | None = None,
     inputs: Sequence[str] = INPUTS,
     direction: str = "noise",
     metric: Metric = margin,
+    *,
+    receivers: Sequence[NodeLike] | None = None,
+    together: bool = False,
+    by: str | None = None,
+    roles: Sequence[str] | None = None,
+    positions: Sequence[int] | None = None,
 ) -> pd.DataFrame:
-    """Patch the direct path from each sender into the q, k or v of each later head.
+    """Patch the direct path from each sender into each later receiver, exactly.
 
-    Heads in between do not see the change; heads after the receiver see what it then writes.
+    Parts in between do not see the change; parts after the receiver see what it then writes.
+
+    Args:
+        model: Any HookedTransformer whose residual stream is the sum of its parts.
+        clean, metric: As for `patch`.
+        corrupt: Episodes, or "mean", "zero" or "resample" to ablate the path.
+        senders: (layer, head), `MLP(layer)` or "embed". By default, every head.
+        inputs: Which of a receiving head's "q", "k" and "v".
+        direction: "noise" asks if a path is needed. It is the default here, unlike in `patch`,
+            since one path alone seldom suffices.
+        receivers: (layer, head), `MLP(layer)` or "output". By default, every head.
+        together: Patch all the senders at once, into the receivers that follow them all.
+        by: "role" or "position", for a row for each. By default all tokens are patched at once.
+        roles, positions: Patch only at these tokens.
+
+    Returns:
+        The columns of `patch`, by (sender_layer, sender_head, receiver_layer, receiver_head,
+        input). Where a part is no head, its level has "mlp", "embed" or "output".
+
+    Example:
+        >>> table = circuits.patch_paths(model, episodes, "mean", receivers=["output"])
+        >>> table.effect.idxmin()[2:]
+        (np.int64(2), 'output', 'readout')
     """
-    require_no_layer_norm(model, "Path patching")
+    if isinstance(corrupt, str) and direction == "denoise":
+        raise InputError("An ablation has no corrupt run to denoise. Use direction='noise'.")
     for side in inputs:
         require_choice("input", side, INPUTS)
-    n_layers = model.cfg.n_layers
-    chosen = all_heads(model) if senders is None else check_heads(model, senders)
-    routes = [
-        (s, layer, side) for s in chosen for layer in range(s[0] + 1, n_layers) for side in inputs
+    contrast, places = Contrast(model, clean, corrupt), Places(clean, by, roles, positions)
+    graph = contrast.subject.graph
+    sending = list[Node](graph.heads) if senders is None else graph.check(senders, [EMBED])
+    receiving = graph.heads if receivers is None else graph.check(receivers, [OUTPUT])
+    readers = [
+        reader
+        for node in receiving
+        for reader in graph.inputs_of(node)
+        if reader.input in inputs or not isinstance(node, Head)
     ]
+    groups = [tuple(sending)] if together and sending else [(node,) for node in sending]
+    routes = {
+        group: later
+        for group in groups
+        if (later := [r for r in readers if graph.depth(r.node) > max(map(graph.depth, group))])
+    }
     if not routes:
         raise InputError("There is no path to patch: no sender has a later layer to send to.")
-
-    def patches(base: Replay, source: Replay, episodes: Episodes) -> Changes:
-        before = score(metric, base.outputs, episodes)
-        for sender, layer, side in routes:
-            change = source["z", sender[0]] - base["z", sender[0]]
-            value = base[side, layer] + as_read_by(model, sender, change, layer, side)
-            for head, outputs in enumerate(base.each_head(side, layer, value)):
-                yield (*sender, layer, head, side), score(metric, outputs, episodes) - before
-
-    table = effect_table(model, (clean, corrupt), direction, metric, inputs, PATH_LEVELS, patches)
-    return labelled(table.sort_index(), **{**table.attrs, "analysis": "paths"})
+    return patch_routes(contrast, routes, places, direction, metric)

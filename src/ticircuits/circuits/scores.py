@@ -1,24 +1,14 @@
-"""Where heads look: previous-token, induction and mirror scores."""
+"""Where heads look: previous-token, induction and mirror scores, and attention by role."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
-from ticircuits.circuits.running import (
-    Head,
-    activations,
-    all_heads,
-    check_heads,
-    chunks,
-    forward,
-    head_index,
-    hook_name,
-    labelled,
-)
+from ticircuits.circuits.nodes import NodeLike
+from ticircuits.circuits.subject import Model, Subject, plain_subject
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
 
@@ -28,18 +18,25 @@ _NEEDS = {"induction": "matching_label", "mirror": "mirrored_label"}
 
 
 def _previous_token(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "batch head"]:
-    to_previous = patterns.diagonal(offset=-1, dim1=2, dim2=3)
+    counted = episodes.real_tokens[:, 1:] & episodes.real_tokens[:, :-1]
     if episodes.is_label is not None:
-        to_previous = to_previous[..., episodes.is_label[1:].to(patterns.device)]
-    return to_previous.mean(dim=2)
+        counted = counted & episodes.is_label[1:].to(counted.device)
+    to_previous = patterns.diagonal(offset=-1, dim1=2, dim2=3) * counted[:, None]
+    return to_previous.sum(dim=2) / counted.sum(dim=1, keepdim=True)
+
+
+def _from_query(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "batch head key"]:
+    return episodes.at_answer(patterns.transpose(1, 2))
 
 
 def _preference_for(role: str) -> Scorer:
     def scorer(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "batch head"]:
-        wanted = episodes.roles[role][:, None, :-1]
-        attention = patterns[:, :, -1, :-1]
-        elsewhere = (attention * ~wanted).sum(dim=2) / (~wanted).sum(dim=2)
-        return ((attention * wanted).sum(dim=2) - elsewhere)[wanted[:, 0].any(dim=1)]
+        positions = torch.arange(patterns.shape[3], device=patterns.device)
+        context = episodes.real_tokens & (positions < episodes.answer_at[:, None])
+        wanted, others = (context & (episodes.roles[role] == is_it) for is_it in (True, False))
+        attention = _from_query(patterns, episodes)
+        elsewhere = (attention * others[:, None]).sum(dim=2) / others.sum(dim=1, keepdim=True)
+        return ((attention * wanted[:, None]).sum(dim=2) - elsewhere)[wanted.any(dim=1)]
 
     return scorer
 
@@ -52,21 +49,25 @@ def _applies(name: str, episodes: Episodes) -> bool:
     return role in episodes.roles and bool(episodes.roles[role].any())
 
 
+def _patterns(subject: Subject, episodes: Episodes) -> Iterator[tuple[list[Patterns], Episodes]]:
+    sites = subject.sites("pattern")
+    for chunk in subject.chunks(episodes):
+        cache = subject.run(chunk, keep=sites, finish=False)
+        yield [cache[site] for site in sites], chunk
+
+
 @torch.no_grad()
-def _scores(model: HookedTransformer, episodes: Episodes, names: list[str]) -> pd.DataFrame:
-    hooks = [hook_name(model, "pattern", layer) for layer in range(model.cfg.n_layers)]
+def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
+    subject = plain_subject(model, episodes)
     parts: dict[str, list[Tensor]] = {name: [] for name in names if _applies(name, episodes)}
-    for chunk in chunks(model, episodes):
-        cache = forward(model, chunk.tokens, keep=hooks)[1]
-        patterns = torch.cat([cache[hook] for hook in hooks], dim=1)
+    for layers, chunk in _patterns(subject, episodes):
         for name, values in parts.items():
-            values.append(_SCORERS[name](patterns, chunk))
+            values.append(torch.cat([_SCORERS[name](each, chunk) for each in layers], dim=1))
     columns = {name: torch.cat(values).mean(dim=0).tolist() for name, values in parts.items()}
-    table = pd.DataFrame(columns, index=head_index(all_heads(model))).reindex(columns=names)
-    return labelled(table, "head_scores")
+    return pd.DataFrame(columns, subject.graph.index(subject.graph.heads)).reindex(columns=names)
 
 
-def _one_score(model: HookedTransformer, episodes: Episodes, name: str) -> pd.DataFrame:
+def _one_score(model: Model, episodes: Episodes, name: str) -> pd.DataFrame:
     if not _applies(name, episodes):
         raise InputError(
             f"The {name} score needs episodes with a '{_NEEDS[name]}' token, such as "
@@ -75,43 +76,144 @@ def _one_score(model: HookedTransformer, episodes: Episodes, name: str) -> pd.Da
     return _scores(model, episodes, [name])
 
 
-def previous_token_scores(model: HookedTransformer, episodes: Episodes) -> pd.DataFrame:
-    """Mean attention from each label to the token before it (from every token, without labels)."""
+def previous_token_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
+    """Mean attention from each label to the token before it (from every token, without labels).
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: Any.
+
+    Returns:
+        By (layer, head), `previous_token`: 1 for a head that looks nowhere else.
+
+    Example:
+        >>> circuits.previous_token_scores(model, episodes).previous_token.idxmax()[0] == 0
+        np.True_
+    """
     return _one_score(model, episodes, "previous_token")
 
 
-def induction_scores(model: HookedTransformer, episodes: Episodes) -> pd.DataFrame:
+def induction_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     """The query's attention to the matching label, minus its mean to the other context tokens.
 
-    This is the paper's induction strength (A.5). Episodes without a matching label are left out.
+    This is the paper's induction strength (A.5).
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: With the role "matching_label". Those without such a token are left out.
+
+    Returns:
+        By (layer, head), `induction`: 1 for a head that looks nowhere else, 0 for an even one.
+
+    Example:
+        >>> circuits.induction_scores(model, episodes).induction.max().item() > 0.7
+        True
     """
     return _one_score(model, episodes, "induction")
 
 
-def mirror_scores(model: HookedTransformer, episodes: Episodes) -> pd.DataFrame:
-    """Like `induction_scores`, for the label of the reversed pair, which is just as informative."""
+def mirror_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
+    """Like `induction_scores`, for the label of the reversed pair, which is just as informative.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: With the role "mirrored_label".
+
+    Returns:
+        By (layer, head), `mirror`.
+
+    Example:
+        >>> circuits.mirror_scores(model, episodes).mirror.max().item() > 0.5
+        True
+    """
     return _one_score(model, episodes, "mirror")
 
 
-def head_scores(model: HookedTransformer, episodes: Episodes) -> pd.DataFrame:
-    """All three scores from one pass. A score that the episodes cannot give is NaN."""
+def head_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
+    """All three scores from one pass. They show where a head looks, not what it does.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: Any. A score that they cannot give is NaN.
+
+    Returns:
+        By (layer, head): `previous_token`, `induction` and `mirror`.
+
+    Example:
+        >>> circuits.head_scores(model, episodes).shape
+        (16, 3)
+    """
     return _scores(model, episodes, list(_SCORERS))
 
 
+@torch.no_grad()
+def attention_by_role(model: Model, episodes: Episodes, attending: str = "query") -> pd.DataFrame:
+    """How each head divides its attention among the roles.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: With the roles of interest, such as from `by_item`, `by_hops` or `by_link`.
+        attending: The role of the tokens that attend.
+
+    Returns:
+        By (layer, head, role): the mean `attention` to all the role's tokens together, that
+        `per_token`, and the mean number of `tokens` that the role has.
+
+    Example:
+        >>> circuits.attention_by_role(model, episodes).attention[1, 0].sum().round(3).item()
+        1.0
+    """
+    subject = plain_subject(model, episodes)
+    episodes.require_role(attending)
+    roles = [name for name, mask in episodes.roles.items() if mask.any()]
+    total = torch.zeros(len(subject.graph.heads), len(roles), dtype=torch.float64)
+    for layers, chunk in _patterns(subject, episodes):
+        rows = chunk.roles[attending] / chunk.roles[attending].sum(dim=1, keepdim=True)
+        masks = torch.stack([chunk.roles[role] for role in roles]).to(layers[0])
+        seen = torch.cat([torch.einsum("bq,bhqk->bhk", rows.to(p), p) for p in layers], dim=1)
+        total += torch.einsum("bhk,rbk->hr", seen, masks).cpu()
+    tokens = [episodes.roles[role].sum().item() / len(episodes) for role in roles]
+    keys = [(*head, role) for head in subject.graph.heads for role in roles]
+    index = pd.MultiIndex.from_tuples(keys, names=["layer", "head", "role"])
+    table = pd.DataFrame({"attention": total.flatten().numpy() / len(episodes)}, index)
+    counts = tokens * len(subject.graph.heads)
+    return table.assign(per_token=table.attention / counts, tokens=counts)
+
+
+@torch.no_grad()
 def attention(
-    model: HookedTransformer,
-    episodes: Episodes,
-    heads: Iterable[Head] | None = None,
-    episode: int = 0,
+    model: Model, episodes: Episodes, heads: Iterable[NodeLike] | None = None, episode: int = 0
 ) -> pd.DataFrame:
-    """One episode's patterns. Rows are (layer, head, attending token), columns the tokens seen."""
+    """One episode's attention patterns, for `viz.plot` or `viz.attention_view`.
+
+    Args:
+        model: Any HookedTransformer.
+        episodes: To pick from.
+        heads: By default, all.
+        episode: Which one.
+
+    Returns:
+        A row for each (layer, head, attending token), and a column for each token seen.
+
+    Example:
+        >>> circuits.attention(model, episodes, heads=[(0, 1)]).shape
+        (25, 25)
+    """
+    subject = plain_subject(model, episodes)
     if episode not in range(len(episodes)):
         raise InputError(f"No episode {episode}: there are {len(episodes)}.")
-    names, chosen = episodes.token_names(episode), all_heads(model) if heads is None else heads
+    chosen = subject.graph.heads if heads is None else subject.graph.check_heads(heads)
+    if not chosen:
+        raise InputError("Name at least one head.")
+    [(layers, _)] = _patterns(subject, episodes[episode])
+    real = episodes.real_tokens[episode].cpu()
+    names = [
+        n for n, kept in zip(subject.token_names(episodes, episode), real, strict=True) if kept
+    ]
     tables = {
         (layer, head): pd.DataFrame(
-            activations(model, episodes[episode], "pattern", layer)[0, head].numpy(), names, names
+            layers[layer][0, head].cpu()[real][:, real].numpy(), names, names
         )
-        for layer, head in check_heads(model, chosen)
+        for layer, head in chosen
     }
-    return labelled(pd.concat(tables, names=["layer", "head", "token"]), "attention")
+    return pd.concat(tables, names=["layer", "head", "token"])

@@ -46,6 +46,7 @@ class Layout:
     random_offset: bool = False
     position_scale: float = 1.0
     label_scale: float = 1.0
+    item_length: float = 1.0
 
     @property
     def tokens_an_example(self) -> int:

@@ -33,12 +33,14 @@ _REGRESSION = {
     "item_width": 12,
     "item_length": 1.5,
     "position_scale": 2,
+    "label_scale": 4,
     "n_layers": 5,
     "n_heads": 2,
     "d_head": 24,  # as wide as a pair
     "n_positions": 37,
     "queries": 12,
-    "steps": 3000,
+    "steps": 5000,
+    "lr": 9e-3,
     "init_scale": 0.5,
     "decay_share": 0.8,
 }

@@ -66,6 +66,7 @@ class Config(Section):
             random_offset=self.model.random_offset,
             position_scale=self.model.position_scale,
             label_scale=self.model.label_scale,
+            item_length=self.stimuli.item_length,
         )
 
     @property

@@ -3,20 +3,22 @@
 All the queries of a context share one pass. Each takes the last position and sees the context
 and itself, so its output is that of its own sequence, and the context is computed once. The
 first and last layers then skip the work that their place makes needless.
+
+Hooks see these shared rows, so `choose_forward` checks that they come to the same.
 """
 
 import torch
 from jaxtyping import Float
-from torch import Tensor
-from transformer_lens.components import Attention, TransformerBlock
+from torch import Tensor, nn
 
 from ticircuits.model.attention import linear_pattern, visible
 from ticircuits.model.matmul import project
 from ticircuits.model.transformer import Transformer
-from ticircuits.tasks import AnyBatch, PairBatch, shared_content, shared_positions
+from ticircuits.tasks import AnyBatch, PairBatch, describing_batch, shared_content, shared_positions
 
 Rows = Float[Tensor, "context row d_model"]
 ByHead = Float[Tensor, "context*head row d_head"]
+Pattern = Float[Tensor, "context*head row key"]
 Logits = Float[Tensor, "context query d_out"]
 
 
@@ -24,34 +26,68 @@ def _side_by_side(*weights: Float[Tensor, "head d_model d_head"]) -> Float[Tenso
     return torch.cat([weight.transpose(0, 1) for weight in weights], dim=1).flatten(1)
 
 
+def _is_hooked(*points: nn.Module) -> bool:
+    return any(point._forward_hooks for point in points)
+
+
+def _through(point: nn.Module, activation: Tensor) -> Tensor:
+    """A copy goes in, since a hook may edit it in place."""
+    return point(activation.clone()) if _is_hooked(point) else activation
+
+
 class _Pass:
     """One batch's way through the layers. Rows are a context's tokens, then its queries."""
 
     def __init__(self, model: Transformer, batch: AnyBatch) -> None:
         self.model, self.batch, self.settings = model, batch, model.settings
-        layout, n_queries = model.layout, batch.targets.shape[1]
+        layout, self.n_queries = model.layout, batch.targets.shape[1]
         content = shared_content(batch, layout)
-        self.n_context = content.shape[1] - n_queries
-        self.allowed = visible(model.settings, self.n_context, n_queries, content.device)
-        self.mask = torch.where(self.allowed, 0.0, -torch.inf).to(content.dtype)
+        self.n_context = content.shape[1] - self.n_queries
+        self.allowed = visible(model.settings, self.n_context, self.n_queries, content.device)
         one_hot = layout.one_hot(shared_positions(batch, layout))
         self.positions = one_hot.to(content.dtype) * layout.position_scale
         self.embedded = torch.cat([self.positions.expand(len(batch), -1, -1), content], dim=2)
 
-    def _by_head(self, rows: Float[Tensor, "context row head*d_head"]) -> ByHead:
-        return rows.unflatten(2, (self.model.cfg.n_heads, -1)).transpose(1, 2).flatten(0, 1)
+    def _by_head(self, rows: Tensor, point: nn.Module | None = None) -> ByHead:
+        values = rows.unflatten(2, (self.model.cfg.n_heads, -1))
+        return (_through(point, values) if point else values).transpose(1, 2).flatten(0, 1)
 
-    def _pattern(self, q: ByHead, k: ByHead) -> Float[Tensor, "context*head row key"]:
-        rows, scale = slice(-q.shape[1], None), self.model.cfg.d_head**-0.5
+    def _scores(self, q: ByHead, k: ByHead, allowed: Tensor) -> Pattern:
+        is_linear, scale = self.settings.attention == "linear", self.model.cfg.d_head**-0.5
+        mask = torch.where(allowed | is_linear, 0.0, -torch.inf).to(q.dtype)
+        return torch.baddbmm(mask, q, k.mT, alpha=scale)
+
+    def _pattern(self, scores: Pattern, allowed: Tensor) -> Pattern:
         if self.settings.attention == "linear":
-            return linear_pattern(q @ k.mT * scale, self.allowed[rows], self.n_context)
-        return torch.baddbmm(self.mask[rows], q, k.mT, alpha=scale).softmax(dim=-1)
+            return linear_pattern(scores, allowed, self.n_context)
+        return scores.softmax(dim=-1)
 
-    def _attend(self, attn: Attention, q: Tensor, k: Tensor, v: Tensor) -> Rows:
+    def _mix(self, attn: nn.Module, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
+        allowed = self.allowed[-q.shape[1] :]
+        if self.n_queries <= self.n_context and not _is_hooked(attn.hook_pattern):
+            return self._pattern(self._scores(q, k, allowed), allowed) @ v
+        # One last key stands for all the queries: in each query's row, its own. That is the
+        # pattern that a hook expects, and it is the quicker one when queries are many.
+        sizes, every_row = [self.n_context, self.n_queries], q.shape[1] == k.shape[1]
+        (k_context, k_query), (v_context, v_query) = k.split(sizes, dim=1), v.split(sizes, dim=1)
+        k_own, v_own = (k, v) if every_row else (k_query, v_query)
+        sees_context, sees_queries = allowed.split(sizes, dim=1)
+        allowed = torch.cat([sees_context, sees_queries.any(dim=1, keepdim=True)], dim=1)
+        own = (q * k_own).sum(dim=2, keepdim=True) * self.model.cfg.d_head**-0.5
+        if self.settings.attention != "linear":
+            own = own.masked_fill(~allowed[:, -1:], -torch.inf)
+        scores = torch.cat([self._scores(q, k_context, sees_context), own], dim=2)
+        pattern = self._pattern(scores, allowed).unflatten(0, (len(self.batch), -1))
+        pattern = _through(attn.hook_pattern, pattern).flatten(0, 1)
+        to_context, to_itself = pattern.split([self.n_context, 1], dim=2)
+        return torch.baddbmm(to_itself * v_own, to_context, v_context)
+
+    def _attend(self, attn: nn.Module, q: Tensor, k: Tensor, v: Tensor) -> Rows:
         """What a layer's heads write, at the rows that `q` has."""
-        z = self._pattern(self._by_head(q), self._by_head(k)) @ self._by_head(v)
-        z = z.unflatten(0, (len(q), -1)).transpose(1, 2).flatten(2)
-        return project(z, attn.W_O.flatten(0, 1))
+        points = (attn.hook_q, attn.hook_k, attn.hook_v)
+        z = self._mix(attn, *map(self._by_head, (q, k, v), points))
+        z = _through(attn.hook_z, z.unflatten(0, (len(q), -1)).transpose(1, 2))
+        return project(z.flatten(2), attn.W_O.flatten(0, 1))
 
     def _project_items(self, batch: PairBatch, weight: Tensor) -> Tensor:
         """`embedded @ weight`, projecting each item once for each slot, however often it appears.
@@ -72,29 +108,35 @@ class _Pass:
         mixing = layout.arrange(shown, batch.labels[..., None], asked, label_start=2 * n_items)
         return torch.baddbmm(self.positions @ weight[: layout.n_positions], mixing, basis)
 
+    def _after_attention(self, block: nn.Module, resid: Rows, written: Rows) -> Rows:
+        resid = resid + _through(block.hook_attn_out, written)
+        if self.settings.mlp:
+            resid = _through(block.hook_resid_mid, resid)
+            resid = resid + _through(block.hook_mlp_out, block.mlp(block.ln2(resid)))
+        return _through(block.hook_resid_post, resid)
+
     def block(self, layer: int, resid: Rows) -> Rows:
-        block: TransformerBlock = self.model.blocks[layer]
+        block = self.model.blocks[layer]
         weight = _side_by_side(block.attn.W_Q, block.attn.W_K, block.attn.W_V)
-        reads_items = layer == 0 and not (self.settings.layer_norm or self.model.layout.n_classes)
-        if reads_items and isinstance(self.batch, PairBatch):
+        is_embedding = layer == 0 and not (
+            self.settings.layer_norm or _is_hooked(block.hook_resid_pre)
+        )
+        if is_embedding and isinstance(self.batch, PairBatch) and self.batch.classes is None:
             projected = self._project_items(self.batch, weight)
         else:
+            resid = _through(block.hook_resid_pre, resid)
             projected = project(block.ln1(resid), weight)
-        return self._after_attention(
-            block, resid + self._attend(block.attn, *projected.chunk(3, 2))
-        )
-
-    def _after_attention(self, block: TransformerBlock, resid: Rows) -> Rows:
-        return resid + block.mlp(block.ln2(resid)) if self.settings.mlp else resid
+        return self._after_attention(block, resid, self._attend(block.attn, *projected.chunk(3, 2)))
 
     def last_block_and_readout(self, resid: Rows) -> Logits:
         """Only the queries attend."""
         block = self.model.blocks[-1]
+        resid = _through(block.hook_resid_pre, resid)
         attn, normed = block.attn, block.ln1(resid)
         q = project(normed[:, self.n_context :], _side_by_side(attn.W_Q))
         k, v = project(normed, _side_by_side(attn.W_K, attn.W_V)).chunk(2, dim=2)
         final = self._after_attention(
-            block, resid[:, self.n_context :] + self._attend(attn, q, k, v)
+            block, resid[:, self.n_context :], self._attend(attn, q, k, v)
         )
         final = self.model.ln_final(final) if self.settings.layer_norm else final
         return final @ self.model.W_U + self.model.b_U
@@ -106,16 +148,18 @@ class _Pass:
         k = self._by_head(project(resid, _side_by_side(attn.W_K)))
         folded = _side_by_side(attn.W_V @ (attn.W_O @ readout), readout[None])
         values, direct = project(resid, folded).split([self.model.cfg.n_heads, 1], dim=2)
-        heads = (self._pattern(q, k) * self._by_head(values).mT).sum(dim=2, keepdim=True)
+        heads = self._mix(attn, q, k, self._by_head(values))
         written = heads.unflatten(0, (len(resid), -1)).sum(dim=1)
         return written + direct[:, self.n_context :] + self.model.b_U
 
 
 def fast_forward(model: Transformer, batch: AnyBatch) -> Logits:
-    this = _Pass(model, batch)
+    this, settings = _Pass(model, batch), model.settings
     resid = this.embedded
-    for layer in range(model.cfg.n_layers - 1):
-        resid = this.block(layer, resid)
-    if model.settings.mlp or model.settings.layer_norm or model.layout.n_classes:
+    with describing_batch(batch, model.layout, shared=True):
+        for layer in range(model.cfg.n_layers - 1):
+            resid = this.block(layer, resid)
+        is_linear = not (settings.mlp or settings.layer_norm)
+        if is_linear and model.layout.d_output == 1 and not _is_hooked(*model.blocks[-1].modules()):
+            return this.folded_last_block(resid)
         return this.last_block_and_readout(resid)
-    return this.folded_last_block(resid)

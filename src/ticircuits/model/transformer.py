@@ -10,10 +10,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
-from ticircuits.config import Config, Layout
+from ticircuits.config import Config, Experience, Layout
 from ticircuits.errors import InputError
 from ticircuits.model.attention import VariantAttention
 from ticircuits.runtime import Device, generator
+from ticircuits.tasks import Origin
 
 
 class ContentEmbed(nn.Module):
@@ -75,9 +76,10 @@ class Transformer(HookedTransformer):
         )
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             super().__init__(cfg)
-        self.settings, self.layout = settings, config.layout
+        self.run_config, self.settings, self.layout = config, settings, config.layout
         self.embed, self.pos_embed = ContentEmbed(self.layout), OneHotPosition(self.layout)
-        # The items whose order it was taught, by which another run's episodes are told apart.
+        # What it was taught, and on which fixed items. Another run's episodes are told by these.
+        self.experience = Experience.of(config)
         self.hierarchy: Float[Tensor, "item width"] = torch.empty(0)
         for layer, block in enumerate(self.blocks):
             if (settings.attention, settings.mask) != ("softmax", "causal"):
@@ -100,6 +102,27 @@ class Transformer(HookedTransformer):
                     weight.normal_(0, scale, generator=random)
                 else:
                     weight.uniform_(-scale, scale, generator=random)
+
+    def require_own(self, origin: Origin) -> None:
+        """Another run's episodes are welcome if they pose a question that this model can read."""
+        theirs, ours = vars(origin.layout), vars(self.layout)
+        ignored = ("position_scale", *(() if self.layout.random_offset else ("n_positions",)))
+        for name in ours:
+            if name not in ignored and ours[name] != theirs[name]:
+                raise InputError(
+                    f"These episodes are from a run whose {name} is {theirs[name]}, and this "
+                    f"model's is {ours[name]}. Draw them from the model's own run."
+                )
+        same_items = origin.hierarchy.numel() == self.hierarchy.numel() and torch.equal(
+            origin.hierarchy.flatten(), self.hierarchy.flatten()
+        )
+        if origin.source != "context" and not same_items:
+            raise InputError(
+                "These episodes ask about items that another run learned in its weights. Draw them "
+                "from the model's own run."
+            )
+        if not origin.extrapolate:
+            self.experience.require_length(origin.batch.shown.shape[1])
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the parameters, on the CPU."""

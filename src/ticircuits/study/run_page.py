@@ -77,11 +77,9 @@ def _circuit_figures(run: Explanation) -> list[Captioned]:
     if isinstance(run.circuit, circuits.Circuit):
         performance = run.circuit.performance
         caption = (
-            "The circuit for {pairs} pairs: the smallest set that the search found. "
-            "It keeps 95% of what the heads add when "
-            "the others are mean-ablated. Mean {metric} on fresh episodes: {intact:.3f} intact, "
-            "{circuit:.3f} with the circuit alone, {without:.3f} without it. Arrows are paths "
-            "that carry a tenth of the margin or more."
+            "The circuit for {pairs} pairs: edges that keep 95% of what the model gains over one "
+            "whose edges all carry their mean. Mean {metric} on fresh episodes: {intact:.3f} "
+            "intact, {circuit:.3f} with the circuit alone, {without:.3f} without it."
         ).format(pairs=run.pairs, metric=performance.name, **performance)
         figures.append((viz.plot(run.circuit), caption))
     return figures

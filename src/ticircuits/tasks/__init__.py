@@ -2,9 +2,9 @@
 
 from ticircuits.tasks.answers import Answers, correctness
 from ticircuits.tasks.batch import AnyBatch, Batch, PairBatch
-from ticircuits.tasks.episodes import Episodes, draw_episodes
-from ticircuits.tasks.numbering import current_numbers, numbering
-from ticircuits.tasks.samplers import SAMPLERS, Sampler, check_batch, draw_batch
+from ticircuits.tasks.episodes import Episodes, Origin, draw_origin
+from ticircuits.tasks.rows import current_rows, describing, describing_batch
+from ticircuits.tasks.samplers import SAMPLERS, Sampler, draw_batch
 from ticircuits.tasks.tokens import separate_tokens, shared_content, shared_positions
 from ticircuits.tasks.world import SOURCES, World
 
@@ -15,15 +15,16 @@ __all__ = [
     "AnyBatch",
     "Batch",
     "Episodes",
+    "Origin",
     "PairBatch",
     "Sampler",
     "World",
-    "check_batch",
     "correctness",
-    "current_numbers",
+    "current_rows",
+    "describing",
+    "describing_batch",
     "draw_batch",
-    "draw_episodes",
-    "numbering",
+    "draw_origin",
     "separate_tokens",
     "shared_content",
     "shared_positions",

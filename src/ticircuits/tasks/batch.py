@@ -18,10 +18,12 @@ class _Contexts:
     Attributes:
         offsets: The position of each context's first token, under `random_offset`.
         classes: For a model with classes, those that stand for the labels +1 and -1.
+        numbers: Tell the contexts of an evaluation apart, however they are batched.
     """
 
     offsets: Int[Tensor, " context"] | None = field(default=None, kw_only=True)
     classes: Int[Tensor, "context 2"] | None = field(default=None, kw_only=True)
+    numbers: Int[Tensor, " context"] | None = field(default=None, kw_only=True)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in vars(self).items() if tensor is not None}

@@ -1,15 +1,16 @@
-"""Sequences that end in a query, with what each token is to that query."""
+"""Sequences that hold a query, with what each token is to that query."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Generator, Tensor
 
 from ticircuits.config import Layout, Pair, Task
-from ticircuits.errors import InputError
+from ticircuits.errors import InputError, require_choice
+from ticircuits.tasks import roles as divide
 from ticircuits.tasks.answers import Answers
 from ticircuits.tasks.batch import PairBatch
 from ticircuits.tasks.tokens import separate_tokens
@@ -18,6 +19,7 @@ from ticircuits.tasks.world import World
 Mask = Bool[Tensor, "batch pos"]
 Where = Mask | Int[Tensor, " batch"] | int
 MAX_EPISODE_FLOATS = 500_000_000
+_WHOLE_NUMBERS = (torch.int32, torch.int64)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Origin:
     task: Task
     layout: Layout
     source: str = "context"
+    hierarchy: Tensor = field(default_factory=lambda: torch.empty(0))  # in its run's weights
+    extrapolate: bool = False
 
 
 def _answers(targets: Tensor, foils: Tensor | None, count: int) -> Answers:
@@ -46,11 +50,36 @@ def _answers(targets: Tensor, foils: Tensor | None, count: int) -> Answers:
     return Answers(torch.ones(count, device=targets.device), classes.long())
 
 
+def _check_tokens(tokens: Tensor) -> None:
+    are_vectors = tokens.ndim == 3 and tokens.is_floating_point()
+    are_ids = tokens.ndim == 2 and tokens.dtype in _WHOLE_NUMBERS
+    if 0 in tokens.shape or not (are_vectors or are_ids):
+        raise InputError(
+            "tokens should be floats of shape (batch, pos, content) or integers of shape "
+            f"(batch, pos), even for one episode; got {tokens.dtype}, {tuple(tokens.shape)}."
+        )
+    if not tokens.sum().isfinite() or (are_ids and tokens.min() < 0):
+        raise InputError("tokens hold NaN, infinity or a negative id.")
+
+
+def _real_tokens(tokens: Tensor, mask: Tensor | None) -> Mask:
+    if mask is None:
+        return torch.ones(tokens.shape[:2], dtype=torch.bool, device=tokens.device)
+    if tokens.is_floating_point():
+        raise InputError("attention_mask is for integer tokens. Vectors have no padding.")
+    real = torch.as_tensor(mask, device=tokens.device).bool()
+    if real.shape != tokens.shape or not real.any(dim=1).all():
+        raise InputError(
+            f"attention_mask should have shape {tuple(tokens.shape)}, with a token in every row."
+        )
+    return real
+
+
 class Episodes:
-    """A batch of sequences whose last token is the query.
+    """A batch of sequences, each with a query at which the model answers.
 
     Args:
-        tokens: What the model reads.
+        tokens: What the model reads: vectors, or the integers of a vocabulary.
         targets: The right output of each episode, where 0 marks one with no right answer. With
             `foils`, the right class.
         roles: Named tokens, each as a mask, a position for each episode, or one position.
@@ -58,27 +87,27 @@ class Episodes:
             "other" for the tokens that are left.
         is_label: The positions that hold labels, if the tokens alternate.
         foils: A wrong class for each episode. The margin is the target's logit minus the foil's.
+        attention_mask: 0 for padding, on either side, and 1 for real tokens.
+        answer_at: The position of each episode's query. By default, its last real token.
 
     Example:
-        >>> episodes = Episodes(torch.randn(8, 5, 16), torch.ones(8), roles={"cue": 1})
-        >>> list(episodes.roles)
+        >>> mine = tic.Episodes(torch.randn(8, 5, 16), torch.ones(8), roles={"cue": 1})
+        >>> list(mine.roles)
         ['cue', 'query', 'other']
     """
 
     def __init__(
         self,
-        tokens: Float[Tensor, "batch pos content"],
+        tokens: Float[Tensor, "batch pos content"] | Int[Tensor, "batch pos"],
         targets: Shaped[Tensor, " batch"],
         roles: Mapping[str, Where] | None = None,
         is_label: Bool[Tensor, " pos"] | None = None,
         *,
         foils: Int[Tensor, " batch"] | None = None,
+        attention_mask: Shaped[Tensor, "batch pos"] | None = None,
+        answer_at: Int[Tensor, " batch"] | int | None = None,
     ) -> None:
-        if tokens.ndim != 3 or 0 in tokens.shape or not tokens.is_floating_point():
-            raise InputError(
-                "tokens should be floats of shape (batch, pos, content), even for one episode; "
-                f"got {tokens.dtype} of shape {tuple(tokens.shape)}."
-            )
+        _check_tokens(tokens)
         n_episodes, n_tokens = tokens.shape[:2]
         if is_label is not None and (is_label.shape, is_label.dtype) != ((n_tokens,), torch.bool):
             raise InputError(f"is_label should be a boolean mask of shape ({n_tokens},).")
@@ -86,6 +115,14 @@ class Episodes:
         self.targets = torch.as_tensor(targets, device=tokens.device).detach()
         self.foils = None if foils is None else torch.as_tensor(foils, device=tokens.device)
         self.answers = _answers(self.targets, self.foils, n_episodes)
+        self.real_tokens = _real_tokens(tokens, attention_mask)
+        self._is_padded = not self.real_tokens.all()
+        self.answer_at = self.real_tokens.cumsum(dim=1).argmax(dim=1)
+        if answer_at is not None:
+            query = self._mask("answer_at", answer_at)
+            if (query.sum(dim=1) != 1).any():
+                raise InputError("answer_at should give one position for each episode.")
+            self.answer_at = query.int().argmax(dim=1)
         # An episode keeps its number in subsets and counterfactuals.
         self.numbers = torch.arange(n_episodes, device=tokens.device)
         self.roles = self._named(roles or {})
@@ -93,31 +130,35 @@ class Episodes:
 
     def _named(self, roles: Mapping[str, Where]) -> dict[str, Mask]:
         given = {name: where for name, where in roles.items() if name != "other"}
-        masks = {name: self._mask(name, where) for name, where in {**given, "query": -1}.items()}
-        return {**masks, "other": ~torch.stack(list(masks.values())).any(dim=0)}
+        masks = {n: self._mask(n, where) for n, where in {**given, "query": self.answer_at}.items()}
+        if "query" in given and not torch.equal(
+            self._mask("query", given["query"]), masks["query"]
+        ):
+            raise InputError("The role 'query' is where the model answers. Set it with answer_at.")
+        return {**masks, "other": self.real_tokens & ~torch.stack(list(masks.values())).any(dim=0)}
 
     def _mask(self, name: str, where: Where) -> Mask:
         shape, given = self.tokens.shape[:2], torch.as_tensor(where, device=self.tokens.device)
+        is_index = given.dtype in _WHOLE_NUMBERS and given.shape in ((), shape[:1])
         if given.dtype == torch.bool and given.shape in (shape, shape[1:]):
-            return given.expand(shape)
-        is_index = given.dtype in (torch.int32, torch.int64) and given.shape in ((), shape[:1])
-        if is_index and bool(((-shape[1] <= given) & (given < shape[1])).all()):
+            mask = given.expand(shape)
+        elif is_index and bool(((-shape[1] <= given) & (given < shape[1])).all()):
             positions = torch.arange(shape[1], device=given.device)
-            return (positions == (given % shape[1])[..., None]).expand(shape)
-        raise InputError(
-            f"The role '{name}' should be a boolean mask of shape {tuple(shape)}, or positions "
-            f"below {shape[1]}; got {given.dtype} of shape {tuple(given.shape)}."
-        )
+            mask = (positions == (given % shape[1])[..., None]).expand(shape)
+        else:
+            raise InputError(
+                f"The role '{name}' should be a boolean mask of shape {tuple(shape)}, or positions "
+                f"below {shape[1]}; got {given.dtype} of shape {tuple(given.shape)}."
+            )
+        if self._is_padded and (mask & ~self.real_tokens).any():
+            raise InputError(f"'{name}' points at padding. Positions count padding too.")
+        return mask
 
     @classmethod
     def from_origin(cls, origin: Origin) -> "Episodes":
         batch, layout = origin.batch, origin.layout
-        roles = {}
-        for name, wanted in (("matching", batch.asked), ("mirrored", batch.asked.flip(-1))):
-            shows_it = (batch.shown == wanted).all(dim=2)
-            for part in layout.separate_parts:
-                roles[f"{name}_{part}"] = layout.mask(shows_it, (part,))
-        every = torch.ones_like(shows_it[:1])
+        roles = divide.recall_roles(batch.shown, batch.asked, layout)
+        every = torch.ones(1, batch.shown.shape[1], dtype=torch.bool)
         is_label = layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None
         episodes = cls(separate_tokens(batch, layout), batch.targets[:, 0], roles, is_label)
         episodes._origin = origin
@@ -135,13 +176,28 @@ class Episodes:
     def __repr__(self) -> str:
         return f"Episodes({len(self)} of {self.tokens.shape[1]} tokens, roles {list(self.roles)})"
 
+    @property
+    def attention_mask(self) -> Int[Tensor, "batch pos"] | None:
+        return self.real_tokens.long() if self._is_padded else None
+
+    def at_answer(self, values: Shaped[Tensor, "batch pos *rest"]) -> Shaped[Tensor, "batch *rest"]:
+        """Each episode's row at its query."""
+        return values[
+            torch.arange(len(self), device=values.device), self.answer_at.to(values.device)
+        ]
+
+    def require_role(self, role: str) -> Mask:
+        require_choice("role", role, self.roles)
+        if not self.roles[role].any(dim=1).all():
+            raise InputError(f"Some of these episodes have no '{role}' token.")
+        return self.roles[role]
+
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Episodes":
         """A copy, with a change to everything that has a row for each episode."""
         new, classes = copy.copy(self), self.answers.classes
-        new.tokens, new.targets, new.numbers = map(
-            change, (self.tokens, self.targets, self.numbers)
-        )
-        new.foils = None if self.foils is None else change(self.foils)
+        for name in ("tokens", "targets", "foils", "numbers", "real_tokens", "answer_at"):
+            if (tensor := getattr(self, name)) is not None:
+                setattr(new, name, change(tensor))
         new.answers = Answers(
             change(self.answers.signs), None if classes is None else change(classes)
         )
@@ -161,6 +217,8 @@ class Episodes:
         return self._map(lambda tensor: tensor.to(device))
 
     def chunks(self, size: int) -> Iterator["Episodes"]:
+        if size >= len(self):
+            return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))
 
     @property
@@ -208,24 +266,33 @@ class Episodes:
 
     def by_link(self, links: Mapping[str, Sequence[str]] | None = None) -> "Episodes":
         """Roles by relation shown ("AB", "BC", ...), or by named sets such as {"ends": [...]}."""
-        task, shown = self.origin.task, self.origin.batch.shown.sort(dim=2).values
-        links = links or {task.name(pair): [task.name(pair)] for pair in task.shown}
-        roles = {}
-        for role, names in links.items():
-            wanted = torch.tensor(task.select(*names)).sort(dim=1).values
-            chosen = (shown[:, :, None] == wanted).all(dim=3).any(dim=2)
-            roles[role] = self.origin.layout.mask(chosen)
-        return self.with_roles(roles)
+        origin = self.origin
+        return self.with_roles(
+            divide.link_roles(origin.batch.shown, origin.task, links, origin.layout)
+        )
+
+    def by_item(self) -> "Episodes":
+        """Roles for the examples that share one item with the query.
+
+        For the query BD, "first_left_label" is the label of BA or BC, where its first item stands
+        on the left, and "second_right_pair" is the pair CD or ED.
+        """
+        batch = self.origin.batch
+        return self.with_roles(divide.item_roles(batch.shown, batch.asked, self.origin.layout))
+
+    def by_hops(self) -> "Episodes":
+        """Roles by the links between an example and the query: "hop_0_label" shares an item."""
+        batch = self.origin.batch
+        return self.with_roles(divide.hop_roles(batch.shown, batch.asked, self.origin.layout))
 
 
-def draw_episodes(
+def draw_origin(
     world: World, count: int, pairs: Sequence[Pair], source: str, generator: Generator
-) -> Episodes:
+) -> Origin:
     """The queries go round `pairs` in turn, each after a context of its own."""
     layout = world.config.layout
     most = MAX_EPISODE_FLOATS // (layout.n_tokens(world.n_examples(source)) * layout.d_token)
     if not 1 <= count <= most:
         raise InputError(f"Ask for 1 to {most:,} episodes, not {count:,}.")
     asked = world.pair_tensor(pairs)[torch.arange(count) % len(pairs), None]
-    batch = world.pose(asked, generator, source, spare=True)
-    return Episodes.from_origin(Origin(batch, world.task, layout, source))
+    return Origin(world.pose(asked, generator, source, spare=True), world.task, layout, source)

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.model import choose_forward, fast_forward
+from ticircuits.model import choose_forward, has_hooks
 from ticircuits.model.predict import for_model
 from ticircuits.run import Run
 from ticircuits.runtime import generator, reuse_freed_memory
@@ -18,6 +18,7 @@ from ticircuits.training.optimiser import Optimiser, learning_rate
 Descend = Callable[[AnyBatch], Float[Tensor, "2"]]
 _FLOATS_A_DRAW = 2**21
 _LAST_BATCHES = 9
+_STEPS_BETWEEN_CHECKS = 50
 
 
 class Batches:
@@ -62,13 +63,17 @@ class Stepper:
         self._loss = LOSSES[run.config.rules.loss]
         self._lr = run.model.W_U.new_zeros(())
         # A user's hook is Python that must run at every step, which a replay would skip.
-        self._use_graph = run.model.W_U.is_cuda and self._forward is fast_forward
+        self._has_hooks = has_hooks(run.model)
+        self._use_graph = run.model.W_U.is_cuda and not self._has_hooks
         self._replays: dict[tuple[torch.Size, ...], Descend] = {}
         reuse_freed_memory()
 
     def __call__(self, step: int) -> Float[Tensor, "2"]:
         batch = self.batches[step]
         self._lr.fill_(learning_rate(self.optimiser.settings, step))
+        if self._has_hooks and step % _STEPS_BETWEEN_CHECKS == 0:
+            # A hook may come to depend on the layout only as the activations grow.
+            self._forward = choose_forward(self.model, batch)
         if not self._use_graph:
             return self._descend(batch)
         shapes = tuple(tensor.shape for tensor in batch.tensors().values())

@@ -1,48 +1,87 @@
 """A circuit, drawn as a graph."""
 
+import textwrap
+from typing import Any
+
 import plotly.graph_objects as go
 
 from ticircuits.circuits import Circuit
 from ticircuits.viz.style import canvas, head_name, words
 
 _ROLE_COLOURS = {"previous_token": "#9fd3f2", "induction": "#f7b98b", "mirror": "#9be0c4"}
+_MOST_EDGES = 30
+_ROW, _HALF_BOX = 95, 21  # pixels
+
+
+def _boxes(circuit: Circuit) -> dict[Any, tuple[str, str]]:
+    """Each head's label and role. The heads of a group share one box."""
+    boxes = {}
+    for head, role in zip(circuit.heads, circuit.table.role, strict=True):
+        group = next((group for group in circuit.groups if head in group), (head,))
+        names = [head_name(each) for each in group if each in circuit.heads]
+        spare = [head_name(each) for each in group if each not in circuit.heads]
+        label = f"<b>{', '.join(names)}</b>" + (f" (or {', '.join(spare)})" if spare else "")
+        boxes[head] = label if role == "other" else f"{label}<br>{words(role)}", role
+    return boxes
+
+
+def _depth(node: Any) -> float:
+    if isinstance(node, str):
+        return -1 if node == "embed" else float("inf")
+    return node[0] if isinstance(node, tuple) else node.layer + 0.5
 
 
 def circuit_diagram(circuit: Circuit) -> go.Figure:
-    """Heads by layer with their roles. An arrow names the inputs that it feeds."""
-    places: dict[object, tuple[float, float]] = {}
-    for layer, part in circuit.table.groupby("layer"):
-        places |= {h: ((n + 1) / (len(part) + 1), layer) for n, h in enumerate(part.index)}
-    top = max(layer for layer, _ in circuit.heads) + 1
-    places["output"] = (0.5, top)
-    title = f"Faithfulness {circuit.faithfulness:.2f} on fresh episodes"
-    figure = canvas("", "", title).update_layout(height=160 + 130 * top)
-    figure.update_xaxes(visible=False, range=[0, 1]).update_yaxes(
-        visible=False, range=[-0.4, top + 0.4]
+    """From the embedding up to the output. An arrow names the inputs that it feeds."""
+    weights = circuit.edges.lost.fillna(circuit.edges.estimate).abs()
+    edges = circuit.edges.assign(weight=weights).nlargest(_MOST_EDGES, "weight")
+    boxes, rows = _boxes(circuit), dict[float, list[str]]()
+    for node in sorted({*edges.sender, *edges.receiver}, key=lambda n: (_depth(n), str(n))):
+        label = boxes.setdefault(node, (f"<b>{node}</b>", "other"))[0]
+        rows[_depth(node)] = list(dict.fromkeys([*rows.get(_depth(node), ()), label]))
+    # Rows lean by turns, so that an arrow past a row does not run through its boxes.
+    places = {
+        label: (
+            (n + 1) / (len(row) + 1) + (0, -0.22, 0.22)[y % 3] / len(row) * (0 < y < len(rows) - 1),
+            y,
+        )
+        for y, row in enumerate(rows.values())
+        for n, label in enumerate(row)
+    }
+    cut = f" Its {_MOST_EDGES} heaviest edges are drawn." * (len(circuit.edges) > _MOST_EDGES)
+    title = "<br>".join(textwrap.wrap(circuit.summary + cut, 95))
+    figure = canvas("", "", title).update_layout(
+        height=110 + _ROW * len(rows),
+        title_font_size=13,
+        margin={"l": 10, "r": 10, "t": 80, "b": 30},
     )
-    for (sender, receiver), edges in circuit.edges.groupby(["sender", "receiver"], sort=False):
+    figure.update_xaxes(visible=False, range=[0, 1])
+    figure.update_yaxes(visible=False, range=[-0.5, len(rows) - 0.5])
+    ends = [edges[end].map(lambda node: boxes[node][0]) for end in ("sender", "receiver")]
+    for (sender, receiver), part in edges.groupby(ends, sort=False):
         (x0, y0), (x1, y1) = places[sender], places[receiver]
-        y0, y1 = y0 + 0.17, y1 - 0.17
+        y0, y1 = y0 + _HALF_BOX / _ROW, y1 - _HALF_BOX / _ROW
         figure.add_annotation(
             **{"x": x1, "y": y1, "ax": x0, "ay": y0, "axref": "x", "ayref": "y"},
+            text="",
             arrowhead=2,
-            arrowwidth=1 + 1.5 * min(1, edges.lost.max()),
-            arrowcolor="#777",
+            arrowwidth=0.8 + 1.4 * min(1, part.weight.max()),
+            arrowcolor="#888",
         )
-        if receiver != "output":
-            where = {"x": 0.3 * x0 + 0.7 * x1, "y": 0.3 * y0 + 0.7 * y1}
-            figure.add_annotation(
-                text=", ".join(edges.input), showarrow=False, bgcolor="white", **where
-            )
-    for node, (x, y) in places.items():
-        role = "" if node == "output" else circuit.table.role[node]
+        if inputs := [side for side in "qkv" if side in set(part.input)]:
+            near = 0.3 / (y1 - y0)
+            where = {"x": x1 + near * (x0 - x1), "y": y1 + near * (y0 - y1)}
+            figure.add_annotation(text=",".join(inputs), showarrow=False, bgcolor="white", **where)
+    roles = dict(boxes.values())
+    for label, (x, y) in places.items():
         figure.add_annotation(
             x=x,
             y=y,
-            text=f"<b>{head_name(node)}</b><br>{words(role)}" if role else "<b>output</b>",
+            text=label,
             showarrow=False,
-            bgcolor=_ROLE_COLOURS.get(role, "#eee"),
+            bgcolor=_ROLE_COLOURS.get(roles[label], "#eee"),
             bordercolor="#555",
-            borderpad=5,
+            borderpad=4,
+            font_size=12,
         )
     return figure

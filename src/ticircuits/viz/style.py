@@ -61,12 +61,20 @@ def row_names(index: pd.Index) -> list[str]:
     """Such as "L1H3 query" or "label → position", from the levels of an index."""
 
     def name(row: dict[Any, Any]) -> str:
-        parts = (
-            {"layer": f" L{value}", "head": f"H{value}"}.get(str(level).split("_")[-1])
-            or f"{' →' * (level in ('key', 'written'))} {words(value)}"
-            for level, value in row.items()
-        )
-        return "".join(parts).strip()
+        parts = []
+        for level, value in row.items():
+            kind, has_layer = str(level).split("_")[-1], bool(parts) and parts[-1].startswith("L")
+            if kind == "layer":
+                parts.append(f"L{text(value)}")
+            elif kind != "head":
+                parts.append(f"→ {words(value)}" if level in ("key", "written") else words(value))
+            elif str(value).isdigit() or value == "mlp":
+                parts.append(
+                    (parts.pop() if has_layer else "") + ("MLP" if value == "mlp" else f"H{value}")
+                )
+            else:  # the embedding, the output, or several senders
+                parts[len(parts) - has_layer :] = [text(value)]
+        return " ".join(parts)
 
     return [name(row) for row in index.to_frame(index=False).to_dict("records")]
 

@@ -1,0 +1,171 @@
+"""From patched outputs to a table of effects, shared by every kind of patching."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from ticircuits.circuits.baselines import Baseline
+from ticircuits.circuits.metrics import Metric, PerEpisode, metric_name, score
+from ticircuits.circuits.subject import Cache, Model, Subject, subject_for
+from ticircuits.errors import InputError, require_choice
+from ticircuits.tasks import Episodes
+
+Key = tuple[Any, ...]
+Changes = Iterator[tuple[Key, PerEpisode]]
+# Given the run to patch, the run to patch from and the clean episodes: each patch's key, and how
+# far it moves the metric.
+Patches = Callable[[Cache, Cache, Episodes], Changes]
+
+
+class NoGapWarning(UserWarning):
+    """The clean and corrupt outputs hardly differ, so effects are not normalised."""
+
+
+class Places:
+    """Which tokens are patched: all those of `roles` or `positions`, divided `by` either."""
+
+    def __init__(
+        self,
+        episodes: Episodes,
+        by: str | None = None,
+        roles: Sequence[str] | None = None,
+        positions: Sequence[int] | None = None,
+    ) -> None:
+        if by is not None:
+            require_choice("value of by", by, ("role", "position"))
+        roles = [roles] if isinstance(roles, str) else roles
+        for role in roles or ():
+            require_choice("role", role, episodes.roles)
+        n_tokens = episodes.tokens.shape[1]
+        for position in positions or ():
+            if position not in range(-n_tokens, n_tokens):
+                raise InputError(f"No position {position!r}: there are {n_tokens} tokens.")
+        self._by, self.levels = by, [by] if by else []
+        named = episodes.roles if roles is None else roles
+        self._roles = [role for role in named if episodes.roles[role].any()]
+        self._positions = [
+            p % n_tokens for p in (range(n_tokens) if positions is None else positions)
+        ]
+        if not self._roles or not self._positions:
+            raise InputError("These episodes have no token with those roles and positions.")
+
+    def masks(self, episodes: Episodes) -> dict[Key, Bool[Tensor, "batch pos"]]:
+        index = torch.arange(episodes.tokens.shape[1], device=episodes.tokens.device)
+        chosen = torch.stack([episodes.roles[role] for role in self._roles]).any(dim=0)
+        chosen = chosen & torch.isin(index, index.new_tensor(self._positions))
+        if self._by == "role":
+            return {(role,): chosen & episodes.roles[role] for role in self._roles}
+        if self._by == "position":
+            return {(at,): chosen & (index == at) for at in self._positions}
+        return {(): chosen}
+
+
+def _has_gap(clean: PerEpisode, corrupt: PerEpisode) -> bool:
+    """The gap must be clear of sampling noise, of its own spread, and of 2% of the outputs."""
+    gaps = clean - corrupt
+    spread = gaps.std(correction=0)
+    size = torch.cat([clean, corrupt]).square().mean().sqrt()
+    return bool(gaps.mean().abs() > max(spread * max(0.25, 3 / len(gaps) ** 0.5), 0.02 * size))
+
+
+def check_aligned(clean: Episodes, corrupt: Episodes) -> None:
+    if clean.tokens.shape != corrupt.tokens.shape:
+        raise InputError(
+            f"The episodes are misaligned: the clean ones have shape {tuple(clean.tokens.shape)} "
+            f"and the corrupt ones {tuple(corrupt.tokens.shape)}."
+        )
+    for name in ("real_tokens", "answer_at"):
+        if not torch.equal(getattr(clean, name).cpu(), getattr(corrupt, name).cpu()):
+            raise InputError(
+                "The episodes are misaligned: a clean one and its corrupt one differ in their "
+                "padding or their answer position."
+            )
+    if clean.has_origin and corrupt.has_origin:
+        ours, theirs = clean.origin.batch, corrupt.origin.batch
+        same_place = (ours.shown == theirs.shown) | (
+            torch.maximum(ours.shown, theirs.shown) == ours.vectors.shape[1] - 1  # the spare item
+        )
+        if not same_place.all():
+            raise InputError(
+                "The episodes are misaligned: their contexts are in different orders. Make the "
+                "corrupt ones from the clean ones, with a counterfactual such as reverse_query."
+            )
+
+
+class Contrast:
+    """Clean episodes, and what they are set against: corrupt ones, or an ablation method."""
+
+    def __init__(self, model: Model, clean: Episodes, corrupt: Episodes | str) -> None:
+        self.clean, self.is_ablation = clean, isinstance(corrupt, str)
+        self._other: Episodes | Baseline
+        if isinstance(corrupt, str):
+            self.subject: Subject = subject_for(model, clean)
+            self._other = Baseline(self.subject, corrupt, clean, self.subject.graph.senders)
+        else:
+            self.subject, self._other = subject_for(model, clean, corrupt), corrupt
+            check_aligned(clean, corrupt)
+
+    def on(self, clean: Episodes, corrupt: Episodes | None) -> "Contrast":
+        """For other episodes. An ablation keeps the means or donors that it has."""
+        other = Contrast.__new__(Contrast)
+        vars(other).update(vars(self), clean=clean)
+        if corrupt is not None:
+            check_aligned(clean, corrupt)
+            other._other = corrupt
+        return other
+
+    def passes(self, names: Sequence[str] = (), share: float = 1) -> Iterator[tuple[Cache, Cache]]:
+        """The clean and the corrupt pass of each chunk, with those sites kept."""
+        subject, other = self.subject, self._other
+        chunks = subject.chunks(self.clean, share)
+        if isinstance(other, Baseline):
+            return ((subject.prepare(c, names), other.everything_ablated(c)) for c in chunks)
+        pairs = zip(chunks, subject.chunks(other, share), strict=True)
+        return ((subject.prepare(a, names), subject.prepare(b, names)) for a, b in pairs)
+
+
+def effect_table(
+    contrast: Contrast,
+    direction: str,
+    metric: Metric,
+    sites: Sequence[str],
+    levels: Sequence[str],
+    patches: Patches,
+) -> pd.DataFrame:
+    """Only running sums outlive a chunk, so memory does not grow with the episodes."""
+    require_choice("direction", direction, ("denoise", "noise"))
+    totals, unpatched = torch.zeros(()), []
+    for runs in contrast.passes(sites):
+        clean = runs[0].episodes
+        unpatched.append(torch.stack([score(metric, run.outputs, clean) for run in runs]).detach())
+        source, base = runs if direction == "denoise" else runs[::-1]
+        changes = dict(patches(base, source, clean))
+        values = torch.stack(list(changes.values())).detach().double().cpu()
+        totals = totals + torch.stack([values.sum(dim=1), values.square().sum(dim=1)])
+
+    count, (on_clean, on_corrupt) = len(contrast.clean), torch.cat(unpatched, dim=1)
+    mean, mean_square = (totals / count).numpy()
+    stderr = ((mean_square - mean**2).clip(min=0) / ((count - 1) or float("nan"))) ** 0.5
+    notes = {"clean": on_clean.mean().item(), "corrupt": on_corrupt.mean().item()}
+    gap = (notes["clean"] - notes["corrupt"]) * (1 if direction == "denoise" else -1)
+    if not (has_gap := _has_gap(on_clean, on_corrupt)):
+        message = "Clean ({clean:.3f}) and corrupt ({corrupt:.3f}) outputs hardly differ"
+        warnings.warn(f"{message.format(**notes)}: `normalised` is NaN.", NoGapWarning, 4)
+    index = pd.DataFrame(list(changes), columns=levels).set_index(list(levels)).index
+    columns = {"effect": mean, "stderr": stderr, "normalised": mean / gap if has_gap else torch.nan}
+    table = pd.DataFrame(columns, index)
+    details = {"has_gap": has_gap, "direction": direction, "metric": metric_name(metric)}
+    table.attrs = {"site": "/".join(sites), **notes, **details}
+    return table
+
+
+def agreement_table(exact: pd.Series, estimate: pd.Series) -> pd.DataFrame:
+    table = pd.DataFrame({"exact": exact, "estimate": estimate})
+    worst = float((table.exact - table.estimate).abs().max())
+    table.attrs = {"correlation": table.exact.corr(table.estimate), "worst_error": worst}
+    return table
