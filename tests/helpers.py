@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import ticircuits as tic
 from ticircuits.items import Items, prepare_items
@@ -81,6 +83,18 @@ def hand_built(copies=(INDUCTION,)):
         v[label, 0], o[0, answer] = 1 / 3, 1 / len(copies)
     model.W_U[answer] = 1
     return tic.Run(config, model, items)
+
+
+def stock(kind=HookedTransformer, **options):
+    """A tiny model of TransformerLens's own in double precision, with random biases and gains."""
+    sizes = {"n_layers": 2, "n_heads": 4, "d_head": 4, "d_model": 12, "n_ctx": 8, "d_vocab": 20}
+    plain = {"attn_only": True, "normalization_type": None, "device": "cpu", "init_weights": False}
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        model = kind(HookedTransformerConfig(**sizes | plain | options, dtype=torch.float64))
+    random = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.data.normal_(0, 0.4, generator=random)
+    return model.to(torch.float64, print_details=False)
 
 
 def picture(seed, mode="RGB"):

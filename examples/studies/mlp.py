@@ -11,7 +11,9 @@ narrow = {"item_width": 7, "item_length": 1.15, "position_scale": 1.5, "n_positi
 muon = {"optimizer": "muon", "lr": 7e-3, "init": "normal", "warmup_steps": 100, "beta2": 0.99}
 bases = {
     "icl": tic.preset("icl"),
-    "narrow": tic.preset("icl", n_heads=4, d_head=16, steps=2700, decay_share=0.25, **narrow, **muon),
+    "narrow": tic.preset(
+        "icl", n_heads=4, d_head=16, steps=2700, decay_share=0.25, **narrow, **muon
+    ),
 }
 blocks = {"no MLP": {}, "MLP": {"mlp": True}, "MLP,LayerNorm": {"mlp": True, "layer_norm": True}}
 recipes = {

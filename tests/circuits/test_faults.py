@@ -1,8 +1,11 @@
 """Faults that users of interpretability toolkits commonly meet."""
 
+import copy
+
 import pytest
 import torch
-from helpers import outputs, quick, untrained
+from helpers import outputs, quick, stock, untrained
+from transformer_lens import HookedTransformer
 
 import ticircuits as tic
 from ticircuits import circuits
@@ -82,3 +85,73 @@ def test_a_gap_near_zero_is_not_divided_by(icl):
         table = circuits.patch(icl.model, inner, circuits.reverse_query(inner))
     assert table.normalised.isna().all()
     assert table.effect.notna().all()
+
+
+def test_an_ablation_reaches_a_replaced_hook_point_or_says_that_it_cannot(icl, clean):
+    layer_0 = [(0, head) for head in range(8)]
+    with circuits.ablate(icl.model, layer_0):
+        expected = circuits.measure(icl.model, clean, circuits.margin)
+    attn = icl.model.blocks[0].attn
+    attn.hook_z = torch.nn.Identity()
+    with circuits.ablate(icl.model, layer_0):
+        assert circuits.measure(icl.model, clean, circuits.margin) == expected
+    attn.calculate_z_scores = lambda v, pattern: torch.einsum("bkhe,bhqk->bqhe", v, pattern)
+    with circuits.ablate(icl.model, layer_0), pytest.raises(tic.InputError, match="never fires"):
+        icl.model(clean.tokens)
+
+
+def test_an_ablation_stays_out_of_a_copy(icl, clean):
+    expected = outputs(icl.model, clean)
+    with circuits.ablate(icl.model, [(1, 0)]):
+        copied = copy.deepcopy(icl.model)
+    assert torch.equal(outputs(copied, clean), expected)
+
+
+def test_dropout_is_off_and_other_randomness_is_refused():
+    class WithDropout(HookedTransformer):
+        def forward(self, tokens):
+            dropped = torch.nn.functional.dropout(tokens, 0.5, self.training)
+            return super().forward(dropped, start_at_layer=0)
+
+    model = stock(WithDropout, d_vocab_out=1)
+    clean, other = (tic.Episodes(t, torch.ones(9)) for t in torch.randn(2, 9, 5, 12))
+    assert circuits.measure(model, clean, circuits.margin) == circuits.measure(
+        model, clean, circuits.margin
+    )
+    assert model.training
+    model.add_hook("blocks.0.attn.hook_z", lambda z, hook: z + torch.randn_like(z))
+    with pytest.raises(tic.InputError, match="differently each time"):
+        circuits.patch(model, clean, other)
+
+
+def test_edges_are_refused_where_the_stream_is_no_sum(icl, clean):
+    icl.model.add_hook("blocks.0.hook_resid_post", lambda resid, hook: resid.tanh())
+    for analysis in (circuits.patch_paths, circuits.score_edges):
+        with pytest.raises(tic.InputError, match="sum of what the heads"):
+            analysis(icl.model, clean, "mean")
+
+
+def test_episodes_of_another_run_are_refused_unless_the_model_can_read_them(icl):
+    shipped, other = tic.load("iwl"), untrained("iwl", seed=2, item_width=32, n_positions=64)
+    mismatches = {
+        "another run learned": (other.model, shipped.episodes(4)),
+        "item_length is 2": (icl.model, untrained(item_width=32, item_length=2).episodes(4)),
+        "trained only on 12": (icl.model, untrained(item_width=32, n_items=5).episodes(4)),
+    }
+    for message, arguments in mismatches.items():
+        with pytest.raises(tic.InputError, match=message):
+            circuits.measure(*arguments)
+    assert (
+        circuits.measure(icl.model, untrained(item_width=32, seed=3).episodes(48, "adjacent")) > 0.9
+    )
+
+
+@pytest.mark.parametrize("options", [{"reference": "episodes"}, {"seed": 1}])
+def test_an_argument_that_zero_ablation_would_ignore(icl, options):
+    with pytest.raises(tic.InputError, match="resample"):
+        circuits.ablate(icl.model, [(0, 0)], **options)
+
+
+def test_gradients_in_inference_mode_are_refused_by_name(icl, clean):
+    with torch.inference_mode(), pytest.raises(tic.InputError, match="inference_mode"):
+        circuits.attribution_patch(icl.model, clean, circuits.flip_links(clean))

@@ -53,3 +53,27 @@ def test_any_site(site):
     assert circuits.steer(run.model, episodes, direction, site, 0).steered.nunique() == 7
     with pytest.raises(tic.InputError, match="entries"):
         circuits.steer(run.model, episodes, torch.ones(3), site, 0)
+
+
+def test_knowing_only_the_ends_correlates_with_distance_but_not_over_inner_pairs():
+    run = untrained()
+    episodes = run.episodes(84)
+    first, second = episodes.origin.batch.asked[:, 0].T
+    ends = torch.tensor([5.0, 0, 0.1, 0, 0.1, 0, -5])
+    planted = (ends[first] - ends[second])[:, None, None] * torch.ones(25, 48)
+    with run.model.hooks(
+        [("blocks.1.hook_resid_post", lambda resid, hook: planted + 1e-4 * resid)]
+    ):
+        notes = circuits.pca(run.model, episodes).attrs
+    inner = np.array(episodes.groups) == "inner"
+    values, distances = planted[:, 0, 0], episodes.signed_distances
+    assert notes["r"] == pytest.approx(np.corrcoef(values, distances)[0, 1], abs=0.01)
+    assert notes["r_inner"] == pytest.approx(
+        np.corrcoef(values[inner], distances[inner])[0, 1], abs=0.01
+    )
+    assert notes["r"] > 0.7 > 0.1 > abs(notes["r_inner"])
+
+
+def test_the_probes_control_shows_that_fixed_items_need_no_training():
+    run = tic.load("iwl", device="cpu")
+    assert circuits.probe(run.model, run.episodes(168))[["r2", "untrained_r2"]].min(axis=None) > 0.9

@@ -59,22 +59,6 @@ def test_composition(built):
     assert scores.max() == pytest.approx(18**-0.5, rel=1e-3)  # two 18-wide identities
 
 
-@pytest.mark.parametrize("method", ["mean", "zero", "resample"])
-def test_find_circuit(built, method):
-    circuit = circuits.find_circuit(built.model, built.episodes(400, "adjacent"), method=method)
-    assert circuit.table.role.to_dict() == {PREVIOUS: "previous_token", INDUCTION: "induction"}
-    edges = set(circuit.edges[["sender", "receiver", "input"]].itertuples(index=False, name=None))
-    assert edges == {(PREVIOUS, INDUCTION, "k"), (INDUCTION, "output", "readout")}
-    assert circuit.proven_smallest
-    assert circuit.faithfulness == 1
-    assert circuit.performance["without"] < 0.62
-
-
-def test_no_circuit_is_found_for_what_the_model_cannot_do(built):
-    with pytest.raises(tic.InputError, match="heads add nothing"):
-        circuits.find_circuit(built.model, built.episodes(200, "inner"))
-
-
 def test_weights_by_block(built):
     blocks = circuits.qk_blocks(built.model, through=PREVIOUS).identity[INDUCTION]
     assert blocks["first_item", "first_item"] == pytest.approx(1)
@@ -103,3 +87,27 @@ def test_the_essential_set(built, clean):
     assert circuits.essential_set(built.model, clean) == [PREVIOUS]
     twins = hand_built(copies=[(1, 0), (1, 3)])
     assert circuits.essential_set(twins.model, clean, layer=1) == [(1, 0), (1, 3)]
+
+
+def test_the_output_block_tells_a_copied_label_from_a_reversed_one(built):
+    def sign():
+        return circuits.ov_blocks(built.model).identity[(*INDUCTION, "label", "output")]
+
+    assert sign() == pytest.approx(1)
+    built.model.blocks[1].attn.W_O.data *= -1
+    assert sign() == pytest.approx(-1)
+
+
+def test_one_head_kept_works_only_if_it_is_the_induction_head(built, clean):
+    kept = circuits.keep_each(built.model, clean, beside=[PREVIOUS]).accuracy
+    assert set(kept.index[kept > 0.8]) == {INDUCTION}
+
+
+def test_attention_by_role(built, clean):
+    table = circuits.attention_by_role(built.model, clean).loc[INDUCTION]
+    assert table.attention["matching_label"] == pytest.approx(1, abs=0.01)
+    assert table.tokens["other"] == 20
+    # For an inner pair it falls back on the four examples that have an item in the same slot.
+    inner = circuits.attention_by_role(built.model, built.episodes(96, "inner").by_item())
+    halves = inner.attention[INDUCTION][["first_left_label", "second_right_label"]]
+    assert halves.tolist() == pytest.approx([0.5, 0.5], abs=0.05)

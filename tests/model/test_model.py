@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from transformer_lens import HookedTransformer
 
 import ticircuits as tic
+from ticircuits import circuits
 from ticircuits.config import SHIPPED
 from ticircuits.config.layout import class_vectors
 from ticircuits.model import choose_forward, fast_forward, hooked_forward, predict
@@ -21,7 +22,7 @@ architectures = st.fixed_dictionaries(
         "n_layers": st.integers(1, 3),
         "n_heads": st.integers(1, 3),
         "n_items": st.integers(3, 7),
-        "queries": st.sampled_from([None, 1, 5]),
+        "queries": st.sampled_from([None, 1, 5, 30]),
         "attention": st.sampled_from(["softmax", "linear"]),
         "layout": st.sampled_from(["alternating", "joined"]),
         "mask": st.sampled_from(["causal", "context"]),
@@ -41,7 +42,7 @@ def assert_passes_agree(model, batch, **tolerance):
     for forward in (fast_forward, hooked_forward):
         outputs = forward(model, batch)
         loss = (outputs - batch.targets[..., None]).square().mean()
-        results.append([outputs, *torch.autograd.grad(loss, parameters)])
+        results.append([outputs, *torch.autograd.grad(loss, parameters, materialize_grads=True)])
     torch.testing.assert_close(*results, **tolerance)
 
 
@@ -149,3 +150,40 @@ def test_weights_that_do_not_fit_are_refused_whole():
         with pytest.raises(tic.InputError, match="do not fit"):
             model.load_weights(weights)
     torch.testing.assert_close(model.weights(), before)
+
+
+def scale_head(z, hook):
+    z[:, :, 0] *= 3
+
+
+def scale_last_token(z, hook):
+    z[:, -1] *= 3
+
+
+def to_first_token(pattern, hook):
+    return torch.zeros_like(pattern).index_fill(3, torch.tensor(0), 1)
+
+
+@pytest.mark.parametrize(
+    ("hook", "is_shared"),
+    [
+        (("blocks.0.attn.hook_z", scale_head), True),
+        (("blocks.1.attn.hook_v", scale_head), True),
+        (("blocks.0.hook_resid_pre", lambda resid, hook: resid.tanh()), True),
+        (("blocks.1.attn.hook_pattern", to_first_token), True),
+        (circuits.clamp_to_previous_token(0, 1), True),
+        (circuits.clamp_to_previous_token(1, 0), True),
+        (("blocks.0.attn.hook_z", scale_last_token), False),
+        (("blocks.0.attn.hook_z", lambda z, hook: z * torch.arange(25)[:, None, None]), False),
+        (("blocks.0.attn.hook_z", lambda z, hook: z - z.mean(dim=1, keepdim=True)), False),
+        (("blocks.0.attn.hook_attn_scores", lambda scores, hook: 2 * scores), False),
+        (("blocks.0.attn.hook_z", lambda z, hook: None), False),
+    ],
+)
+def test_a_hook_shares_a_context_only_if_that_comes_to_the_same(hook, is_shared):
+    run = untrained()
+    run.model.to(torch.float64, print_details=False).add_hook(*hook)
+    batch = batch_for(run).to("cpu", torch.float64)
+    assert choose_forward(run.model, batch) is (fast_forward if is_shared else hooked_forward)
+    if is_shared:
+        assert_passes_agree(run.model, batch, rtol=1e-8, atol=1e-10)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from helpers import untrained
@@ -99,3 +100,32 @@ def test_the_margin_is_the_targets_logit_minus_the_foils():
 def test_bad_tensors(arguments, message):
     with pytest.raises(tic.InputError, match=message):
         tic.Episodes(*arguments)
+
+
+def test_roles_by_item_and_by_hops():
+    episodes = untrained().episodes(1, "BD")
+    names = np.array(episodes.token_names())
+
+    def shown(divided, role):
+        return set(names[divided.roles[f"{role}_pair"][0]])
+
+    by_item, by_hops = episodes.by_item(), episodes.by_hops()
+    assert shown(by_item, "first_left") == {"BA", "BC"}
+    assert shown(by_item, "second_right") == {"CD", "ED"}
+    assert shown(by_hops, "hop_0") == {"AB", "BA", "BC", "CB", "CD", "DC", "DE", "ED"}
+    assert (shown(by_hops, "hop_1"), shown(by_hops, "hop_2")) == ({"EF", "FE"}, {"FG", "GF"})
+    for divided in (by_item, by_hops):
+        assert (torch.stack(list(divided.roles.values())).sum(dim=0) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"attention_mask": torch.tensor([[1, 1, 0]]), "answer_at": 2}, "points at padding"),
+        ({"attention_mask": torch.zeros(1, 3)}, "a token in every row"),
+        ({"roles": {"query": 0}}, "Set it with answer_at"),
+    ],
+)
+def test_bad_padding(options, message):
+    with pytest.raises(tic.InputError, match=message):
+        tic.Episodes(torch.ones(1, 3, dtype=torch.long), torch.ones(1), **options)
