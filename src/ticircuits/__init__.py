@@ -10,15 +10,23 @@ if TYPE_CHECKING:
     from ticircuits import circuits, viz
     from ticircuits.behaviour import Evaluation, evaluate, reference
     from ticircuits.items import load_stimuli
+    from ticircuits.language import LanguageModel, language_model
     from ticircuits.run import Run
     from ticircuits.study import Sweep, load_sweep, report, reproduce, sweep
     from ticircuits.tasks import Batch, Episodes, PairBatch, World
     from ticircuits.training import Slurm, load, train
+    from ticircuits.trials import Comparison, Trials, compare, read_trials
 
 # Imported on first use: TransformerLens takes seconds to load, and `--help` should not wait.
 _HOMES = {
     "Batch": "tasks",
+    "Comparison": "trials",
     "Episodes": "tasks",
+    "LanguageModel": "language",
+    "Trials": "trials",
+    "compare": "trials",
+    "language_model": "language",
+    "read_trials": "trials",
     "Evaluation": "behaviour",
     "PairBatch": "tasks",
     "Run": "run",
@@ -39,24 +47,30 @@ _HOMES = {
 __all__ = [
     "PRESETS",
     "Batch",
+    "Comparison",
     "Config",
     "DivergedError",
     "Episodes",
     "Evaluation",
     "InputError",
+    "LanguageModel",
     "PairBatch",
     "Run",
     "RunFolderError",
     "Slurm",
     "Sweep",
     "TicircuitsError",
+    "Trials",
     "World",
     "circuits",
+    "compare",
     "evaluate",
+    "language_model",
     "load",
     "load_stimuli",
     "load_sweep",
     "preset",
+    "read_trials",
     "reference",
     "report",
     "reproduce",

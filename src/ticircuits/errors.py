@@ -12,6 +12,10 @@ class InputError(TicircuitsError, ValueError):
     """A setting, file or argument cannot be used."""
 
 
+class NotFiniteError(InputError):
+    """A model holds or gives NaN or infinity."""
+
+
 class RunFolderError(TicircuitsError):
     """A run folder is missing, damaged, in use, or holds a different run."""
 

@@ -1,4 +1,4 @@
-"""Both subjects, on every kind of model, against TransformerLens's own hooks used by brute force."""
+"""Both subjects, on every kind of model, against brute force with TransformerLens's hooks."""
 
 import copy
 

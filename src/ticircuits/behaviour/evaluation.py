@@ -2,33 +2,52 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from ticircuits.behaviour.effects import effect_weights
-from ticircuits.config import GROUPS, Pair, Task
-from ticircuits.errors import InputError
-from ticircuits.intervals import mean_interval, share_interval
+from ticircuits.config import GROUPS, Task
+from ticircuits.errors import InputError, NotFiniteError
+from ticircuits.intervals import Interval, mean_interval, share_interval
 from ticircuits.items import ItemSource
-from ticircuits.model import choose_forward, fast_forward, predict
-from ticircuits.run import Run
-from ticircuits.runtime import generator
-from ticircuits.tasks import PairBatch, correctness
+from ticircuits.runtime import counting, generator
+from ticircuits.tasks import PairBatch, World, correctness
 
 Predictor = Callable[[PairBatch], Float[Tensor, "context query"]]
 MAX_ANSWERS = 20_000_000
-_CONTEXTS_A_DRAW, _QUERIES_A_PASS, _ROWS_A_PASS = 256, 64, 4096
+_CONTEXTS_A_DRAW, _QUERIES_A_PASS, _CONTEXTS_FOR_A_PREDICTOR = 256, 64, 64
+
+
+@runtime_checkable
+class Learner(Protocol):
+    """What can be evaluated: a `Run` or a `LanguageModel`."""
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def usual_contexts(self) -> int: ...
+
+    def world(self, source: str | None, items: Any, extrapolate: bool, **changes: Any) -> World: ...
+
+    def trained(self, task: Task, source: str) -> tuple[str, ...]: ...
+
+    def answerer(self, sample: PairBatch) -> tuple[Predictor, int]:
+        """For batches like the sample, and how many contexts to give it at a time."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Outputs for each of `task.pairs`. Intervals are 95%, with the context as the unit."""
+    """What `evaluate` returns: an output for each context and each of `task.pairs`.
+
+    Its tables have `accuracy` and `margin`, each with a 95% interval whose unit is the context.
+    A column `trained` appears if training asked pairs that the task does not show.
+    """
 
     task: Task
     outputs: Float[np.ndarray, "context pair"]
@@ -40,19 +59,35 @@ class Evaluation:
         """The output times the true sign, or NaN where there is none."""
         return self.outputs * np.where(self.answers == 0, np.nan, self.answers)
 
-    def _groups(self) -> list[str]:
+    @property
+    def groups(self) -> list[str]:
+        """Of each pair."""
         pairs = zip(self.task.pairs, self.answers, strict=True)
         return [self.task.group(pair) if answer else "undetermined" for pair, answer in pairs]
+
+    def _unit_means(self, chosen: Bool[np.ndarray, " pair"]) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit's accuracy and margin over some pairs."""
+        margins = (
+            self.outputs[:, chosen] * np.where(self.answers == 0, np.nan, self.answers)[chosen]
+        )
+        return correctness(margins).mean(axis=1), margins.mean(axis=1)
+
+    def _share_interval(self, values: np.ndarray) -> Interval:
+        return share_interval(values)
+
+    def _pair_margins(self) -> Float[np.ndarray, "unit pair"]:
+        return self.margins
 
     def _distances(self) -> list[float]:
         return [abs(self.task.signed_distance(pair)) or np.nan for pair in self.task.pairs]
 
     def _table(self, level: str, keys: Sequence[Any], order: Sequence[Any]) -> pd.DataFrame:
-        margins, rows = self.margins, {}
+        rows, of_pairs = {}, np.array(keys)
         for key in order:
-            if (chosen := np.array([each == key for each in keys])).any():
-                correct = correctness(margins[:, chosen]).mean(axis=1)
-                rows[key] = (*share_interval(correct), *mean_interval(margins[:, chosen].mean(1)))
+            if (chosen := of_pairs == key).any():
+                correct, margins = self._unit_means(chosen)
+                if len(correct):
+                    rows[key] = (*self._share_interval(correct), *mean_interval(margins))
         columns = [f"{m}{end}" for m in ("accuracy", "margin") for end in ("", "_low", "_high")]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis(level)
         if self._tests_trained_pairs():
@@ -68,7 +103,7 @@ class Evaluation:
 
     def by_group(self) -> pd.DataFrame:
         """Accuracy and margin by group. Only `inner` pairs show transitive inference."""
-        return self._table("group", self._groups(), GROUPS)
+        return self._table("group", self.groups, GROUPS)
 
     def by_distance(self, inner_only: bool = False) -> pd.DataFrame:
         """Accuracy and margin by distance, optionally without pairs that hold a terminal item."""
@@ -85,50 +120,40 @@ class Evaluation:
         names = [self.task.name(pair if ordered else sorted(pair)) for pair in self.task.pairs]
         table = self._table("pair", names, list(dict.fromkeys(names)))
         first = [names.index(name) for name in table.index]
-        table.insert(0, "group", np.array(self._groups())[first])
+        table.insert(0, "group", np.array(self.groups)[first])
         table.insert(1, "distance", np.array(self._distances())[first])
         if ordered:
-            outputs = [mean_interval(column) for column in self.outputs.T]
+            outputs = [mean_interval(c[~np.isnan(c)]) for c in self.outputs.T[first]]
             table[["output", "output_low", "output_high"]] = outputs
         return table
 
     def effects(self) -> pd.DataFrame:
         """The symbolic distance, terminal item and memorisation effects, in units of margin."""
-        rows = {
-            name: mean_interval(self.margins[:, weights != 0] @ weights[weights != 0])
-            for name, weights in effect_weights(self.task).items()
-        }
+        rows, margins = {}, self._pair_margins()
+        for name, weights in effect_weights(self.task).items():
+            values = margins[:, weights != 0] @ weights[weights != 0]
+            if (has_every_pair := ~np.isnan(values)).any():
+                rows[name] = mean_interval(values[has_every_pair])
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
-        return table.dropna(subset="value").rename_axis("effect")
+        return table.rename_axis("effect")
 
 
-def _trained(run: Run, task: Task, source: str) -> tuple[str, ...]:
-    def state(pair: Pair) -> str:
-        if pair in task.learned or pair[::-1] in task.learned:
-            return "yes"
-        asked = abs(task.signed_distance(pair)) in run.experience.distances
-        return "on other items" if asked and source != "weights" else "no"
-
-    return tuple(map(state, task.pairs))
-
-
-def _in_pieces(predictor: Predictor, batch: PairBatch, size: int) -> Tensor:
-    parts = []
-    for at in range(0, len(batch), size):
-        piece = batch[at : at + size]
-        parts.append(torch.as_tensor(predictor(piece)).cpu())
-        if parts[-1].shape != piece.targets.shape:
-            raise InputError(
-                "A predictor must return the shape (contexts, queries), here "
-                f"{tuple(piece.targets.shape)}; got {tuple(parts[-1].shape)}."
-            )
-    return torch.cat(parts)
+def _answered(predictor: Predictor, batch: PairBatch) -> Float[Tensor, "context query"]:
+    outputs = torch.as_tensor(predictor(batch)).cpu()
+    if outputs.shape != batch.targets.shape:
+        raise InputError(
+            "A predictor must return the shape (contexts, queries), here "
+            f"{tuple(batch.targets.shape)}; got {tuple(outputs.shape)}."
+        )
+    if not outputs.isfinite().all():
+        raise NotFiniteError("Some answers are NaN or infinite, so they cannot be scored.")
+    return outputs
 
 
 @torch.no_grad()
 def evaluate(
-    run: Run,
-    contexts: int = 1024,
+    run: Learner,
+    contexts: int | None = None,
     *,
     seed: int = 0,
     source: str | None = None,
@@ -142,8 +167,8 @@ def evaluate(
     Hooks on `run.model`, such as those of `circuits.ablate`, apply.
 
     Args:
-        run: What `train` or `load` returned.
-        contexts: How many. They are the unit of the intervals.
+        run: What `train`, `load` or `language_model` returned.
+        contexts: The unit of the intervals. By default 1,024, or 24 for a language model.
         seed: Another seed gives other contexts.
         source: Where the answer lies, as in `Run.episodes`.
         predictor: Answers in the model's place; see `reference`. It learns from the context, so
@@ -162,35 +187,32 @@ def evaluate(
     source = source or (run.source if predictor is None else shown_source(run))
     world = run.world(source, items, extrapolate or predictor is not None, **task_changes)
     pairs = world.pair_tensor(world.task.pairs)
+    contexts = run.usual_contexts if contexts is None else contexts
     if not 1 <= contexts <= MAX_ANSWERS // len(pairs):
         raise InputError(f"Ask for 1 to {MAX_ANSWERS // len(pairs):,} contexts, not {contexts:,}.")
-    trained = () if predictor else _trained(run, world.task, source)
-    shares_rows = True
-    if predictor is None:
-        sample = world.pose(pairs.expand(8, -1, -1), generator(seed, "sample"), source)
-        forward = choose_forward(run.model, sample)
-        predictor = partial(predict, run.model, forward=forward)
-        shares_rows = forward is fast_forward
-    random = generator(seed, "evaluation")
-    n_tokens = world.config.layout.n_tokens(world.n_examples(source))
-    columns, answers = [], []
+    trained = () if predictor else run.trained(world.task, source)
     # A context that leaves out the queried pair can serve only that pair.
-    for asked in pairs.split(1 if world.config.task.hold_out_query else _QUERIES_A_PASS):
-        rows = n_tokens + len(asked) if shares_rows else n_tokens * len(asked)
-        size, parts = max(1, _ROWS_A_PASS // rows), []
-        for start in range(0, contexts, _CONTEXTS_A_DRAW):
-            count = min(_CONTEXTS_A_DRAW, contexts - start)
-            batch = world.pose(asked.expand(count, -1, -1), random, source)
-            batch = replace(batch, numbers=torch.arange(start, start + count))
-            parts.append(_in_pieces(predictor, batch, size))
-        columns.append(torch.cat(parts))
-        answers.append(batch.targets[0])
+    groups = pairs.split(1 if world.config.task.hold_out_query else _QUERIES_A_PASS)
+    size = _CONTEXTS_FOR_A_PREDICTOR
+    if predictor is None:
+        sample = world.pose(groups[0].expand(4, -1, -1), generator(seed, "sample"), source)
+        predictor, size = run.answerer(sample)
+    random, columns, answers = generator(seed, "evaluation"), [], []
+    with counting("Evaluating", contexts * len(groups)) as advance:
+        for asked in groups:
+            parts = []
+            for numbers in torch.arange(contexts).split(_CONTEXTS_A_DRAW):
+                batch = world.pose(asked.expand(len(numbers), -1, -1), random, source)
+                batch = replace(batch, numbers=numbers)
+                for at in range(0, len(batch), size):
+                    parts.append(_answered(predictor, batch[at : at + size]))
+                    advance(len(parts[-1]))
+            columns.append(torch.cat(parts))
+            answers.append(batch.targets[0])
     outputs = torch.cat(columns, dim=1).double().numpy()
-    if not np.isfinite(outputs).all():
-        raise InputError("Some answers are NaN or infinite, so they cannot be scored.")
     return Evaluation(world.task, outputs, torch.cat(answers).numpy(), trained)
 
 
-def shown_source(run: Run) -> str:
+def shown_source(run: Learner) -> str:
     """The source that shows, in the context, what the run's answers rest on."""
     return "agree" if run.source == "weights" else "context"

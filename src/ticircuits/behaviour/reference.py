@@ -10,77 +10,29 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float, Int
 from scipy.optimize import minimize
 from torch import Tensor
 
+from ticircuits import circuits
 from ticircuits.behaviour.evaluation import Evaluation, Predictor, evaluate, shown_source
+from ticircuits.behaviour.learners import (
+    gradient_descent,
+    kernel_model,
+    newton,
+    online_descent,
+    ridge,
+)
 from ticircuits.errors import InputError, require_choice
 from ticircuits.model import choose_forward, predict
 from ticircuits.run import Run
 from ticircuits.runtime import generator
-from ticircuits.tasks import SAMPLERS, AnyBatch, PairBatch, draw_batch
+from ticircuits.tasks import SAMPLERS, AnyBatch, correctness, draw_batch
 
-Answers = Float[Tensor, "context query"]
+__all__ = [
+    *("by_layer", "compare", "fit"),
+    *("gradient_descent", "kernel_model", "newton", "online_descent", "ridge"),
+]
 _FIT_CONTEXTS = 128
-
-
-def _linear_kernels(batch: AnyBatch) -> tuple[Tensor, Tensor]:
-    """Examples and queries against the examples, in units of an example's squared length."""
-    examples = batch.examples.double()
-    scaled = examples.mT / examples.square().sum(dim=2).mean(dim=1)[:, None, None]
-    return examples @ scaled, batch.queries.double() @ scaled
-
-
-def _kernel_ridge(among: Tensor, across: Tensor, labels: Tensor, penalty: float) -> Answers:
-    identity = torch.eye(among.shape[1], dtype=among.dtype, device=among.device)
-    return (across @ torch.linalg.solve(among + penalty * identity, labels.double()[..., None]))[
-        ..., 0
-    ]
-
-
-def _exact_zeros(answers: Answers) -> Answers:
-    """A learner that cannot tell should score a half, not the sign of its rounding error."""
-    return answers.masked_fill(answers.abs() < 1e-12, 0)
-
-
-def gradient_descent(steps: int, step_size: float = 0.3) -> Callable[[AnyBatch], Answers]:
-    """A linear map from 0, by w += step_size · Σ (y - w·x) x / mean |x|²."""
-    if steps < 1:
-        raise InputError(f"Gradient descent needs at least 1 step, got {steps}.")
-
-    def predictor(batch: AnyBatch) -> Answers:
-        among, across = _linear_kernels(batch)
-        labels = batch.labels.double()[..., None]
-        weights = torch.zeros_like(labels)
-        for _ in range(steps):
-            weights = weights + step_size * (labels - among @ weights)
-        return _exact_zeros((across @ weights)[..., 0])
-
-    return predictor
-
-
-def ridge(penalty: float = 0.1) -> Callable[[AnyBatch], Answers]:
-    """Ridge regression, with the penalty in units of an example's mean squared length."""
-    if penalty <= 0:
-        raise InputError(f"The penalty must be above 0, got {penalty}.")
-    return lambda batch: _exact_zeros(_kernel_ridge(*_linear_kernels(batch), batch.labels, penalty))
-
-
-def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
-    """Lippl et al. (2024): kernel 1, (1 - conjunctivity) / 2 or 0 by slots shared; ridge 1/c."""
-    if not (0 <= conjunctivity <= 1 and c > 0):
-        raise InputError("The kernel model needs a conjunctivity from 0 to 1, and c above 0.")
-
-    def similarity(pairs: Int[Tensor, "context pair 2"], shown: Tensor) -> Tensor:
-        shared = (pairs[:, :, None] == shown[:, None]).sum(dim=3)
-        return shared.new_tensor([0, (1 - conjunctivity) / 2, 1], dtype=torch.float64)[shared]
-
-    def predictor(batch: PairBatch) -> Answers:
-        kernels = (similarity(pairs, batch.shown) for pairs in (batch.shown, batch.asked))
-        return _exact_zeros(_kernel_ridge(next(kernels), next(kernels), batch.labels, 1 / c))
-
-    return predictor
 
 
 @dataclass(frozen=True)
@@ -98,6 +50,11 @@ _FAMILIES = {
     "kernel": _Family(kernel_model, {"conjunctivity": (1e-3, 0.999), "c": (1e-2, 1e3)}),
 }
 NAMES = tuple(_FAMILIES)
+_ITERATIVE = {
+    **{name: _FAMILIES[name] for name in NAMES[:-1]},
+    "online": _Family(online_descent, {"step_size": (0.01, 2.0)}),
+    **{f"newton_{n}": _Family(partial(newton, n), {"step_size": (1e-3, 0.2)}) for n in (2, 4, 6)},
+}
 
 
 def _fit_family(family: _Family, batch: AnyBatch, outputs: Tensor) -> dict[str, float]:
@@ -122,9 +79,19 @@ def _fit_family(family: _Family, batch: AnyBatch, outputs: Tensor) -> dict[str, 
 
 @torch.no_grad()
 def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
-    """Fit each reference model, and a gain, to the run's outputs. `r2` is on held-out contexts.
+    """Fit each reference model, and a gain, to a run's outputs.
 
-    `on` is "hierarchy" (every pair of the task) or "regression" (linear regression problems).
+    Args:
+        run: What `train` or `load` returned.
+        on: "hierarchy" for every pair of the task, or "regression" for regression problems.
+        seed: Draws the contexts.
+
+    Returns:
+        By model: `r2` on held-out contexts, the `gain`, and its fitted parameters.
+
+    Example:
+        >>> tic.reference.fit(tic.load("regression")).r2["ridge"].item() > 0.8
+        True
     """
     require_choice("value of on", on, ("hierarchy", "regression"))
     if on == "regression" and run.config.rules.has_classes:
@@ -149,7 +116,20 @@ def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
 def compare(
     run: Run, fits: pd.DataFrame | None = None, contexts: int = 1024
 ) -> dict[str, Evaluation]:
-    """The run as "transformer", and each fitted reference model, on the same episodes."""
+    """Ask the run and each fitted reference model the same questions.
+
+    Args:
+        run: What `train` or `load` returned.
+        fits: From `fit`. By default they are fitted here.
+        contexts: As for `evaluate`.
+
+    Returns:
+        An `Evaluation` for "transformer" and for each reference model.
+
+    Example:
+        >>> list(tic.reference.compare(run, contexts=4))[:2]
+        ['transformer', 'gd_1']
+    """
     evaluations = {"transformer": evaluate(run, contexts)}
     for name, row in (fit(run) if fits is None else fits).iterrows():
         family = _FAMILIES[str(name)]
@@ -157,3 +137,39 @@ def compare(
         unscaled = evaluate(run, contexts, predictor=predictor)
         evaluations[str(name)] = replace(unscaled, outputs=unscaled.outputs * row.gain)
     return evaluations
+
+
+@torch.no_grad()
+def by_layer(run: Run, count: int = 840, through: str = "lens", seed: int = 0) -> pd.DataFrame:
+    """Which algorithm each layer's running answer is most like.
+
+    Args:
+        run: One that answers from its context.
+        count: Episodes, over all pairs.
+        through: "lens" or "readout"; see `circuits.running_answers`.
+        seed: Draws the episodes.
+
+    Returns:
+        By (layer, learner): `r2` on held-out episodes, and the fitted parameters. The learners are
+        k steps of gradient descent, online descent, k Newton steps and ridge. `attrs["inner"]` has
+        each layer's accuracy on inner pairs.
+
+    Example:
+        >>> tic.reference.by_layer(run, 84).r2[1].index[-1]
+        'newton_6'
+    """
+    require_choice("value of through", through, ("lens", "readout"))
+    if run.source != "context":
+        raise InputError("These learners read the context, and this run answers from its weights.")
+    episodes = run.episodes(count, seed=seed)
+    answers = circuits.running_answers(run.model, episodes)[through].unstack("layer")
+    rows, inner = {}, []
+    for layer, column in answers.items():
+        outputs = torch.tensor(column.to_numpy())
+        for name, family in _ITERATIVE.items():
+            rows[layer, name] = _fit_family(family, episodes.origin.batch, outputs[:, None])
+        right = correctness(outputs * episodes.answers.signs.cpu())
+        inner.append(right[np.array(episodes.groups) == "inner"].mean().item())
+    table = pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["layer", "learner"]))
+    table.attrs = {"inner": inner}
+    return table

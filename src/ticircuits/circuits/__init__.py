@@ -10,6 +10,7 @@ from ticircuits.circuits.ablation import (
     keep_only,
 )
 from ticircuits.circuits.attribution import contributions, direct_attribution
+from ticircuits.circuits.causal import interchange
 from ticircuits.circuits.clamps import clamp_to_previous_token
 from ticircuits.circuits.discovery import Circuit, find_circuit
 from ticircuits.circuits.edges import edge_agreement, score_edges
@@ -24,6 +25,7 @@ from ticircuits.circuits.patching import (
     patch_together,
 )
 from ticircuits.circuits.paths import patch_paths
+from ticircuits.circuits.representations import item_ranks, running_answers, similarity
 from ticircuits.circuits.running import activations, forward, measure, per_episode, written_by
 from ticircuits.circuits.scores import (
     attention,
@@ -81,6 +83,8 @@ __all__ = [
     "forward",
     "head_scores",
     "induction_scores",
+    "interchange",
+    "item_ranks",
     "keep_each",
     "keep_only",
     "margin",
@@ -101,8 +105,10 @@ __all__ = [
     "replace_item",
     "residual_blocks",
     "reverse_query",
+    "running_answers",
     "score_edges",
     "shapley_values",
+    "similarity",
     "site_vectors",
     "steer",
     "written_by",

@@ -167,9 +167,8 @@ def folds_of(episodes: Episodes) -> list[tuple[np.ndarray, np.ndarray]]:
 def held_out_predictions(vectors: Vectors, wanted: np.ndarray, folds: list) -> np.ndarray:
     """Of a ridge regression for each column of `wanted`."""
     penalties = np.logspace(-3, 4, 8) * (vectors.var(axis=0).mean() + 1e-12)
-    predicted = cross_val_predict(
-        RidgeCV(penalties, alpha_per_target=True), vectors, wanted, cv=folds
-    )
+    ridge = RidgeCV(penalties, alpha_per_target=True)
+    predicted = cross_val_predict(ridge, vectors, wanted, cv=folds)
     return predicted.reshape(wanted.shape)
 
 

@@ -34,7 +34,7 @@ REGIMES = {
     "iwl": Regime(
         "Learning in weights",
         "sample_iwl",
-        reads=("ranking", "link_only"),
+        reads=("ranking", "link_only", "block_steps"),
         trains_on=("weights",),
         claims=claims.IN_WEIGHTS,
         figures=(2,),

@@ -49,6 +49,11 @@ Sizes = Annotated[
     BeforeValidator(_read_sizes),
     AfterValidator(lambda sizes: tuple(sorted(set(sizes)))),
 ]
+Steps = Annotated[
+    tuple[Annotated[int, Field(ge=0)], ...],
+    BeforeValidator(lambda value: re.split("[,+]", value) if isinstance(value, str) else value),
+    Field(max_length=1000),
+]
 OptionalCount = Annotated[Count | None, BeforeValidator(_read_none)]
 OptionalPositive = Annotated[Positive | None, BeforeValidator(_read_none)]
 
@@ -94,6 +99,7 @@ class SamplerSettings(Section):
     train_sizes: Sizes = ()
     far_share: Share | Literal["all"] = 0.0
     link_only: bool = False
+    block_steps: Annotated[int, Field(ge=0)] = 0
     in_weights_share: Share = 0.5
     n_classes: Annotated[int, Field(ge=2, le=1024)] = 32
     x_rank: Annotated[Annotated[int, Field(ge=1, le=256)] | None, BeforeValidator(_read_none)] = (
@@ -129,7 +135,7 @@ class TrainingSettings(Section):
     weight_decay: Annotated[float, Field(ge=0)] = 1e-7
     clip: OptionalPositive = 1.0
     records: Annotated[int, Field(ge=1, le=1000)] = 50
-    checkpoints: Annotated[int, Field(ge=0, le=1000)] = 10
+    checkpoints: Annotated[int, Field(ge=0, le=1000)] | Steps = 10
 
 
 SECTIONS: dict[str, type[Section]] = {

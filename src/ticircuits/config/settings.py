@@ -185,7 +185,7 @@ class Config(Section):
     def _most_queries(self) -> float:
         if not self.rules.trains_on:
             return self.n_examples if self.rules.copies else math.inf
-        if self.task.hold_out_query:
+        if self.task.hold_out_query or self.sampler.block_steps:
             return 2
         one_order = self.rules.source == "weights" and not self.task.both_orders
         n_pairs = len(
@@ -212,6 +212,11 @@ class Config(Section):
                 "Set max_distance to 2 or more."
             )
         _check_hold_out(self.task)
+        if self.sampler.link_only and self.sampler.block_steps:
+            raise InputError("Give link_only or block_steps, not both.")
+        chosen = self.training.checkpoints
+        if isinstance(chosen, tuple) and max(chosen, default=0) > self.training.steps:
+            raise InputError(f"checkpoints has a step past the last, {self.training.steps}.")
         can_link = self.task.paradigm == "linked_lists" and "link_only" in self.rules.reads
         if self.sampler.link_only and not can_link:
             raise InputError("link_only needs paradigm=linked_lists and regime=iwl.")

@@ -95,6 +95,11 @@ class Task:
     def longest_distance(self) -> int:
         return max(self._distances.values())
 
+    @property
+    def is_line(self) -> bool:
+        """Every pair is determined, and the items are numbered from the top."""
+        return all(self.answer(pair) == (1 if pair[0] < pair[1] else -1) for pair in self.pairs)
+
     def is_inferred(self, pair: Pair) -> bool:
         """Determined, and yet neither shown nor learned."""
         is_learned = pair in self.learned or pair[::-1] in self.learned

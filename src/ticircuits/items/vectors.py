@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ticircuits.errors import InputError
-from ticircuits.spreadsheets import as_numbers, read_cells
+from ticircuits.spreadsheets import as_numbers, as_text, read_sheets
 
 MAX_NUMBERS = 100_000_000
 
@@ -80,11 +80,16 @@ def _counts_up(numbers: pd.Series) -> bool:
 
 def _read_csv(path: Path) -> Named:
     """A row for each item, with or without a header, and names in the first column or not."""
-    cells = read_cells(path)
-    top = cells.iloc[0, 1:]
+    cells = read_sheets(path)[""]
+    if cells.empty:
+        raise ValueError("it is empty")
+    filled = (cells != "").sum(axis=1)
+    cells = cells[~((filled == 1).cummin() & (filled.max() > 2))]  # a title
+    cells = cells.loc[:, (cells != "").any()]
+    top = as_text(cells.iloc[0, 1:])
     if (as_numbers(top).isna() & (top != "")).all() or _counts_up(as_numbers(top)):
         cells = cells.iloc[1:]
-    numbers = cells.apply(as_numbers)
+    numbers = pd.DataFrame({column: as_numbers(cells[column]) for column in cells})
     names = [f"{path.stem}[{row}]" for row in range(len(cells))]
     if numbers.iloc[:, 0].isna().all() or _counts_up(numbers.iloc[:, 0]):
         names, numbers = list(cells.iloc[:, 0]), numbers.iloc[:, 1:]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ticircuits.errors import InputError
+from ticircuits.errors import InputError, NotFiniteError
 
 
 def agree(first: Tensor, second: Tensor, tolerance: float = 1e-4) -> bool:
@@ -28,7 +28,7 @@ def require_full_precision(model: nn.Module) -> None:
     sums = torch.stack([weight.detach().sum() for weight in weights.values()])
     if not sums.isfinite().all():
         name = list(weights)[int(sums.isfinite().int().argmin())]
-        raise InputError(f"This model's {name} holds NaN or infinity.")
+        raise NotFiniteError(f"This model's {name} holds NaN or infinity.")
 
 
 def require_gradients(work: str) -> None:

@@ -46,7 +46,8 @@ class Explanation:
 def _departure(run: Run) -> str | None:
     reasons = {
         f"trained by the sampler {run.sampler_name}": run.sampler_name,
-        "fine-tuned from another run": run.fine_tuned,
+        "fine-tuned from another run": run.identity and run.identity.start,
+        "changed after its training, or taken from a checkpoint": run.is_edited,
         "run with hooks on it": has_hooks(run.model),
         "trained on pairs that its context did not show, on other items": run.config.far_share,
         "given another task": not is_papers_task(run.config),

@@ -11,7 +11,7 @@ from ticircuits.behaviour import Evaluation, evaluate, reference
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.run import Run
 from ticircuits.tasks import SAMPLERS, SOURCES
-from ticircuits.training.loop import score_episodes
+from ticircuits.training.recording import score_episodes
 from ticircuits.training.step import typical_loss
 
 COLUMNS = ["model", "measure", "name", "value", "low", "high"]
@@ -130,6 +130,6 @@ def measure_run(run: Run) -> Measures:
         pca=circuits.pca(run.model, run.episodes(n_episodes)),
         ablations=ablations,
         probes={source: evaluate(run, source=source) for source in sources},
-        losses=run.history.loss.dropna() / run.config.guessing_loss,
+        losses=run.history.get("loss", pd.Series()).dropna() / run.config.guessing_loss,
         final_loss=final_loss / run.config.guessing_loss,
     )

@@ -8,11 +8,11 @@ from ticircuits import files
 from ticircuits.config import REPRODUCED, Config, preset
 from ticircuits.config.experiment import deal_out
 from ticircuits.errors import RunFolderError
+from ticircuits.folder import Identity, RunFolder
 from ticircuits.items import ItemSource, Stimuli, load_stimuli, prepare_items
 from ticircuits.runtime import Device, choose_device
 from ticircuits.study.explanation import Explanation, explain
 from ticircuits.study.run_page import run_page
-from ticircuits.training.folder import Identity, RunFolder
 from ticircuits.training.jobs import Job, count_workers, run_here, watching
 from ticircuits.viz.pages import PAGE_MARK
 

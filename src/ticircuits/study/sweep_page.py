@@ -24,7 +24,15 @@ def sweep_page(sweep: Sweep) -> str:
     if table.empty:
         raise RunFolderError(f"No run of {sweep.folder} has finished. {sweep.failures.error[0]}")
     ours = table[table.model == "transformer"]
-    measures = ("accuracy", "effect", "heads", "pca", "weights_accuracy", "conflict_accuracy")
+    measures = (
+        "accuracy",
+        "own",
+        "effect",
+        "heads",
+        "pca",
+        "weights_accuracy",
+        "conflict_accuracy",
+    )
     present = [measure for measure in measures if measure in set(ours.measure)]
     return render(
         "sweep.html",

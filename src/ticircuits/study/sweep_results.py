@@ -9,12 +9,13 @@ import pandas as pd
 from ticircuits import files
 from ticircuits.config import Config, Task
 from ticircuits.errors import RunFolderError
+from ticircuits.folder import Identity, read_versioned
 from ticircuits.intervals import mean_interval
 from ticircuits.study.measures import COLUMNS
 from ticircuits.study.verdicts import LEARNED_LOSS, judge, stacked
-from ticircuits.training.folder import Identity, read_versioned
 
 MANIFEST, MEASURES, FAILURES = "sweep.json", "measures.json", "failures.json"
+OWN_MEASURES = "own_measures.json"
 _UNFINISHED = "Not finished."
 
 
@@ -66,8 +67,8 @@ class Sweep:
 
     def _judge(self, cell: str, rows: pd.DataFrame) -> pd.DataFrame:
         learned = rows.seed[(rows.name == "final_loss") & (rows.value < LEARNED_LOSS)]
-        failed = ((self.failures.cell == cell) & (self.failures.error != _UNFINISHED)).sum()
-        n_seeds = rows.seed.nunique() + failed
+        failed = self.failures[(self.failures.cell == cell) & (self.failures.error != _UNFINISHED)]
+        n_seeds = len({*rows.seed, *failed.seed})
         counted = rows[rows.seed.isin(learned)] if len(learned) else rows
         table = judge(self.configs[cell], _over_seeds(counted, COLUMNS[:3]), len(learned) > 0)
         if 0 < len(learned) < n_seeds:
@@ -93,7 +94,9 @@ def _read_measures(path: Path, sampler: str | None) -> list[list[Any]]:
         # Format version 1 has it in the history alone, and only losses for which guessing gives 1.
         last = files.read_json(history)["curves"][-1]["loss"]
         rows.append(["transformer", "learning", "final_loss", last])
-    return rows
+    if (own := path.with_name(OWN_MEASURES)).exists():
+        rows += [["transformer", "own", *item] for item in files.read_json(own).items()]
+    return [row for row in rows if row[3] is not None]
 
 
 def load_sweep(folder: files.PathLike) -> Sweep:
@@ -119,9 +122,10 @@ def load_sweep(folder: files.PathLike) -> Sweep:
         grid_keys = list(manifest["cells"][0]["values"])
         for cell, seed in ((c, seed) for c in manifest["cells"] for seed in manifest["seeds"]):
             path = run_path(folder, cell["folder"], seed) / MEASURES
-            if not path.exists():
-                error = errors.get(f"{cell['label']}/{seed}", _UNFINISHED)
+            error = errors.get(f"{cell['label']}/{seed}", None if path.exists() else _UNFINISHED)
+            if error:
                 failures.append((cell["label"], seed, error))
+            if not path.exists():
                 continue
             with files.reading(path):
                 about = [cell["label"], cell["preset"], *cell["values"].values(), seed]

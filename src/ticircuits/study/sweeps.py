@@ -1,23 +1,35 @@
 """`sweep`: many seeds and settings, resumable, into one table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from ticircuits import files
 from ticircuits.config.grid import Cell, Recipes, plan
 from ticircuits.errors import RunFolderError
+from ticircuits.folder import FORMAT_VERSION, Identity, read_versioned
 from ticircuits.items import ItemSource, Stimuli, load_stimuli
 from ticircuits.model.hooks import Hook
-from ticircuits.run import Run
+from ticircuits.run import Run, named_numbers
 from ticircuits.runtime import Device, choose_device
 from ticircuits.spreadsheets import to_csv
 from ticircuits.study.measures import measure_run
-from ticircuits.study.sweep_results import FAILURES, MANIFEST, MEASURES, Sweep, load_sweep, run_path
+from ticircuits.study.sweep_results import (
+    FAILURES,
+    MANIFEST,
+    MEASURES,
+    OWN_MEASURES,
+    Sweep,
+    load_sweep,
+    run_path,
+)
 from ticircuits.tasks import Sampler
 from ticircuits.training.api import open_start
-from ticircuits.training.folder import FORMAT_VERSION, Identity, read_versioned
 from ticircuits.training.jobs import Job, count_workers, run_here, watching
+from ticircuits.training.recording import Record
 from ticircuits.training.setup import prepare
 from ticircuits.training.slurm import Slurm
 
@@ -27,6 +39,13 @@ _TABLES = ("results.csv", "by_seed.csv")
 def _store_measures(run: Run) -> None:
     rows = measure_run(run).table().to_json(orient="records", double_precision=6)
     files.write_atomically(Path(str(run.folder)) / MEASURES, rows)
+
+
+def _store_own(measure: Record, run: Run) -> None:
+    if not (Path(str(run.folder)) / MEASURES).exists():
+        _store_measures(run)
+    numbers = pd.Series(named_numbers(measure(run)), dtype=float)
+    files.write_atomically(Path(str(run.folder)) / OWN_MEASURES, numbers.to_json())
 
 
 def _check_destination(out: Path, cells: list[dict[str, Any]]) -> None:
@@ -64,6 +83,8 @@ def sweep(
     start: Run | files.PathLike | None = None,
     sampler: Sampler | None = None,
     hooks: Sequence[Hook] = (),
+    measure: Record | None = None,
+    record: Record | None = None,
     progress: bool = True,
     **changes: Any,
 ) -> Sweep:
@@ -78,6 +99,8 @@ def sweep(
         jobs: Runs at a time on this machine. By default one for each core, or one on a GPU.
         slurm: Run on a cluster instead.
         grid: Lists of values, by setting.
+        measure: From a trained run to a number, or numbers by name. They join the table under the
+            measure "own". Finished runs are measured again, and not trained again.
         changes: Settings, each for those of the recipes that read it.
 
     The other arguments are those of `train`.
@@ -94,6 +117,7 @@ def sweep(
     n_workers = 1 if slurm else count_workers(len(cells) * len(seeds), jobs, choose_device(device))
     loaded: dict[str, Stimuli | str | None] = {}
     described, work = [], {}
+    analyse = _store_measures if measure is None else partial(_store_own, measure)
     for cell in cells:
         source = cell.experiment.items if items is None else items
         if source is not None and repr(source) not in loaded:
@@ -113,15 +137,20 @@ def sweep(
                 identity.config.replace(seed=seed),
                 run_path(out, cell.folder_name, seed),
             )
-            job = Job(cell.label, config, folder, {**options, "device": device}, _store_measures)
-            work[f"{cell.label}/{seed}"] = job
+            training = {**options, "device": device, "record": record}
+            work[f"{cell.label}/{seed}"] = Job(cell.label, config, folder, training, analyse)
     manifest = {"format_version": FORMAT_VERSION, "cells": described, "seeds": seeds}
 
     _check_destination(out, described)
     with files.locked(out):
         _check_destination(out, described)  # again, now that nobody else can be writing
         files.write_json(out / MANIFEST, manifest)
-        left = {key: job for key, job in work.items() if not (job.folder / MEASURES).exists()}
+        # A user's code may have changed since, so its numbers are always taken anew.
+        left = {
+            k: j for k, j in work.items() if measure or record or not (j.folder / MEASURES).exists()
+        }
+        for job in work.values() if measure else ():
+            (job.folder / OWN_MEASURES).unlink(missing_ok=True)
         with watching(list(work.values()), progress):
             pending = list(left.values())
             outcomes = slurm.run(pending, out / "slurm") if slurm else run_here(pending, n_workers)

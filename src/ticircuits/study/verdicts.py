@@ -19,7 +19,7 @@ def with_interval(value: float, low: float, high: float) -> str:
 
 
 def is_papers_task(config: Config) -> bool:
-    return config.task == TaskSettings() and not config.far_share
+    return config.task == TaskSettings() and not (config.far_share or config.sampler.block_steps)
 
 
 def _verdict(claim: Claim, row: pd.Series | None) -> str:

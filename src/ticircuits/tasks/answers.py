@@ -1,5 +1,6 @@
 """How a model's outputs are read as an answer, and scored. Every table's margin comes from here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -21,16 +22,22 @@ class Answers:
     Attributes:
         signs: The sign that this number should have, or 0 where no answer is right.
         classes: The class that counts as positive, and the one that counts as negative.
+        bias: A leaning to one answer that is taken from the output.
     """
 
     signs: Float[Tensor, "*batch"]
     classes: Int[Tensor, "*batch 2"] | None = None
+    bias: Float[Tensor, "*batch"] | None = None
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Answers":
+        present = {name: value for name, value in vars(self).items() if value is not None}
+        return Answers(**{name: change(value) for name, value in present.items()})
 
     def output(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch"]:
         if self.classes is None:
             return logits[..., 0]
         positive, negative = logits.gather(-1, self.classes).unbind(dim=-1)
-        return positive - negative
+        return positive - negative - (0 if self.bias is None else self.bias)
 
     def margin(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch"]:
         """Positive where the model is right."""

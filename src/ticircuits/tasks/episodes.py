@@ -28,7 +28,7 @@ class Origin:
 
     batch: PairBatch
     task: Task
-    layout: Layout
+    layout: Layout | divide.Text
     source: str = "context"
     hierarchy: Tensor = field(default_factory=lambda: torch.empty(0))  # in its run's weights
     extrapolate: bool = False
@@ -157,17 +157,22 @@ class Episodes:
     @classmethod
     def from_origin(cls, origin: Origin) -> "Episodes":
         batch, layout = origin.batch, origin.layout
-        roles = divide.recall_roles(batch.shown, batch.asked, layout)
-        every = torch.ones(1, batch.shown.shape[1], dtype=torch.bool)
+        roles, n_examples = (
+            divide.recall_roles(batch.shown, batch.asked, layout),
+            batch.shown.shape[1],
+        )
+        if isinstance(layout, Layout):
+            tokens, answers = separate_tokens(batch, layout), batch.answers.map(lambda t: t[:, 0])
+        else:
+            (tokens, answers), roles = layout.encode(batch), roles | layout.other_roles(n_examples)
+        every = torch.ones(1, n_examples, dtype=torch.bool)
         is_label = layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None
-        episodes = cls(separate_tokens(batch, layout), batch.targets[:, 0], roles, is_label)
-        episodes._origin = origin
-        if batch.classes is not None:
-            episodes.answers = replace(episodes.answers, classes=batch.classes)
-            right, wrong = (batch.as_classes(sign * batch.targets)[:, 0] for sign in (1, -1))
-            no_answer = batch.targets[:, 0] == 0
-            episodes.targets = right.masked_fill(no_answer, -1)
-            episodes.foils = wrong.masked_fill(no_answer, -1)
+        episodes = cls(tokens, batch.targets[:, 0], roles, is_label)
+        episodes.answers, episodes._origin = answers, origin
+        if answers.classes is not None:
+            right_first = answers.classes.where(answers.signs[:, None] > 0, answers.classes.flip(1))
+            right_first = right_first.masked_fill(answers.signs[:, None] == 0, -1)
+            episodes.targets, episodes.foils = right_first.unbind(dim=1)
         return episodes
 
     def __len__(self) -> int:
@@ -194,13 +199,11 @@ class Episodes:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Episodes":
         """A copy, with a change to everything that has a row for each episode."""
-        new, classes = copy.copy(self), self.answers.classes
+        new = copy.copy(self)
         for name in ("tokens", "targets", "foils", "numbers", "real_tokens", "answer_at"):
             if (tensor := getattr(self, name)) is not None:
                 setattr(new, name, change(tensor))
-        new.answers = Answers(
-            change(self.answers.signs), None if classes is None else change(classes)
-        )
+        new.answers = self.answers.map(change)
         new.roles = {name: change(mask) for name, mask in self.roles.items()}
         return new
 
@@ -251,11 +254,13 @@ class Episodes:
         """Such as ["CD", "+1", "BA", "-1", ..., "BD?"]. Your own tokens are named by position."""
         if self._origin is None:
             return [str(position) for position in range(self.tokens.shape[1])]
-        batch, task = self.origin.batch, self.origin.task
+        batch, task, layout = self.origin.batch, self.origin.task, self.origin.layout
+        if not isinstance(layout, Layout):
+            return layout.names(self.tokens[episode])
         spare, names = batch.vectors.shape[1] - 1, []
         for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
             letters = ("*" if item == spare else task.name([item]) for item in pair)
-            names += self.origin.layout.token_names("".join(letters), f"{label:+.0f}")
+            names += layout.token_names("".join(letters), f"{label:+.0f}")
         return [*names, f"{self.pairs[episode]}?"]
 
     def with_roles(self, roles: Mapping[str, Where]) -> "Episodes":

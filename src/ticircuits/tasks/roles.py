@@ -1,12 +1,15 @@
 """Ways to divide the tokens of a context, by what each example is to the query."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
 from ticircuits.config import Layout, Task
+from ticircuits.tasks.answers import Answers
+from ticircuits.tasks.batch import PairBatch
 
 Shown = Int[Tensor, "batch example 2"]
 Asked = Int[Tensor, "batch 1 2"]
@@ -14,7 +17,24 @@ Roles = dict[str, Bool[Tensor, "batch pos"]]
 _ITEMS, _SLOTS = ("first", "second"), ("left", "right")
 
 
-def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: Layout) -> Roles:
+class Text(Protocol):
+    """A layout whose tokens are a language model's."""
+
+    separate_parts: tuple[str, str]
+
+    @property
+    def tokenizer(self) -> Any: ...
+
+    def mask(self, chosen: Tensor, parts: Sequence[str] = ...) -> Bool[Tensor, "batch pos"]: ...
+
+    def other_roles(self, n_examples: int) -> Roles: ...
+
+    def encode(self, batch: PairBatch) -> tuple[Int[Tensor, "batch pos"], Answers]: ...
+
+    def names(self, tokens: Int[Tensor, " pos"]) -> list[str]: ...
+
+
+def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: Layout | Text) -> Roles:
     return {
         f"{name}_{part}": layout.mask(chosen, (part,))
         for name, chosen in examples.items()
@@ -22,12 +42,12 @@ def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: Layo
     }
 
 
-def recall_roles(shown: Shown, asked: Asked, layout: Layout) -> Roles:
+def recall_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
     orders = {"matching": asked, "mirrored": asked.flip(-1)}
     return _by_part({name: (shown == pair).all(dim=2) for name, pair in orders.items()}, layout)
 
 
-def item_roles(shown: Shown, asked: Asked, layout: Layout) -> Roles:
+def item_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
     """Examples that hold just one of the query's items, by which item and in which slot."""
     holds = shown[:, :, None] == asked[..., None]  # batch, example, the query's item, slot
     just_one = holds.sum(dim=(2, 3)) == 1
@@ -39,7 +59,7 @@ def item_roles(shown: Shown, asked: Asked, layout: Layout) -> Roles:
     return recall_roles(shown, asked, layout) | _by_part(examples, layout)
 
 
-def hop_roles(shown: Shown, asked: Asked, layout: Layout) -> Roles:
+def hop_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
     """Examples by the shown links that lie between them and the nearer of the query's items."""
     n_items = int(max(shown.max(), asked.max())) + 1
     reached = torch.zeros(len(shown), n_items, dtype=torch.bool).scatter(1, asked[:, 0], True)
@@ -52,7 +72,7 @@ def hop_roles(shown: Shown, asked: Asked, layout: Layout) -> Roles:
 
 
 def link_roles(
-    shown: Shown, task: Task, links: Mapping[str, Sequence[str]] | None, layout: Layout
+    shown: Shown, task: Task, links: Mapping[str, Sequence[str]] | None, layout: Layout | Text
 ) -> Roles:
     links = links or {task.name(pair): [task.name(pair)] for pair in task.shown}
     roles = {}

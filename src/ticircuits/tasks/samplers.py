@@ -67,8 +67,12 @@ def sample_icl(world: World, n_contexts: int, generator: Generator) -> PairBatch
 def sample_iwl(world: World, n_contexts: int, generator: Generator) -> PairBatch:
     """The same items in every query, after a context about other items."""
     pairs = world.link if world.config.sampler.link_only else world.shown
-    pairs = _both_orders(pairs) if world.config.task.both_orders else _one_order(pairs)
-    asked = _some(world, pairs.expand(n_contexts, -1, -1), generator)
+    both_orders, block_steps = world.config.task.both_orders, world.config.sampler.block_steps
+    pairs = pairs if both_orders else _one_order(pairs)
+    asked = pairs.expand(n_contexts, -1, -1)
+    if block_steps:  # one relation at a time, from the top down, round and round
+        asked = pairs[world.steps(n_contexts) // block_steps % len(pairs), None]
+    asked = _some(world, _both_orders(asked) if both_orders else asked, generator)
     batch = world.pose(asked, generator, source="weights")
     return replace(batch, targets=world.add_noise(batch.targets, generator))
 

@@ -53,6 +53,8 @@ class World:
         self.implied = self.pair_tensor(self.task.implied)
         self.far = self.pair_tensor(self.task.far)
         self.link = self.pair_tensor(self.task.special[:1] if self.task.special else [])
+        # Set before each call of a sampler, which is asked for the contexts of many steps at once.
+        self.first_step, self.step_stride = 0, 1
         self._filler = self
         if filler not in (None, config.task):
             self._filler = World(config.asking(vars(filler)), items, device, held_out)
@@ -66,6 +68,11 @@ class World:
 
     def n_examples(self, source: str) -> int:
         return (self._filler if source == "weights" else self).config.n_examples
+
+    def steps(self, n_contexts: int) -> Int[Tensor, " context"]:
+        """The training step, from 0, at which each of the contexts now being drawn will be used."""
+        turn = torch.arange(n_contexts, device=self.device) // self.config.sampler.contexts
+        return self.first_step + turn * self.step_stride
 
     def uniform(self, generator: Generator, *shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, device=self.device)

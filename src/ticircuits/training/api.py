@@ -9,6 +9,7 @@ from ticircuits import files
 from ticircuits.config import SHIPPED, Config, resolve
 from ticircuits.config.presets import SHIPPED_PREFIX
 from ticircuits.errors import InputError, RunFolderError, require_choice
+from ticircuits.folder import RunFolder
 from ticircuits.items import ItemSource
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook, attach
@@ -16,8 +17,8 @@ from ticircuits.model.precision import require_gradients
 from ticircuits.run import Run
 from ticircuits.runtime import Device, choose_device
 from ticircuits.tasks import SAMPLERS, Sampler
-from ticircuits.training.folder import RunFolder
 from ticircuits.training.loop import fit
+from ticircuits.training.recording import Record, require_recorded
 from ticircuits.training.setup import prepare
 
 
@@ -40,6 +41,7 @@ def train(
     start: Run | files.PathLike | None = None,
     sampler: Sampler | None = None,
     hooks: Sequence[Hook] = (),
+    record: Record | None = None,
     progress: bool = True,
     **changes: Any,
 ) -> Run:
@@ -54,6 +56,7 @@ def train(
             give others.
         sampler: Your own, in place of the regime's.
         hooks: (name, function) pairs that stay on the model, in training and after it.
+        record: From the run so far to a number, or numbers by name, to add to its `history`.
         progress: Show a bar.
         changes: Settings by key, such as `seed=1` or `n_layers=3`.
 
@@ -72,16 +75,18 @@ def train(
     run, identity = prepare(experiment, items, start, sampler, hooks, device, progress)
     sampler = sampler or SAMPLERS[run.config.regime]
     if out is None:
-        return fit(run, sampler, None, progress)
+        return fit(run, sampler, None, record, progress)
     folder = RunFolder(out)
     folder.check_usable(identity)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
         vectors = folder.claim(identity, run.items)
         if folder.finished:
-            return load(folder.path, device=device, hooks=run.hooks)
+            finished = load(folder.path, device=device, hooks=run.hooks)
+            require_recorded(finished, record, finished.history)
+            return finished
         # A resumed run goes on as it began.
-        run = replace(run, items=vectors, past=folder.identity().experience, folder=folder.path)
-        return fit(run, sampler, folder, progress)
+        run = replace(run, items=vectors, identity=folder.identity(), folder=folder.path)
+        return fit(run, sampler, folder, record, progress)
 
 
 def locate(where: files.PathLike) -> Path:
@@ -135,17 +140,15 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
     attach(model, [hook for hook in hooks if hook[0] in identity.hooks])
     folder.check_hooks(model)
     attach(model, [hook for hook in hooks if hook[0] not in identity.hooks])
-    history, head_history = folder.read_history()
     return Run(
         identity.config,
         model,
         items,
-        history,
-        head_history,
         folder=folder.path,
         sampler_name=identity.sampler,
         checkpoints=folder.checkpoints(),
         hooks=tuple(hooks),
-        past=identity.experience,
-        fine_tuned=identity.start is not None,
+        identity=identity,
+        trained_weights=files.checksum(model.weights()),
+        **folder.read_history(),  # type: ignore[arg-type]
     )

@@ -17,10 +17,10 @@ from rich.markup import escape
 from ticircuits import workers
 from ticircuits.config import Config
 from ticircuits.errors import InputError, TicircuitsError
+from ticircuits.folder import RunFolder
 from ticircuits.run import Run
 from ticircuits.runtime import choose_device, progress_bar
 from ticircuits.training.api import train
-from ticircuits.training.folder import RunFolder
 
 _MOST_THREADS = 4  # these models are too small to gain from more
 

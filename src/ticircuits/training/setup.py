@@ -1,6 +1,7 @@
 """A run before its first step. Everything that can be refused is refused here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -8,14 +9,13 @@ from ticircuits import files
 from ticircuits.config import Experience
 from ticircuits.config.experiment import Experiment
 from ticircuits.errors import InputError
+from ticircuits.folder import Identity
 from ticircuits.items import Items, ItemSource, load_stimuli, prepare_items
 from ticircuits.model import Transformer, predict
-from ticircuits.model.hooks import Hook, attach, repeatable_outputs
-from ticircuits.model.precision import agree, require_full_precision
+from ticircuits.model.hooks import Hook, attach
 from ticircuits.run import Run
 from ticircuits.runtime import Device, choose_device, generator
 from ticircuits.tasks import SAMPLERS, Sampler, draw_batch
-from ticircuits.training.folder import Identity
 
 _PROBE_CONTEXTS = 16
 
@@ -32,20 +32,6 @@ def _probe(run: Run, sampler: Sampler) -> tuple[float, ...]:
     if silent := [name for name in names if name not in fired]:
         raise InputError(f"The hook point {silent[0]} never fires in this model.")
     return tuple(torch.cat([batch.targets.sum(dim=1), outputs.sum(dim=1)]).tolist())
-
-
-def _take_over(model: Transformer, start: Run) -> None:
-    """Only weights and training hooks carry over, so they must be all there is to the model."""
-    require_full_precision(start.model)
-    model.load_weights(start.model.weights())
-    attach(model, start.hooks)
-    tokens = start.episodes(4).tokens
-    ours, theirs = (repeatable_outputs(each, tokens) for each in (model, start.model))
-    if ours is not None and (theirs is None or not agree(ours, theirs, 1e-3)):
-        raise InputError(
-            "The model to fine-tune has a hook or an edit that its weights do not hold, such as "
-            "an ablation. Remove it, or pass it to train as hooks=[...]."
-        )
 
 
 def _past(start: Run | None, items: Items) -> Experience | None:
@@ -75,22 +61,22 @@ def prepare(
         vectors = prepare_items(load_stimuli(items, progress), config, earlier)
     inherited, origin = start.hooks if start else (), None
     if start:
-        _take_over(model, start)
+        start.require_storable()
+        model.load_weights(start.model.weights())
         origin = files.checksum({**model.weights(), "items": vectors.vectors})
-    added = [hook for hook in hooks if hook not in inherited]
-    attach(model, added)
-    run = Run(
+    hooks = (*inherited, *(hook for hook in hooks if hook not in inherited))
+    attach(model, hooks)
+    name = getattr(sampler, "__name__", type(sampler).__name__) if sampler else None
+    identity = Identity(
         config,
-        model,
-        vectors,
-        sampler_name=getattr(sampler, "__name__", type(sampler).__name__) if sampler else None,
-        hooks=(*inherited, *added),
-        past=Experience.of(config, _past(start, vectors)),
-        fine_tuned=start is not None,
+        vectors.digest,
+        origin,
+        name,
+        tuple(point for point, _ in hooks),
+        experience=Experience.of(config, _past(start, vectors)),
     )
+    run = Run(config, model, vectors, sampler_name=name, hooks=hooks, identity=identity)
     run.world()  # too few held-out items should be found now, not after training
-    probe = _probe(run, sampler or SAMPLERS[config.regime]) if sampler or run.hooks else ()
-    names = tuple(name for name, _ in run.hooks)
-    return run, Identity(
-        config, vectors.digest, origin, run.sampler_name, names, probe, run.experience
-    )
+    if sampler or hooks:
+        identity = replace(identity, probe=_probe(run, sampler or SAMPLERS[config.regime]))
+    return replace(run, identity=identity), identity

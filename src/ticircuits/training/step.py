@@ -38,6 +38,8 @@ class Batches:
         world, (draw, offset) = self._worlds[which], divmod(turn, self._steps_a_draw)
         size = world.config.sampler.contexts
         if which not in self._drawn or self._drawn[which][0] != draw:
+            world.step_stride = len(self._worlds)
+            world.first_step = step - offset * world.step_stride
             stream = draw * len(self._worlds) + which
             random = generator(world.config.seed, "batches", stream, world.device)
             batch = draw_batch(self._sampler, world, size * self._steps_a_draw, random)

@@ -14,13 +14,26 @@ from ticircuits.viz.heads import attention_plot, score_curves
 from ticircuits.viz.style import canvas, row_names, text, words
 
 _SCORES = ("induction", "previous_token", "mirror")
-_ALONG = ("step", "strength", "n_edges")  # levels that are quantities, and so drawn as lines
-_ACROSS = ("role", "position", "receiver", "input", "query", "key", "read", "written")
+_ALONG = (
+    "step",
+    "trial",
+    "strength",
+    "n_edges",
+)  # levels that are quantities, and so drawn as lines
+_ACROSS = ("other", "role", "position", "receiver", "input", "query", "key", "read", "written")
 _LEVELS = (
     *("layer", "head", "sender", "token", "episode", "part", "site", "model"),
-    *("group", "pair", "distance", "effect", *_ALONG, *_ACROSS),
+    *("item", "subspace", "learner", "group", "pair", "distance", "effect", *_ALONG, *_ACROSS),
 )
-_FIRST_CHOICES = ("normalised", "effect", "accuracy", "r2", "norm")
+_FIRST_CHOICES = (
+    "normalised",
+    "when_changed",
+    "log_likelihood",
+    "effect",
+    "accuracy",
+    "r2",
+    "norm",
+)
 _LABELS = {"normalised": "Share of the gap", "effect": "Raw effect", "r2": "R²"}
 _BESIDE = {"Score": _SCORES, "Cross-validated R²": ("r2", "shuffled_r2", "untrained_r2")}
 
@@ -92,6 +105,12 @@ def _spread(table: pd.DataFrame) -> go.Figure:
     return figure.add_box(x=long.part.map(text), y=long.amount, boxpoints=False)
 
 
+def _against_the_last(answers: pd.DataFrame) -> go.Figure:
+    by_layer = answers.unstack("layer")
+    final = by_layer[answers.columns[0]].iloc[:, -1]
+    return lines(by_layer.corrwith(final).unstack(0), "Correlation with the output")
+
+
 def _along(table: pd.DataFrame, level: str, column: str, numbers: list[str]) -> go.Figure:
     """`numbers` are the columns that may be drawn side by side."""
     others = [n for n, name in enumerate(table.index.names) if name != level]
@@ -128,6 +147,10 @@ def _draw(table: pd.DataFrame, chosen: str | None) -> go.Figure:
             return _agreement(table)
         if levels == ["episode"]:
             return _spread(table[numbers])
+        if levels == ["episode", "layer"]:
+            return _against_the_last(table[numbers])
+        if levels == ["layer", "learner"]:
+            return lines(table[column].unstack(sort=False), _label(column))
         for title, names in _BESIDE.items():
             if len(numbers) > 1 and set(numbers) <= set(names):
                 return bars(table, numbers, title)

@@ -193,7 +193,7 @@ class Anatomy:
             twin = Transformer(self.model.run_config.replace(seed=seed), self.device)
             twin.hierarchy, twin.experience = self.model.hierarchy, self.model.experience
             return twin.to(self.dtype, print_details=False)
-        twin = copy.deepcopy(self.model)
+        twin = copy.deepcopy(self.model, {id(self.model.tokenizer): self.model.tokenizer})
         twin.reset_hooks(including_permanent=True)
         random = generator(seed, "weights")
         for name, weight in twin.named_parameters():

@@ -21,7 +21,7 @@ from ticircuits.circuits.subject.cache import (
     Wiring,
 )
 from ticircuits.circuits.subject.editing import editing, setting
-from ticircuits.errors import InputError
+from ticircuits.errors import InputError, NotFiniteError
 from ticircuits.model import Transformer, has_hooks
 from ticircuits.tasks import Episodes, describing
 
@@ -43,8 +43,12 @@ class PlainSubject(Anatomy):
 
     def check(self, episodes: Episodes) -> None:
         tokens = episodes.tokens
-        if isinstance(self.model, Transformer) and episodes.has_origin:
-            self.model.require_own(episodes.origin)
+        if episodes.has_origin:
+            tokenizer = getattr(episodes.origin.layout, "tokenizer", None)
+            if tokenizer is not None and tokenizer is not self.model.tokenizer:
+                raise InputError("These episodes are text in the tokens of another model.")
+            if isinstance(self.model, Transformer):
+                self.model.require_own(episodes.origin)
         if (classes := episodes.answers.classes) is not None and classes.max() >= self.d_out:
             raise InputError(f"These episodes name output {classes.max()} of {self.d_out}.")
         if not self.has_stock_entry:
@@ -115,7 +119,7 @@ class PlainSubject(Anatomy):
         with hooks, self.evaluating(), describing(episodes), suppress(_Enough):
             outputs = self._forward(episodes)
         if not outputs.isfinite().all():
-            raise InputError("The model's outputs on these episodes hold NaN or infinity.")
+            raise NotFiniteError("The model's outputs on these episodes hold NaN or infinity.")
         return Cache(episodes, outputs, values)
 
     def prepare(self, episodes: Episodes, names: Iterable[str] = ()) -> Cache:

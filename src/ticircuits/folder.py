@@ -18,9 +18,9 @@ from ticircuits.items import Items
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import repeatable_outputs
 from ticircuits.model.precision import agree
-from ticircuits.run import Run, Weights
 
 FORMAT_VERSION = 2
+Weights = Mapping[str, Tensor]
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -36,13 +36,29 @@ def read_versioned(path: Path) -> dict[str, Any]:
 
 @dataclass
 class History:
+    """The rows that training records, as they are stored."""
+
     curves: list[dict[str, Any]] = field(default_factory=list)
     heads: list[dict[str, Any]] = field(default_factory=list)
+    pairs: list[dict[str, Any]] = field(default_factory=list)
 
-    def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        curves = pd.DataFrame(self.curves).set_index("step").astype(float)
-        heads = pd.DataFrame(self.heads).set_index(["step", "layer", "head"]).astype(float)
-        return curves, heads
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By their names in a `Run`."""
+
+        def table(rows: list[dict[str, Any]], *levels: str) -> pd.DataFrame:
+            return (
+                pd.DataFrame(rows).set_index(list(levels)).astype(float) if rows else pd.DataFrame()
+            )
+
+        return {
+            "history": table(self.curves, "step"),
+            "head_history": table(self.heads, "step", "layer", "head"),
+            "pair_history": table(self.pairs, "step", "pair"),
+        }
+
+    @staticmethod
+    def rows(table: pd.DataFrame, digits: int = 15) -> list[dict[str, Any]]:
+        return json.loads(table.reset_index().to_json(orient="records", double_precision=digits))
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,7 @@ class Identity:
     hooks: tuple[str, ...] = ()
     probe: tuple[float, ...] = ()  # stands for users' code: its first targets and outputs
     experience: Experience | None = None  # follows from the rest; None in format version 1
+    edited: str | None = None  # a digest of weights that were changed after training
 
     def as_json(self) -> dict[str, Any]:
         experience = self.experience and self.experience.model_dump()
@@ -72,6 +89,7 @@ class Identity:
             tuple(stored["hooks"]),
             tuple(stored["probe"]),
             experience and Experience.model_validate(experience),
+            stored.get("edited"),
         )
 
     def differences(self, other: "Identity") -> list[str]:
@@ -81,6 +99,8 @@ class Identity:
         for name in ("items", "start", "sampler", "hooks"):
             if getattr(self, name) != getattr(other, name):
                 found.append(f"not the same {name}")
+        if self.edited != other.edited:
+            found.append("its weights were edited")
         pairs = zip(self.probe, other.probe, strict=False)
         if not found and any(abs(a - b) > 1e-5 * (1 + abs(a)) for a, b in pairs):
             found.append("its sampler or hooks behave differently")
@@ -167,10 +187,10 @@ class RunFolder:
                 tuple(notes.get("trained_on", ())),
             )
 
-    def read_history(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def read_history(self) -> dict[str, pd.DataFrame]:
         stored = files.read_json(self._history)
         with files.reading(self._history):
-            tables = History(stored["curves"], stored["heads"]).tables()
+            tables = History(stored["curves"], stored["heads"], stored.get("pairs", [])).tables()
         self._check_stamp(self._history, stored)
         return tables
 
@@ -217,11 +237,10 @@ class RunFolder:
         except RunFolderError:
             return 0
 
-    def finish(self, run: Run, history: History) -> None:
+    def finish(self, model: Transformer, history: History, tokens: Tensor | None) -> None:
+        """`tokens` are for a model with hooks, whose answers to them are kept."""
         files.write_json(self._history, {**vars(history), "run": self._stamps[0]})
-        if run.hooks:
-            tokens = run.episodes(4).tokens
-            if (outputs := repeatable_outputs(run.model, tokens)) is not None:
-                self._write_tensors(self._hooked, {"tokens": tokens, "outputs": outputs})
-        self._write_tensors(self.model, run.model.weights())  # last: it means "finished"
+        if tokens is not None and (outputs := repeatable_outputs(model, tokens)) is not None:
+            self._write_tensors(self._hooked, {"tokens": tokens, "outputs": outputs})
+        self._write_tensors(self.model, model.weights())  # last: it means "finished"
         self._resume.unlink(missing_ok=True)
