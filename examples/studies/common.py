@@ -1,4 +1,4 @@
-"""What the study scripts share: their options, and where their results go."""
+"""What the study scripts share: their options, their runs, and where their results go."""
 
 import argparse
 from pathlib import Path
@@ -7,33 +7,71 @@ import pandas as pd
 
 import ticircuits as tic
 from ticircuits import viz
+from ticircuits.intervals import mean_interval
+
+COLUMNS = ["cell", "model", "measure", "name", "value", "low", "high", "seeds"]
 
 
 class Study:
-    """Sweeps go to RUNS/NAME and resume. The table and figure go to RESULTS/NAME.csv and .png."""
+    """Runs go to RUNS and resume. The table and figure go to RESULTS/NAME.csv and .png."""
 
-    def __init__(self, script: str, question: str, seeds: int = 3):
+    def __init__(self, script: str, question: str, seeds: int = 3, **more_options: str):
         parser = argparse.ArgumentParser(description=question)
         parser.add_argument("--seeds", type=int, default=seeds)
         parser.add_argument("--items", action="append", help="as for `ticircuits train`")
         parser.add_argument("--runs", type=Path, default=Path("runs/studies"))
         parser.add_argument("--results", type=Path, default=Path("docs/results"))
+        for name, meaning in more_options.items():
+            parser.add_argument(f"--{name}", required=True, help=meaning)
         self.name, self.options = Path(script).stem, parser.parse_args()
+        self.items = tic.load_stimuli(self.options.items)
 
     def sweep(self, recipes, folder: str | None = None, **settings) -> tic.Sweep:
-        options = self.options
-        out = options.runs / (folder or self.name)
-        result = tic.sweep(recipes, out=out, seeds=options.seeds, items=options.items, **settings)
+        out = self.options.runs / (folder or self.name)
+        result = tic.sweep(recipes, out=out, seeds=self.options.seeds, items=self.items, **settings)
         print(result, result.select("accuracy").round(3).to_string(), sep="\n")
         if len(result.failures):
             print(result.failures.to_string())
         return result
 
+    def runs(self, preset: str) -> list[tic.Run]:
+        """One for each seed. The studies share them."""
+        folder = self.options.runs / "models" / preset
+        return [
+            tic.train(preset, seed=seed, items=self.items, out=folder / f"seed_{seed}")
+            for seed in range(self.options.seeds)
+        ]
+
     def publish(self, table: pd.DataFrame, figure) -> None:
         """Keeps the transformer's numbers, and the reference models' accuracy and fit."""
-        print("Wrote", viz.save(figure, self.options.results / f"{self.name}.png", overwrite=True))
+        results = self.options.results
+        print("Wrote", viz.save(figure, results / f"{self.name}.png", dpi=130, overwrite=True))
         wanted = (table.model == "transformer") | table.measure.isin(["accuracy", "fit"])
-        rows = table.loc[
-            wanted, ["cell", "model", "measure", "name", "value", "low", "high", "seeds"]
-        ]
-        rows.round(4).to_csv(self.options.results / f"{self.name}.csv", index=False)
+        table.loc[wanted, COLUMNS].round(4).to_csv(results / f"{self.name}.csv", index=False)
+
+
+def over_seeds(results: list[dict]) -> pd.DataFrame:
+    """From each seed's {(cell, measure): {name: value}}, a table like a sweep's."""
+    rows = [
+        (cell, "transformer", measure, str(name), value)
+        for result in results
+        for (cell, measure), numbers in result.items()
+        for name, value in dict(numbers).items()
+    ]
+    values = pd.DataFrame(rows, columns=COLUMNS[:5]).dropna().groupby(COLUMNS[:4], sort=False).value
+    means = [(*key, *mean_interval(each.to_numpy(float)), len(each)) for key, each in values]
+    table = pd.DataFrame(means, columns=COLUMNS)
+    print(table.drop(columns="model").round(3).to_string(index=False))
+    return table
+
+
+def bars(table: pd.DataFrame, measure: str, y_title: str, x_title: str = ""):
+    """One measure of such a table, with a colour for each cell."""
+    figure = None
+    for number, (cell, rows) in enumerate(
+        table[table.measure == measure].groupby("cell", sort=False)
+    ):
+        plot = viz.plot(rows.set_index("name")[["value", "low", "high"]])
+        plot.update_traces(name=cell, showlegend=True, marker_color=viz.style.colour(number))
+        figure = plot if figure is None else figure.add_traces(plot.data)
+    return figure.update_layout(xaxis_title=x_title, yaxis_title=y_title)

@@ -1,9 +1,28 @@
-"""How do iwl and regression fare with 5, 7 and 9 items?"""
+"""How do iwl and regression fare with other numbers of items?"""
 
-from common import Study
+import pandas as pd
+from common import Study, over_seeds
 
+import ticircuits as tic
 from ticircuits import viz
 
-study = Study(__file__, __doc__)
-result = study.sweep(["iwl", "regression"], grid={"n_items": [5, 7, 9]})
-study.publish(result.table, viz.grid_figure(result.table, "n_items", result.grid_keys))
+study = Study(__file__, __doc__, seeds=10)
+taught = study.sweep("iwl", grid={"n_items": [5, 7, 9]}).table
+# One regression model answers at every size, since it was trained on all those lengths.
+asked = over_seeds(
+    [
+        {
+            (f"regression,n_items={n}", "accuracy"): tic.evaluate(run, 512, n_items=n)
+            .by_group()
+            .accuracy
+            for n in range(4, 11)
+        }
+        for run in study.runs("regression")
+    ]
+)
+asked["n_items"] = asked.cell.str.split("=").str[1]
+plots = {
+    "iwl, trained at each size": viz.group_plot(taught, "n_items"),
+    "regression, asked at each size": viz.group_plot(asked, "n_items"),
+}
+study.publish(pd.concat([taught, asked]), viz.panels(plots))

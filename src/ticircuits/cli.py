@@ -189,6 +189,87 @@ def report(
         print(f"Report: {tic.report(folder, out, device=device)}")
 
 
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning)
+
+
+@app.command()
+def compare(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="CSV, TSV or Excel files, or folders.")
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for report.html and scores.csv.")],
+    first: Annotated[str, _column("The first item, or both items.")],
+    second: Annotated[str | None, _column("The second item.")] = None,
+    choice: Annotated[str | None, _column("The item that was chosen.")] = None,
+    correct: Annotated[str | None, _column("Or whether the choice was right.")] = None,
+    subject: Annotated[str | None, _column("The subject. By default, each file is one.")] = None,
+    session: Annotated[list[str] | None, _column("Its change means new items. Repeatable.")] = None,
+    count: Annotated[str | None, _column("The number of trials in a summary row.")] = None,
+    ranking: Annotated[
+        str | None, typer.Option(help="The items from the top, with commas.")
+    ] = None,
+    where: Annotated[str | None, typer.Option(help="The trials to score: 'phase == 2'.")] = None,
+    feedback: Annotated[str | None, typer.Option(help="The trials that gave feedback.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="Of an Excel file.")] = None,
+    run: Annotated[
+        list[str] | None, typer.Option(help="A run, in place of the shipped models. Repeatable.")
+    ] = None,
+) -> None:
+    """Set people's or animals' trials beside the models, in one page that works offline."""
+    with _plain_errors():
+        from ticircuits.study.reports import write_comparison
+
+        trials = tic.read_trials(
+            sources,
+            subject=subject,
+            first=first,
+            second=second,
+            choice=choice,
+            correct=correct,
+            ranking=ranking,
+            where=where,
+            session=session or (),
+            feedback=feedback,
+            count=count,
+            sheet=sheet,
+        )
+        print(trials.summary)
+        _print_accuracy("subjects", trials.by_group().to_dict("index"))
+        result = write_comparison(trials, run or [], out)
+        print(result.scores[["log_likelihood", "vs_ceiling", "bic"]].round(3).to_string())
+        print(f"Report: {out / 'report.html'}")
+
+
+@app.command()
+def language_model(
+    name: Annotated[str, typer.Argument(help="On the hub, or a folder.")],
+    out: Annotated[Path, typer.Option(help="The folder for report.html.")],
+    template: Annotated[
+        str | None, typer.Option(help="A line with {first}, {second} and {answer}; \\n ends it.")
+    ] = None,
+    answers: Annotated[str, typer.Option(help="For a win and for a loss.")] = "yes,no",
+    prefix: Annotated[str, typer.Option(help="Text before the examples.")] = "",
+    words: Annotated[str | None, typer.Option(help="The items, with commas.")] = None,
+    contexts: Annotated[int | None, typer.Option(min=1, help="By default, 24.")] = None,
+    device: Device = None,
+) -> None:
+    """Pose the task as text to a causal language model, and write its report."""
+    with _plain_errors():
+        from ticircuits.study.reports import write_language_report
+
+        texts = {"template": template, "prefix": prefix}
+        options: dict[str, Any] = {
+            k: text.replace("\\n", "\n") for k, text in texts.items() if text
+        }
+        choices = [answer.strip() for answer in answers.split(",")]
+        model = tic.language_model(name, answers=choices, words=words, device=device, **options)
+        _print_accuracy(
+            model.name, write_language_report(model, contexts, out).by_group().to_dict("index")
+        )
+        print(f"Report: {out / 'report.html'}")
+
+
 def main() -> None:
     arguments: list[str] = []
     for word in sys.argv[1:]:

@@ -107,6 +107,18 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def preset(name: str, /, **changes: Any) -> Config:
-    """The settings of a named recipe, with any keys changed."""
+    """The settings of a named recipe.
+
+    Args:
+        name: A key of `PRESETS`.
+        changes: Settings by key.
+
+    Returns:
+        A `Config`, to pass to `train` or `sweep`.
+
+    Example:
+        >>> tic.preset("icl", n_layers=3).model.n_layers
+        3
+    """
     require_choice("preset", name, PRESETS)
     return Config().updated(PRESETS[name]).replace(**changes)

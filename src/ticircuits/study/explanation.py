@@ -11,10 +11,11 @@ from ticircuits.config import Config
 from ticircuits.errors import InputError
 from ticircuits.model import has_hooks
 from ticircuits.run import Run
+from ticircuits.study.explorer import one_context, switches
 from ticircuits.study.measures import Measures, measure_run
 from ticircuits.study.verdicts import LEARNED_LOSS, is_papers_task, judge
 
-_EPISODES = 240
+_EPISODES, _SWITCH_EPISODES = 96, 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,9 @@ class Explanation:
     pairs: str  # the group whose answers the circuit and the maps explain
     circuit: circuits.Circuit | str  # or why there is none
     maps: dict[str, pd.DataFrame]
-    attention: pd.DataFrame
+    attention: pd.DataFrame  # of the best previous-token head
+    explorer: dict[str, Any]
+    switches: dict[str, Any]
 
     @property
     def learned(self) -> bool:
@@ -61,6 +64,12 @@ def _pairs_to_explain(run: Run, measures: Measures) -> str:
     if groups.get("inner", 0) > 0.55:
         return "inner"
     return groups.index[0] if len(groups) else "adjacent"
+
+
+def _switches(run: Run) -> dict[str, Any]:
+    names = [run.task.name(pair) for pair in run.task.pairs if run.task.answer(pair)]
+    count = len(names) * max(1, _SWITCH_EPISODES // len(names))
+    return switches(run.model, run.episodes(count, names, hold_out_query=False))
 
 
 def explain(run: Run) -> Explanation:
@@ -101,5 +110,7 @@ def explain(run: Run) -> Explanation:
         pairs=pairs,
         circuit=circuit,
         maps=maps,
-        attention=circuits.attention(run.model, fresh),
+        attention=circuits.attention(run.model, fresh, [measures.scores.previous_token.idxmax()]),
+        explorer=one_context(run.model, run.episodes(1, hold_out_query=False), measures.scores),
+        switches=_switches(run),
     )

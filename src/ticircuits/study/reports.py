@@ -1,17 +1,25 @@
 """`report`: the page for whatever a folder holds."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ticircuits import files
+from ticircuits.behaviour import Evaluation, evaluate
 from ticircuits.config import SHIPPED
 from ticircuits.errors import InputError, RunFolderError, TicircuitsError
+from ticircuits.language import LanguageModel
 from ticircuits.run import Run
 from ticircuits.runtime import Device
+from ticircuits.spreadsheets import to_csv
+from ticircuits.study.comparison_page import comparison_page
 from ticircuits.study.explanation import explain
+from ticircuits.study.language_page import language_page
 from ticircuits.study.run_page import run_page
 from ticircuits.study.sweep_page import sweep_page
 from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
 from ticircuits.training.api import load, locate
+from ticircuits.trials import Comparison, Trials
+from ticircuits.trials.comparison import DEFAULT_LEARNERS, compare_all
 from ticircuits.viz.pages import PAGE_MARK
 
 
@@ -36,14 +44,14 @@ def _page(folder: Path, device: Device) -> str:
 
 def _default_path(folder: Path | None) -> Path:
     if folder is None:
-        raise InputError("This run has no folder, so say where to write: report(run, 'page.html').")
+        raise InputError("This has no folder, so say where to write: report(..., 'page.html').")
     if folder.resolve().is_relative_to(files.PACKAGE):
         return Path(f"{folder.name}-report.html")
     return folder / "report.html"
 
 
 def report(
-    source: Run | Sweep | files.PathLike,
+    source: Run | Sweep | Comparison | LanguageModel | files.PathLike,
     out: files.PathLike | None = None,
     *,
     device: Device = None,
@@ -51,7 +59,8 @@ def report(
     """Write one page that works offline.
 
     Args:
-        source: A run, a sweep, the folder of either, or a folder of runs.
+        source: A run, a sweep, the folder of either, a folder of runs, a language model, or a
+            comparison.
         out: By default report.html in that folder, or for a shipped model NAME-report.html here.
         device: CUDA when present, else the CPU.
 
@@ -62,14 +71,43 @@ def report(
         >>> tic.report(tic.load("icl"))  # doctest: +SKIP
         PosixPath('icl-report.html')
     """
-    folder = source.folder if isinstance(source, Run | Sweep) else locate(source).expanduser()
+    folder = (
+        locate(source).expanduser()
+        if isinstance(source, str | Path)
+        else getattr(source, "folder", None)
+    )
     path = Path(out).expanduser() if out else _default_path(folder)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is an .html file, so it cannot be written to {path}.")
     files.require_ours(path, PAGE_MARK)
     if isinstance(source, Run):
         page = run_page({source.name: explain(source)})
+    elif isinstance(source, Comparison):
+        page = comparison_page(source)
+    elif isinstance(source, LanguageModel):
+        page = language_page(source, evaluate(source))
+    elif isinstance(source, Sweep):
+        page = sweep_page(source)
     else:
         page = _page(Path(str(folder)), device)
     files.write_atomically(path, page)
     return path
+
+
+def write_comparison(trials: Trials, runs: Sequence[str], out: Path) -> Comparison:
+    """Beside those runs, or else the shipped models, and whichever other learners apply."""
+    files.require_ours(out / "report.html", PAGE_MARK)
+    files.require_ours(out / "scores.csv", b"learner,log_likelihood,")
+    own = {name: load(name) for name in runs}
+    usual = [name for name in DEFAULT_LEARNERS if not (own and name in SHIPPED)]
+    result = compare_all(trials, own, usual)
+    files.write_atomically(out / "scores.csv", to_csv(result.scores.reset_index()))
+    report(result, out / "report.html")
+    return result
+
+
+def write_language_report(model: LanguageModel, contexts: int | None, out: Path) -> Evaluation:
+    files.require_ours(out / "report.html", PAGE_MARK)
+    evaluation = evaluate(model, contexts)
+    files.write_atomically(out / "report.html", language_page(model, evaluation))
+    return evaluation

@@ -1,88 +1,82 @@
 """The report page for one run or a few."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
-import plotly.graph_objects as go
 
 from ticircuits import circuits, viz
-from ticircuits.config import GROUPS, REGIMES, Config, preset
+from ticircuits.config import REGIMES, Config, preset
 from ticircuits.study.explanation import Explanation
-from ticircuits.study.verdicts import stacked, with_interval
-from ticircuits.viz.pages import render
+from ticircuits.study.page_parts import Figure, Section, as_text, behaviour_tables, report_page
+from ticircuits.study.story import sentence
+from ticircuits.viz.figures import figure5_panels, learning_panels
 from ticircuits.viz.style import head_name
 
 _PAIR_NOTE = (
-    "Pairs pool both orders, with 95% intervals. In the PCA each point is one ordered pair's "
-    "mean, and diamonds are inner pairs."
+    "The margin is the output times the true sign; pairs pool both orders, with 95% intervals. "
+    "The principal components (PCs) are the main axes of the last layer's activations, and each "
+    "point is one ordered pair's mean."
 )
-Captioned = tuple[go.Figure, str]
 
 
-def _intervals(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
-    """Each column with its interval, as text, and the index as the first column."""
-    merged = {
-        column: [
-            with_interval(*row)
-            for row in table[[column, f"{column}_low", f"{column}_high"]].to_numpy()
-        ]
-        for column in columns
-    }
-    return pd.DataFrame(merged, table.index).join(table.filter(["trained"])).reset_index()
-
-
-def _paper_figures(run: Explanation) -> list[Captioned]:
-    measures, rules = run.measures, run.config.rules
+def _paper_figures(run: Explanation) -> list[Figure]:
+    measures, rules, verdicts = run.measures, run.config.rules, run.verdicts()
     pairs = measures.evaluation.by_pair(ordered=False)
 
-    def numbered(which: int) -> str:
-        is_papers = run.learned and not run.departure and which < len(rules.figures)
-        return f"Figure {rules.figures[which]}. " if is_papers else ""
+    def figure(which: int, title: str, plots: dict, caption: str) -> Figure:
+        number = rules.figures[which] if which < len(rules.figures) else None
+        if number and run.learned and not run.departure:
+            title = f"The paper's Figure {number}: {title[0].lower()}{title[1:]}"
+        return Figure(title, plots, caption, verdicts[verdicts.figure == number])
 
+    plots = learning_panels(run.history, pairs, measures.pca)
     if not (rules.trains_on or rules.copies):
-        curves = {"Training loss": "loss", "Accuracy through training": "train_accuracy"}
-        training = viz.panels({k: viz.plot(run.history, v) for k, v in curves.items()}, letters="")
-        figure = viz.figure5(pairs, run.head_history, measures.pca)
-        return [
-            (figure, numbered(0) + _PAIR_NOTE),
-            (training, "Accuracy by group is on hierarchies, which are only ever a test here."),
-        ]
-    figures = [(viz.learning_figure(run.history, pairs, measures.pca), numbered(0) + _PAIR_NOTE)]
+        plots |= figure5_panels(pairs, run.head_history, measures.pca)
+    figures = [figure(0, "What it learns", plots, _PAIR_NOTE)]
     if measures.ablations:
-        attention = run.attention.xs(measures.scores.previous_token.idxmax(), drop_level=False)
-        figure = viz.figure4(attention, run.head_history, measures.scores, *measures.ablations)
+        plots = viz.figure4_panels(
+            run.attention, run.head_history, measures.scores, *measures.ablations
+        )
         essential = ", ".join(map(head_name, circuits.essential_heads(measures.ablations[0])))
         caption = (
-            "A is the best previous-token head. C and D zero head outputs, on adjacent pairs. "
-            f"Heads whose loss alone costs half the lead over chance: {essential or 'none'}. "
-            "D also keeps the first-layer heads that cost that much when ablated together. "
-            "A mirror head reads the label of the reversed pair, which the induction score misses."
+            "The first panel is the best previous-token head. To ablate a head is to set its "
+            "output "
+            "to zero; accuracy is on adjacent pairs. A head is essential if that costs half of the "
+            f"lead over chance. Essential here: {essential or 'none'}. The last panel also keeps "
+            "the first-layer heads that cost that much together."
         )
-        figures.append((figure, numbered(1) + caption))
+        figures.append(figure(1, "How it copies", plots, caption))
     return figures
 
 
-def _circuit_figures(run: Explanation) -> list[Captioned]:
+def _circuit_figure(run: Explanation) -> Figure:
     plots = {
         title + ("" if table.attrs["has_gap"] else " (no gap)"): viz.plot(table)
         for title, table in run.maps.items()
     }
-    height = max(260, 17 * len(run.measures.scores))
     caption = (
-        f"Activation patching on {run.pairs} pairs: how much of the clean margin returns when one "
-        "head's clean activations, at the tokens of one role, go into the corrupt run."
+        "The maps are from patching: one head's activations, at one kind of token, go from an "
+        "ordinary episode into a changed one. Blue is the share of the margin that comes back."
     )
-    figures = [(viz.panels(plots, height=height, letters=""), caption)]
-    if isinstance(run.circuit, circuits.Circuit):
+    if isinstance(run.circuit, str):
+        caption = f"No circuit is shown. {run.circuit} {caption}"
+    else:
         performance = run.circuit.performance
+        diagram = viz.plot(run.circuit)
+        plots = {
+            "The circuit": diagram,
+            "Faithfulness by size": viz.plot(run.circuit.curve),
+            **plots,
+        }
         caption = (
-            "The circuit for {pairs} pairs: edges that keep 95% of what the model gains over one "
-            "whose edges all carry their mean. Mean {metric} on fresh episodes: {intact:.3f} "
-            "intact, {circuit:.3f} with the circuit alone, {without:.3f} without it."
-        ).format(pairs=run.pairs, metric=performance.name, **performance)
-        figures.append((viz.plot(run.circuit), caption))
-    return figures
+            "{summary} An arrow is a path into a head's query (q), key (k) or value (v); all other "
+            "paths carry only their mean. Mean {metric}: {intact:.3f} intact, {circuit:.3f} with "
+            "the "
+            "circuit alone, {without:.3f} without it. {caption}"
+        ).format(
+            summary=run.circuit.summary, metric=performance.name, caption=caption, **performance
+        )
+    return Figure(f"Its circuit for {run.pairs.replace('_', ' ')} pairs", plots, caption)
 
 
 def _about(run: Explanation) -> str:
@@ -100,67 +94,47 @@ def _about(run: Explanation) -> str:
     return about
 
 
-def _section(label: str, run: Explanation) -> dict[str, Any]:
-    measures, evaluation = run.measures, run.measures.evaluation
-    effects = evaluation.effects().set_axis(["margin", "margin_low", "margin_high"], axis=1)
-    fits = measures.fits.r2.rename("R² of fit").rename_axis("reference_model").reset_index()
-    tables = [
-        _intervals(evaluation.by_group(), "accuracy", "margin"),
-        _intervals(effects, "margin"),
-        fits,
-    ]
-    for source, probe in measures.probes.items():
-        tables.append(_intervals(probe.by_group().rename_axis(f"source: {source}"), "accuracy"))
-    return {
-        "name": label,
-        "title": f"{label}: {run.config.rules.title if run.name in REGIMES else run.name}",
-        "about": _about(run),
-        "item_names": run.item_names,
-        "tables": [table for table in tables if len(table)],
-        "figures": _paper_figures(run) + _circuit_figures(run),
-        "notes": [f"No circuit is shown. {run.circuit}"] if isinstance(run.circuit, str) else [],
-        "pairs": _intervals(evaluation.by_pair(), "accuracy", "margin", "output"),
-        "view": viz.attention_view(run.attention),
-    }
-
-
-def _as_text(config: Config) -> dict[str, str]:
+def _as_words(config: Config) -> dict[str, str]:
     values = {**config.flat(), "d_head": config.d_head, "queries": config.sampler.queries or "all"}
     return {
-        key: f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+        key: f"{value:.3g}"
+        if isinstance(value, float)
+        else str(value or ("none" if value == () else value)).lower()
         for key, value in values.items()
         if key not in ("seed", "records", "checkpoints", "ranking")
     }
 
 
-def _setup(runs: Mapping[str, Explanation]) -> pd.DataFrame:
-    """Each setting that is not the paper's, as "ours (the paper's)"."""
-    columns = {}
-    for label, run in runs.items():
-        ours, paper = _as_text(run.config), _as_text(preset(run.config.rules.as_in_paper))
-        keys = (key for key in ours if ours[key] != paper[key] and not run.config.why_unread(key))
-        differing = {key: f"{ours[key]} ({paper[key]})" for key in keys}
-        columns[f"Our {label} (the paper's)"] = differing
-    return pd.DataFrame(columns).fillna("as in the paper").rename_axis("setting").reset_index()
+def _settings(config: Config) -> pd.DataFrame:
+    """Those that are not the paper's."""
+    ours, paper = _as_words(config), _as_words(preset(config.rules.as_in_paper))
+    keys = [key for key in ours if ours[key] != paper[key] and not config.why_unread(key)]
+    return pd.DataFrame(
+        [(key, ours[key], paper[key]) for key in keys], columns=["setting", "here", "paper"]
+    )
+
+
+def _section(label: str, run: Explanation) -> Section:
+    measures = run.measures
+    fits = measures.fits.r2.rename("fit (R²)").rename_axis("reference_model").reset_index()
+    probes = [
+        as_text(probe.by_group().rename_axis(f"source: {source}"), "accuracy")
+        for source, probe in measures.probes.items()
+    ]
+    return Section(
+        name=label,
+        title=run.config.rules.title if run.name in REGIMES else f"Trained by {run.name}",
+        sentence=sentence(measures.evaluation.by_group(), measures.scores),
+        about=_about(run),
+        evaluation=measures.evaluation,
+        tables=[*behaviour_tables(measures.evaluation), fits, *probes],
+        figures=[*_paper_figures(run), _circuit_figure(run)],
+        explorer=run.explorer,
+        switches=run.switches,
+        item_names=run.item_names,
+        settings=_settings(run.config),
+    )
 
 
 def run_page(runs: Mapping[str, Explanation], left_out: Mapping[str, str] | None = None) -> str:
-    accuracy = {
-        label: _intervals(run.measures.evaluation.by_group(), "accuracy")
-        .set_index("group")
-        .accuracy
-        for label, run in runs.items()
-    }
-    overview = pd.DataFrame(accuracy).T
-    overview = overview[[group for group in GROUPS[:-1] if group in overview]].fillna("–")
-    trained = [k for k, run in runs.items() if "trained" in run.measures.evaluation.by_group()]
-    return render(
-        "report.html",
-        overview=overview.rename_axis("run").reset_index(),
-        trained_on_far_pairs=trained,
-        left_out=left_out or {},
-        claims=stacked({label: run.verdicts() for label, run in runs.items()}),
-        setup=_setup(runs),
-        shares_contexts=any(run.config.sampler.queries != 1 for run in runs.values()),
-        runs=[_section(label, run) for label, run in runs.items()],
-    )
+    return report_page([_section(label, run) for label, run in runs.items()], left_out)

@@ -5,7 +5,7 @@ import pandas as pd
 from ticircuits.config import Config, TaskSettings
 from ticircuits.config.claims import Claim
 
-COLUMNS = ["claim", "paper", "measured", "test", "verdict"]
+COLUMNS = ["claim", "paper", "measured", "test", "verdict", "figure", "in_words"]
 NOT_LEARNED = "did not learn"
 # A model has learned its training task once its loss is below this share of a guesser's.
 LEARNED_LOSS = 0.8
@@ -30,6 +30,13 @@ def _verdict(claim: Claim, row: pd.Series | None) -> str:
     return "holds" if claim.rule.passes(row[claim.rule.of]) else "fails"
 
 
+def _in_words(claim: Claim, row: pd.Series) -> str:
+    value, low, high = (
+        f"{x:{claim.number.form}}".replace("-", "−") for x in (row.value, row.low, row.high)
+    )
+    return claim.number.phrase.format(value if pd.isna(row.low) else f"{value} ({low} to {high})")
+
+
 def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
     """`numbers` has the columns of `Measures.table`. Another task than the paper's gets no rows.
 
@@ -41,9 +48,12 @@ def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
         key = (claim.number.measure, claim.number.name)
         row = lookup.loc[key] if key in lookup.index else None
         measured = "–" if row is None else with_interval(row.value, row.low, row.high)
-        test = f"{claim.number.meaning}: {claim.rule or 'grows with the episodes averaged'}"
+        test = "no rule: it grows with the number of episodes averaged"
+        if claim.rule:
+            test = claim.rule.in_words(claim.number)
         verdict = _verdict(claim, row) if learned else NOT_LEARNED
-        rows.append((claim.statement, claim.paper, measured, test, verdict))
+        about = (config.rules.figures[claim.figure], "–" if row is None else _in_words(claim, row))
+        rows.append((claim.statement, claim.paper, measured, test, verdict, *about))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

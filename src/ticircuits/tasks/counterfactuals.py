@@ -4,12 +4,14 @@ Patching scores both members of a pair against the clean episodes' targets. A co
 is negated by `reverse_query`, and otherwise kept.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
+from ticircuits.config import Pair
 from ticircuits.errors import InputError, require_choice
 from ticircuits.tasks.batch import PairBatch
 from ticircuits.tasks.episodes import Episodes
@@ -42,38 +44,104 @@ def _flip(episodes: Episodes, examples: Bool[Tensor, "batch example"]) -> Episod
 
 
 def _with_spare(batch: PairBatch, pairs: Tensor, where: Tensor) -> Tensor:
+    if (batch.vectors[:, -1:] == batch.vectors[:, :-1]).all(dim=2).any():
+        raise InputError("These episodes have no item to spare for a stranger. Give one more.")
     return pairs.masked_fill(where, batch.vectors.shape[1] - 1)
 
 
+def with_queries(episode: Episodes, pairs: Sequence[Pair]) -> Episodes:
+    """Each of the pairs, after the context of one episode."""
+    origin = episode.origin
+    targets = torch.tensor([origin.task.answer(pair) for pair in pairs]).float()[:, None]
+    batch = origin.batch[torch.zeros(len(pairs), dtype=torch.long)]
+    sign = -1 if origin.source == "conflict" else 1
+    batch = replace(batch, asked=torch.tensor(pairs)[:, None], targets=sign * targets)
+    return Episodes.from_origin(replace(origin, batch=batch)).to(episode.tokens.device)
+
+
 def flip_matching_label(episodes: Episodes) -> Episodes:
-    """Negate the label of the queried pair, and leave that of its reverse."""
+    """Negate the label of the queried pair, and leave that of its reverse.
+
+    Args:
+        episodes: From `run.episodes`.
+
+    Returns:
+        Episodes that line up with those, token by token.
+
+    Example:
+        >>> circuits.flip_matching_label(episodes).token_names().count("+1")
+        5
+    """
     batch = episodes.origin.batch
     return _flip(episodes, _showing(batch, batch.asked))
 
 
 def flip_mirrored_label(episodes: Episodes) -> Episodes:
-    """Negate the label of the reverse of the queried pair."""
+    """Negate the label of the reverse of the queried pair.
+
+    Args:
+        episodes: From `run.episodes`.
+
+    Returns:
+        Episodes that line up with those, token by token.
+
+    Example:
+        >>> circuits.flip_mirrored_label(episodes).token_names().count("+1")
+        7
+    """
     batch = episodes.origin.batch
     return _flip(episodes, _showing(batch, batch.asked.flip(-1)))
 
 
 def flip_links(episodes: Episodes, *links: str) -> Episodes:
-    """Negate the labels of the named relations in both orders; by default, the queried one."""
+    """Negate the labels of some relations, in both orders.
+
+    Args:
+        episodes: From `run.episodes`.
+        links: Such as "CD", or a group such as "adjacent". By default, the queried pair.
+
+    Returns:
+        Episodes that line up with those, token by token.
+
+    Example:
+        >>> circuits.flip_links(episodes, "CD", "DE").token_names().count("+1")
+        6
+    """
     batch, task = episodes.origin.batch, episodes.origin.task
     pairs = [torch.tensor(pair) for pair in task.select(*links)] if links else [batch.asked]
     return _flip(episodes, torch.stack([_showing_link(batch, pair) for pair in pairs]).any(dim=0))
 
 
 def reverse_query(episodes: Episodes) -> Episodes:
-    """Ask DB in place of BD."""
+    """Ask DB in place of BD.
+
+    Args:
+        episodes: From `run.episodes`.
+
+    Returns:
+        Episodes that line up with those, token by token.
+
+    Example:
+        >>> circuits.reverse_query(run.episodes(1, "BD")).pairs
+        ['DB']
+    """
     batch = episodes.origin.batch
     return _rebuild(episodes, asked=batch.asked.flip(-1), targets=-batch.targets)
 
 
 def replace_item(episodes: Episodes, item: str | None = None) -> Episodes:
-    """Put a stranger in place of an item wherever the context shows it.
+    """Put a stranger in place of an item wherever the context shows it, but not in the query.
 
-    By default that is the query's first item. The query itself stays as it is.
+    Args:
+        episodes: From `run.episodes`.
+        item: A letter. By default, the query's first item.
+
+    Returns:
+        Episodes that line up with those, token by token.
+
+    Example:
+        >>> "B*" in circuits.replace_item(episodes, "C").token_names()
+        True
     """
     batch, task = episodes.origin.batch, episodes.origin.task
     letters = [task.name([number]) for number in range(task.n_items)]
@@ -86,7 +154,19 @@ def replace_item(episodes: Episodes, item: str | None = None) -> Episodes:
 
 
 def break_link(episodes: Episodes, link: str) -> Episodes:
-    """Cut the chain: with "CD", C is shown to beat a stranger, and nothing leads down to D."""
+    """Cut the chain: with "CD", C is shown to beat a stranger, and nothing leads down to D.
+
+    Args:
+        episodes: From `run.episodes`.
+        link: A relation that the context shows.
+
+    Returns:
+        Episodes that line up with those, token by token.
+
+    Example:
+        >>> "C*" in circuits.break_link(episodes, "CD").token_names()
+        True
+    """
     batch, task = episodes.origin.batch, episodes.origin.task
     winner_first = {task.name(order): pair for pair in task.shown for order in (pair, pair[::-1])}
     require_choice("link", link, winner_first)

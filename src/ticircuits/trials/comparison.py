@@ -142,12 +142,21 @@ def compare(
     """
     if not isinstance(trials, Trials):
         raise InputError("compare needs Trials. Read your table with read_trials first.")
+    if learners is None:
+        return compare_all(trials, {}, DEFAULT_LEARNERS, seed)
+    return compare_all(trials, _named(learners), (), seed)
+
+
+def compare_all(
+    trials: Trials, required: Mapping[str, Any], optional: Sequence[str], seed: int = 0
+) -> Comparison:
+    """An optional learner that does not apply to these trials is left out, with the reason."""
     choices, fits, left_out = Choices(trials, seed), {}, {}
-    for name, learner in _named(DEFAULT_LEARNERS if learners is None else learners).items():
+    for name, learner in {**{name: name for name in optional}, **required}.items():
         try:
             fits[name] = _fit(learner, choices, seed)
         except InputError as error:
-            if learners is not None:
+            if name in required:
                 raise InputError(f"Cannot compare {name}. {error}") from None
             left_out[name] = str(error)
     fits |= _ceilings(choices)

@@ -54,7 +54,20 @@ def _was_trained(part: pd.DataFrame) -> bool:
 def pair_plot(
     table: pd.DataFrame, column: str = "margin", references: dict[str, pd.DataFrame] | None = None
 ) -> go.Figure:
-    """A column of `by_pair`, sorted by distance, with any reference models as thin lines."""
+    """One measure for each pair, nearest first.
+
+    Args:
+        table: From `Evaluation.by_pair`.
+        column: "margin" or "accuracy".
+        references: More such tables by name, to draw as thin lines.
+
+    Returns:
+        A plotly figure.
+
+    Example:
+        >>> ridge = tic.evaluate(run, 8, predictor=tic.reference.ridge()).by_pair()
+        >>> figure = viz.pair_plot(tic.evaluate(run, 8).by_pair(), references={"ridge": ridge})
+    """
     table = table.rename(index=text)
     figure = canvas("Query pair, by symbolic distance", words(column).capitalize())
     figure.update_xaxes(type="category", categoryarray=table.index, tickangle=-90, tickfont_size=11)
@@ -86,6 +99,18 @@ def pair_plot(
         )
     guide_line(figure, 0.5 if column == "accuracy" else 0)
     return figure.update_yaxes(range=[-0.02, 1.05]) if column == "accuracy" else figure
+
+
+def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
+    """A small plot of accuracy by pair, whose key is given elsewhere."""
+    figure = pair_plot(table, "accuracy", None if behind is None else {"macaques": behind})
+    figure.update_traces(marker_size=7, selector={"mode": "markers"})
+    grey = {"line_color": "#aaa", "marker_line_color": "#999", "zorder": -1}
+    figure.update_traces(grey, selector={"name": "macaques"})
+    figure.update_yaxes(title=None, range=[min(0.35, table.accuracy.min() - 0.05), 1.04])
+    return figure.update_xaxes(title=None, tickfont_size=9, ticklen=2).update_layout(
+        showlegend=False
+    )
 
 
 def _uncrowded(x: np.ndarray, y: np.ndarray, labels: list[str]) -> list[str]:

@@ -8,6 +8,31 @@ from ticircuits.viz.grid import panels
 from ticircuits.viz.heads import ablation_scatter, attention_plot, index_scatter, score_curves
 from ticircuits.viz.style import head_name
 
+Panels = dict[str, go.Figure]
+_MARGINS = "Output for each pair, times its true sign"
+_COMPONENTS = "Final residual stream at the query"
+
+
+def learning_panels(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFrame) -> Panels:
+    curves = {"Training loss": loss_curve, "Accuracy through training": accuracy_curves}
+    return {title: draw(history) for title, draw in curves.items() if len(history)} | {
+        _MARGINS: pair_plot(pairs),
+        _COMPONENTS: pca_plot(pca),
+    }
+
+
+def figure5_panels(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) -> Panels:
+    return {
+        _MARGINS: pair_plot(pairs),
+        **_induction_panel(head_history),
+        _COMPONENTS: pca_plot(pca),
+        "Accuracy for each pair": pair_plot(pairs, "accuracy"),
+    }
+
+
+def _induction_panel(head_history: pd.DataFrame) -> Panels:
+    return {"Induction through training": score_curves(head_history)} if len(head_history) else {}
+
 
 def learning_figure(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFrame) -> go.Figure:
     """Figures 2 and 3: learning curves, the margin of each pair, and the final residual stream.
@@ -24,13 +49,7 @@ def learning_figure(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
         >>> pairs, pca = tic.evaluate(run, 8).by_pair(False), circuits.pca(run.model, episodes)
         >>> figure = viz.learning_figure(run.history, pairs, pca)
     """
-    plots = {
-        "Training loss": loss_curve(history),
-        "Accuracy through training": accuracy_curves(history),
-        "Output for each pair, times its true sign": pair_plot(pairs),
-        "Final residual stream at the query": pca_plot(pca),
-    }
-    return panels(plots, letters="BCDE")
+    return panels(learning_panels(history, pairs, pca), letters="BCDE")
 
 
 def figure4_panels(
@@ -52,13 +71,20 @@ def figure4_panels(
         by_index: From `circuits.ablate_each_index`, for a fifth panel.
 
     Returns:
-        The plots by title. examples/figure4.py uses them.
+        The plots by title.
+
+    Example:
+        >>> scores = circuits.head_scores(model, episodes)
+        >>> heads = circuits.attention(model, episodes), run.head_history, scores
+        >>> ablated = circuits.ablate_each(model, episodes)
+        >>> len(viz.figure4_panels(*heads, ablated, circuits.keep_each(model, episodes, [])))
+        4
     """
     heads = [head_name(head) for head in scores.index if head not in kept.index]
     beside = ", ".join(heads) if len(heads) < 4 else f"{len(heads)} heads"
     plots = {
         f"Attention of {head_name(attention.index[0][:2])}": attention_plot(attention),
-        "Induction through training": score_curves(head_history),
+        **_induction_panel(head_history),
         "One head ablated": ablation_scatter(ablated, scores),
         f"One head kept beside {beside}": ablation_scatter(kept, scores),
     }
@@ -75,7 +101,17 @@ def figure4(
     kept: pd.DataFrame,
     by_index: pd.DataFrame | None = None,
 ) -> go.Figure:
-    """Figure 4 for one model, as one plotly figure. The arguments are those of `figure4_panels`."""
+    """Figure 4 for one model.
+
+    Args:
+        attention, head_history, scores, ablated, kept, by_index: As for `figure4_panels`.
+
+    Returns:
+        A plotly figure of four panels, or five with `by_index`.
+
+    Example:
+        >>> viz.figure4(attention, run.head_history, scores, ablated, kept)  # doctest: +SKIP
+    """
     plots = figure4_panels(attention, head_history, scores, ablated, kept, by_index)
     return panels(plots, height=300)
 
@@ -89,14 +125,13 @@ def figure5(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) 
         pca: From `circuits.pca`.
 
     Returns:
-        A plotly figure of four panels. examples/figure5.py draws it.
+        A plotly figure of four panels.
+
+    Example:
+        >>> pairs, pca = tic.evaluate(run, 8).by_pair(False), circuits.pca(run.model, episodes)
+        >>> figure = viz.figure5(pairs, run.head_history, pca)
     """
-    plots = {
-        "Output for each pair, times its true sign": pair_plot(pairs),
-        "Induction through training": score_curves(head_history),
-        "Final residual stream at the query": pca_plot(pca),
-        "Accuracy for each pair": pair_plot(pairs, "accuracy"),
-    }
+    plots = figure5_panels(pairs, head_history, pca)
     n_layers, n_heads = (head_history.index.unique(level).size for level in ("layer", "head"))
     title = f"{n_layers} layers of {n_heads} heads (the paper's text has 2 layers of 8)"
     return panels(plots, letters="BCDE", title=title)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from markupsafe import Markup
+from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
 from ticircuits.viz.style import head_name
@@ -41,6 +42,16 @@ def _figure_html(figure: go.Figure) -> Markup:
     return Markup(figure.to_html(full_html=False, include_plotlyjs=False, config=_PLOTLY_CONFIG))
 
 
+def _fitted(figure: go.Figure, height: int | None) -> Markup:
+    """As JSON for an attribute, to be drawn at the width of its place and under the page's title."""
+    drawn = figure.to_plotly_json()
+    layout = {key: value for key, value in drawn["layout"].items() if key not in ("width", "title")}
+    layout["height"] = height or round(0.78 * layout["height"])
+    layout["margin"] = {"l": 40, "r": 8, "t": 8, "b": 30}
+    text = to_json_plotly({"data": drawn["data"], "layout": layout})
+    return Markup(text.replace("&", "&amp;").replace("'", "&#39;"))
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, float):
         return "–" if pd.isna(value) else f"{round(value, 3) + 0:.3f}".replace("-", "−")
@@ -54,7 +65,7 @@ def _templates() -> jinja2.Environment:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"figure": _figure_html, "number": _number, "head": head_name}
+    environment.filters |= {"figure": _figure_html, "fitted": _fitted, "number": _number}
     environment.globals |= {
         "plotly_script": lambda: _script(get_plotlyjs()),
         "circuitsvis_script": _circuitsvis_script,
@@ -78,7 +89,17 @@ class AttentionView:
 
 
 def attention_view(table: pd.DataFrame) -> AttentionView:
-    """From a table of `circuits.attention`."""
+    """Browse attention patterns with circuitsvis, offline.
+
+    Args:
+        table: From `circuits.attention`.
+
+    Returns:
+        An `AttentionView`, which shows itself in a notebook, and which `save` writes as HTML.
+
+    Example:
+        >>> view = viz.attention_view(circuits.attention(model, episodes))
+    """
     patterns = dict(iter(table.groupby(["layer", "head"], sort=False)))
     values = [pattern.to_numpy(dtype=float).round(3) for pattern in patterns.values()]
     limit = max(1.0, float(table.abs().max(axis=None)))

@@ -28,7 +28,20 @@ def _pair_table(rows: pd.DataFrame, task: Task, column: str) -> pd.DataFrame:
 def cell_pairs(
     rows: pd.DataFrame, task: Task, column: str = "accuracy", references: Sequence[str] = ()
 ) -> go.Figure:
-    """One cell of a sweep's table, pair by pair, beside the named reference models."""
+    """One cell of a sweep, pair by pair.
+
+    Args:
+        rows: That cell's part of `Sweep.table`.
+        task: From `Sweep.tasks`.
+        column: "accuracy" or "margin".
+        references: Reference models to draw beside it, such as "ridge".
+
+    Returns:
+        A plotly figure.
+
+    Example:
+        >>> viz.cell_pairs(sweep.table.query("cell == 'icl'"), sweep.tasks["icl"])  # doctest: +SKIP
+    """
     models = ("transformer", *references)
     tables = {model: _pair_table(rows[rows.model == model], task, column) for model in models}
     return pair_plot(tables.pop("transformer"), column, tables)
@@ -37,7 +50,19 @@ def cell_pairs(
 def figure6(
     table: pd.DataFrame, tasks: Mapping[str, Task], references: Sequence[str] = (), columns: int = 2
 ) -> go.Figure:
-    """Accuracy for each pair, with a panel for each cell."""
+    """Figure 6: accuracy for each pair, with a panel for each cell of a sweep.
+
+    Args:
+        table, tasks: A `Sweep`'s.
+        references: Reference models to draw beside each, such as "ridge".
+        columns: Panels in a row.
+
+    Returns:
+        A plotly figure.
+
+    Example:
+        >>> viz.figure6(sweep.table, sweep.tasks)  # doctest: +SKIP
+    """
     plots = {
         f"{cell} ({rows.seeds.max()} seeds)": cell_pairs(
             rows, tasks[str(cell)], "accuracy", references
@@ -48,7 +73,19 @@ def figure6(
 
 
 def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy") -> go.Figure:
-    """The transformer's accuracy in each group of pairs, against one column of the table."""
+    """Accuracy in each group of pairs, against one column of a sweep's table.
+
+    Args:
+        table: A `Sweep`'s.
+        key: "cell", or a key of its grid.
+        measure: "accuracy" or "margin".
+
+    Returns:
+        A plotly figure.
+
+    Example:
+        >>> viz.group_plot(sweep.table, "n_layers")  # doctest: +SKIP
+    """
     rows = table[(table.model == "transformer") & (table.measure == measure)]
     values = list(dict.fromkeys(rows[key]))
     groups = [group for group in GROUPS if group in set(rows.name)]
@@ -74,7 +111,18 @@ def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy"
 
 
 def grid_figure(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> go.Figure:
-    """Accuracy against one grid key, with a panel for each preset and value of the other keys."""
+    """`group_plot` with a panel for each preset, and each value of the grid's other keys.
+
+    Args:
+        table, grid_keys: A `Sweep`'s.
+        key: The key to put along the x axis.
+
+    Returns:
+        A plotly figure.
+
+    Example:
+        >>> viz.grid_figure(sweep.table, "n_layers", sweep.grid_keys)  # doctest: +SKIP
+    """
     others = ["preset", *(other for other in grid_keys if other != key)]
     plots = {}
     for (preset, *values), rows in table.groupby(others, sort=False):

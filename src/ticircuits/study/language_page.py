@@ -1,0 +1,37 @@
+"""The report page for a language model."""
+
+from ticircuits import circuits, viz
+from ticircuits.behaviour import Evaluation
+from ticircuits.language import LanguageModel
+from ticircuits.study.explorer import one_context, switches
+from ticircuits.study.page_parts import Figure, Section, behaviour_tables, report_page
+from ticircuits.study.story import sentence
+
+_TOP = 12
+
+
+def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
+    shown = lm.episodes(24, "adjacent")
+    scores, direct = (
+        circuits.head_scores(lm.model, shown),
+        circuits.direct_attribution(lm.model, shown),
+    )
+    plots = {
+        "Margin for each pair": viz.plot(evaluation.by_pair(ordered=False)),
+        f"The {_TOP} best induction scores": viz.plot(scores.nlargest(_TOP, "induction")),
+        "Largest direct effects on adjacent pairs": viz.plot(direct.nlargest(_TOP, "margin")),
+    }
+    cfg, every = lm.model.cfg, lm.episodes(len(lm.task.pairs))
+    section = Section(
+        name=lm.name,
+        title="A pretrained language model",
+        sentence=sentence(evaluation.by_group(), scores),
+        about=f"{cfg.n_layers} layers of {cfg.n_heads} heads, on {len(evaluation.outputs)} contexts.",
+        evaluation=evaluation,
+        tables=behaviour_tables(evaluation),
+        figures=[Figure("What it answers, and which heads look up the answer", plots, "")],
+        explorer=one_context(lm.model, every[0], scores),
+        switches=switches(lm.model, every),
+        prompt=lm.prompt(),
+    )
+    return report_page([section])

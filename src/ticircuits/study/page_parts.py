@@ -1,0 +1,87 @@
+"""The parts of a report page, and the page that they make."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from ticircuits.behaviour import Evaluation
+from ticircuits.config import TaskSettings
+from ticircuits.study.verdicts import with_interval
+from ticircuits.trials.macaques import CREDIT, macaques
+from ticircuits.viz.behaviour import profile_plot
+from ticircuits.viz.pages import render
+from ticircuits.viz.style import GROUP_COLOURS
+
+# One context for the drawing of the task, in a shuffled order as in training.
+_DRAWN = ("CD", "BA", "FG", "ED", "AB", "DC", "GF", "BC", "EF", "CB", "DE", "FE")
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    plots: Mapping[str, go.Figure]
+    caption: str
+    verdicts: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    """One model's tab."""
+
+    name: str
+    title: str
+    sentence: str
+    about: str
+    evaluation: Evaluation
+    tables: list[pd.DataFrame]
+    figures: list[Figure]
+    explorer: dict[str, Any]
+    switches: dict[str, Any]
+    item_names: Mapping[str, str] = field(default_factory=dict)
+    settings: pd.DataFrame | None = None
+    prompt: str = ""
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        return as_text(self.evaluation.by_pair(), "accuracy", "margin", "output")
+
+
+def as_text(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """Each column with its interval, and the index as the first column."""
+    merged = {
+        name: [
+            with_interval(*row) for row in table[[name, f"{name}_low", f"{name}_high"]].to_numpy()
+        ]
+        for name in columns
+    }
+    return pd.DataFrame(merged, table.index).join(table.filter(["trained"])).reset_index()
+
+
+def behaviour_tables(evaluation: Evaluation) -> list[pd.DataFrame]:
+    effects = evaluation.effects().set_axis(["margin", "margin_low", "margin_high"], axis=1)
+    tables = [as_text(evaluation.by_group(), "accuracy", "margin"), as_text(effects, "margin")]
+    return [table for table in tables if len(table)]
+
+
+def report_page(sections: Sequence[Section], left_out: Mapping[str, str] | None = None) -> str:
+    usual = TaskSettings().build()
+    profiles, with_macaques = [], False
+    for section in sections:
+        task = section.evaluation.task
+        is_usual = (task.n_items, task.links) == (usual.n_items, usual.links)
+        pairs = section.evaluation.by_pair(ordered=False)
+        profiles.append(profile_plot(pairs, macaques() if is_usual else None))
+        with_macaques |= is_usual
+    present = {group for section in sections for group in section.evaluation.groups}
+    return render(
+        "report.html",
+        sections=sections,
+        profiles=profiles,
+        drawn=_DRAWN,
+        colours={group: colour for group, colour in GROUP_COLOURS.items() if group in present},
+        macaques=CREDIT if with_macaques else "",
+        left_out=left_out or {},
+    )
