@@ -57,8 +57,8 @@ class History:
         }
 
     @staticmethod
-    def rows(table: pd.DataFrame, digits: int = 15) -> list[dict[str, Any]]:
-        return json.loads(table.reset_index().to_json(orient="records", double_precision=digits))
+    def rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+        return json.loads(table.reset_index().to_json(orient="records", double_precision=15))
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def test_the_hand_built_circuits_edges_are_recovered_exactly(built, method):
     assert circuit.edges.lost.between(0.6, 1.2).all()
     row = circuit.curve.loc[len(circuit.edges)]
     assert row.faithfulness > 0.95 > 0.3 > row.random
-    assert viz.plot(circuit.curve).layout.xaxis.title.text == "n edges"
+    assert viz.plot(circuit.curve).layout.xaxis.title.text == "Edges"
 
 
 def test_a_counterfactual_finds_only_the_edges_that_carry_it(built):

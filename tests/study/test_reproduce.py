@@ -29,10 +29,10 @@ def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
         assert {row["verdict"] for row in results[regime]["claims"].values()} == {"did not learn"}
 
     page = in_browser(tmp_path / "report.html")
-    assert page.count('class="plotly-graph-div js-plotly-plot"') == page.count("<figure>") >= 8
+    assert page.count('class="plot js-plotly-plot"') >= 4 + 6  # the profiles, and the open tab
     assert page.count("It did not learn its training task") == 4
-    assert "<figcaption>Figure" not in page
-    assert page.count("<canvas") >= 3
+    assert "s Figure" not in page
+    assert "Jensen" in page
     assert "5 layers of 2 heads" in page
 
     before = contents(tmp_path)
@@ -88,7 +88,7 @@ def test_the_report_works_on_other_tasks_and_architectures(tmp_path, name, chang
     run = quick(name, out=tmp_path, **changes)
     page = tic.report(tmp_path, device="cpu").read_text(encoding="utf-8")
     assert f"{tic.evaluate(run).by_group().accuracy.iloc[0]:.3f} [" in page
-    assert "makes no claims" in page
+    assert "claims are not about it" in page
 
 
 def test_item_names_stay_text(tmp_path):
@@ -110,7 +110,7 @@ def test_only_a_plain_run_is_the_papers_figure(icl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = tic.report(icl)
     assert page.resolve() == tmp_path / "icl-report.html"
-    assert all(f"<figcaption>Figure {n}." in page.read_text(encoding="utf-8") for n in (3, 4))
+    assert all(f"s Figure {n}:" in page.read_text(encoding="utf-8") for n in (3, 4))
     tuned = tic.train("icl", start=icl, steps=1, lr=1e-7, records=1, progress=False)
     clamped = quick(hooks=[circuits.clamp_to_previous_token(0, 0)], n_layers=1)
     for run, why in ((tuned, "fine-tuned"), (clamped, "hooks")):

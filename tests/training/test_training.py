@@ -93,7 +93,7 @@ def test_no_cpu_tensor_or_host_read_in_a_step(name, changes, monkeypatch):
     monkeypatch.setattr("ticircuits.training.step.generator", lambda *_: torch.Generator())
     monkeypatch.setattr("ticircuits.training.step.choose_forward", lambda *_: fast_forward)
     stepper = stepper_for(run)
-    stepper(0)  # makes the table of class vectors
+    fast_forward(run.model, stepper.batches[0])  # makes the table of class vectors
     with OnlyMeta():
         assert stepper(1001).device.type == "meta"
 

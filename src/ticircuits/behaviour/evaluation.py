@@ -20,7 +20,7 @@ from ticircuits.tasks import PairBatch, World, correctness
 
 Predictor = Callable[[PairBatch], Float[Tensor, "context query"]]
 MAX_ANSWERS = 20_000_000
-_CONTEXTS_A_DRAW, _QUERIES_A_PASS, _CONTEXTS_FOR_A_PREDICTOR = 256, 64, 64
+_CONTEXTS_A_DRAW, _QUERIES_A_PASS, _CONTEXTS_FOR_A_PREDICTOR = 256, 64, 128
 
 
 @runtime_checkable

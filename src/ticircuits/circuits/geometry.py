@@ -25,6 +25,7 @@ from ticircuits.circuits.subject import (
 from ticircuits.errors import InputError, require_choice
 from ticircuits.runtime import generator
 from ticircuits.tasks import Episodes
+from ticircuits.tasks.counterfactuals import with_same_classes
 
 Values = Float[Tensor, " batch"] | None
 Vectors = Float[np.ndarray, "batch feature"]
@@ -112,6 +113,7 @@ def pca(
         >>> circuits.pca(model, run.episodes(84)).shape
         (42, 5)
     """
+    episodes = with_same_classes(episodes)
     vectors = pd.DataFrame(site_vectors(model, episodes, site, layer, role, head))
     signs = episodes.answers.signs if episodes.foils is not None else episodes.targets
     about = pd.DataFrame({"target": signs.tolist()}).rename_axis("episode")
@@ -201,6 +203,7 @@ def probe(
     """
     subject, folds = plain_subject(model, episodes), folds_of(episodes)
     wanted = _values(episodes, values)
+    episodes = with_same_classes(episodes) if values is None else episodes
     both = np.stack([wanted, np.random.default_rng(seed).permutation(wanted)], axis=1)
 
     def scores(of: Model, targets: np.ndarray) -> np.ndarray:

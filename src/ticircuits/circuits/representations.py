@@ -13,6 +13,7 @@ from ticircuits.circuits.subject import Model, plain_subject
 from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval
 from ticircuits.tasks import Episodes
+from ticircuits.tasks.counterfactuals import with_same_classes
 
 _PARTS = 8
 
@@ -54,7 +55,7 @@ def item_ranks(
     """
     task, asked = episodes.origin.task, episodes.origin.batch.asked[:, 0].numpy()
     design = np.eye(task.n_items)[asked[:, 0]] - np.eye(task.n_items)[asked[:, 1]]
-    [vectors] = role_vectors(model, episodes, [(site, layer)], role, head)
+    [vectors] = role_vectors(model, with_same_classes(episodes), [(site, layer)], role, head)
     turn = pd.Series(episodes.pairs).groupby(episodes.pairs).cumcount().to_numpy()
     parts = [turn % (2 * _PARTS) == 2 * number + 1 for number in range(_PARTS)]
     parts = [p for p in parts if p.any() and np.linalg.matrix_rank(design[p]) == task.n_items - 1]
@@ -105,7 +106,9 @@ def similarity(
     layers: dict[tuple[str, int], pd.DataFrame] = {}
     for name, (model, episodes) in models.items():
         sites = plain_subject(model).sites(site)
-        for layer, vectors in enumerate(role_vectors(model, episodes, sites, role)):
+        for layer, vectors in enumerate(
+            role_vectors(model, with_same_classes(episodes), sites, role)
+        ):
             rows = pd.DataFrame(vectors)
             layers[name, layer] = (
                 rows.groupby(np.array(episodes.pairs)).mean() if episodes.has_origin else rows

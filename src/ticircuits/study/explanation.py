@@ -81,7 +81,7 @@ def explain(run: Run) -> Explanation:
     # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
     metric = circuits.margin if pairs == "inner" else circuits.accuracy
     try:
-        circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=80)
+        circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
     except InputError as refusal:
         circuit = str(refusal)
 

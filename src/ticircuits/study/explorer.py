@@ -70,6 +70,7 @@ def switches(model: Model, episodes: Episodes) -> dict[str, Any]:
     means = pd.DataFrame(margins.T).groupby(np.array(names), sort=False).mean()
     changes = means.iloc[:, 1:].sub(means[0], axis=0).to_numpy()
     return {
+        "episodes": len(episodes),
         "pairs": list(means.index),
         "groups": [task.group(pair) for pair in task.select(*means.index)],
         "margins": means[0].round(3).tolist(),

@@ -26,7 +26,7 @@ def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
         name=lm.name,
         title="A pretrained language model",
         sentence=sentence(evaluation.by_group(), scores),
-        about=f"{cfg.n_layers} layers of {cfg.n_heads} heads, on {len(evaluation.outputs)} contexts.",
+        about=f"{cfg.n_layers} layers of {cfg.n_heads} heads. {len(evaluation.outputs)} contexts.",
         evaluation=evaluation,
         tables=behaviour_tables(evaluation),
         figures=[Figure("What it answers, and which heads look up the answer", plots, "")],

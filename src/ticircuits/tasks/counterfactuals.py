@@ -59,6 +59,15 @@ def with_queries(episode: Episodes, pairs: Sequence[Pair]) -> Episodes:
     return Episodes.from_origin(replace(origin, batch=batch)).to(episode.tokens.device)
 
 
+def with_same_classes(episodes: Episodes) -> Episodes:
+    """All get the first one's two classes, or a mean over episodes would cancel the answer."""
+    classes = episodes.origin.batch.classes if episodes.has_origin else None
+    if classes is None:
+        return episodes
+    rebuilt = _rebuild(episodes, classes=classes[:1].expand_as(classes))
+    return rebuilt.with_roles(episodes.roles)
+
+
 def flip_matching_label(episodes: Episodes) -> Episodes:
     """Negate the label of the queried pair, and leave that of its reverse.
 

@@ -54,12 +54,12 @@ def fit(
 
     def after(step: int) -> None:
         if step == 0:
-            recorder(0, None, None)
+            recorder(0, None, None, stepper.forward)
         elif step in record_steps:
             loss, accuracy = (totals / (step - history.curves[-1]["step"])).tolist()
             if not math.isfinite(loss):
                 raise _diverged(run, step, loss)
-            recorder(step, loss, accuracy)
+            recorder(step, loss, accuracy, stepper.forward)
             totals.zero_()
         if step in checkpoint_steps and folder:
             folder.write_checkpoint(step, run.model.weights())

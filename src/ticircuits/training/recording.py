@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import torch
+from jaxtyping import Float
 
 from ticircuits.behaviour import evaluate
 from ticircuits.circuits import head_scores
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History
+from ticircuits.model.predict import Forward, predict
 from ticircuits.run import Run, named_numbers
 from ticircuits.tasks import Episodes, correctness
 
@@ -45,22 +48,37 @@ class Recorder:
         if history.curves:
             require_recorded(run, record, history.curves[0])
 
-    def __call__(self, step: int, loss: float | None, accuracy: float | None) -> None:
-        evaluation, history = evaluate(self._run, _CONTEXTS), self._history
+    def __call__(
+        self, step: int, loss: float | None, accuracy: float | None, forward: Forward
+    ) -> None:
+        """`forward` is the pass that training has found to be right for this model."""
+        run, history = self._run, self._history
+        answer = partial(predict, run.model, forward=forward)
+        evaluation = evaluate(run, _CONTEXTS, source=run.source, predictor=answer)
         task, margins = evaluation.task, evaluation.margins
-        pairs = pd.DataFrame(
-            {"accuracy": correctness(margins).mean(axis=0), "margin": margins.mean(axis=0)},
-            pd.Index([task.name(sorted(pair)) for pair in task.pairs], name="pair"),
-        )
-        groups = pairs.accuracy.groupby(evaluation.groups, sort=False).mean().dropna().to_dict()
+        groups = _means_by(evaluation.groups, correctness(margins))
         row = {"step": step, "loss": loss, "train_accuracy": accuracy, **groups}
-        own = _own_numbers(self._run, self._record)
+        own = _own_numbers(run, self._record)
         if taken := row.keys() & own.keys():
             raise InputError(f"The history already has '{min(taken)}'. Give yours another name.")
         history.curves.append(row | own)
-        tables = (
-            head_scores(self._run.model, self._episodes),
-            pairs.groupby("pair", sort=False).mean(),
-        )
-        for rows, table in zip((history.heads, history.pairs), tables, strict=True):
-            rows += [{"step": step, **each} for each in History.rows(table, digits=4)]
+
+        names = [task.name(sorted(pair)) for pair in task.pairs]
+        right, margin = (_means_by(names, each) for each in (correctness(margins), margins))
+        history.pairs += [
+            {"step": step, "pair": name, "accuracy": right[name], "margin": margin[name]}
+            for name in right
+        ]
+        scores = head_scores(run.model, self._episodes)
+        for (layer, head), values in zip(
+            scores.index, scores.to_numpy().round(4).tolist(), strict=True
+        ):
+            named = {k: None if math.isnan(v) else v for k, v in zip(scores, values, strict=True)}
+            history.heads.append({"step": step, "layer": int(layer), "head": int(head), **named})
+
+
+def _means_by(keys: list[str], values: Float[np.ndarray, "context pair"]) -> dict[str, float]:
+    """Undetermined pairs have no mean, and are left out."""
+    of_pairs, names = values.mean(axis=0), np.array(keys)
+    means = {key: float(of_pairs[names == key].mean()) for key in dict.fromkeys(keys)}
+    return {key: round(mean, 4) for key, mean in means.items() if not math.isnan(mean)}

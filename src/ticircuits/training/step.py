@@ -61,7 +61,7 @@ class Stepper:
 
     def __init__(self, run: Run, batches: Batches, optimiser: Optimiser) -> None:
         self.model, self.batches, self.optimiser = run.model, batches, optimiser
-        self._forward = choose_forward(run.model, batches[0])
+        self.forward = choose_forward(run.model, batches[0])
         self._loss = LOSSES[run.config.rules.loss]
         self._lr = run.model.W_U.new_zeros(())
         # A user's hook is Python that must run at every step, which a replay would skip.
@@ -75,7 +75,7 @@ class Stepper:
         self._lr.fill_(learning_rate(self.optimiser.settings, step))
         if self._has_hooks and step % _STEPS_BETWEEN_CHECKS == 0:
             # A hook may come to depend on the layout only as the activations grow.
-            self._forward = choose_forward(self.model, batch)
+            self.forward = choose_forward(self.model, batch)
         if not self._use_graph:
             return self._descend(batch)
         shapes = tuple(tensor.shape for tensor in batch.tensors().values())
@@ -86,7 +86,7 @@ class Stepper:
 
     @torch.enable_grad()
     def _descend(self, batch: AnyBatch) -> Float[Tensor, "2"]:
-        loss, margins = self._loss(self._forward(self.model, batch), batch)
+        loss, margins = self._loss(self.forward(self.model, batch), batch)
         parameters = list(self.optimiser.parameters.values())
         self.optimiser.step(torch.autograd.grad(loss, parameters, materialize_grads=True), self._lr)
         return torch.stack([loss.detach(), correctness(margins).mean()])

@@ -7,7 +7,8 @@ import pandas as pd
 from ticircuits.config import TaskSettings
 
 CREDIT = (
-    "Means over 57 sessions, from Jensen, Muñoz, Alkan, Ferrera and Terrace (2015), PLoS "
+    "The macaques' are means over 57 sessions, from Jensen, Muñoz, Alkan, Ferrera and Terrace "
+    "(2015), PLoS "
     "Computational Biology 11(9), as given by Lippl, Kay, Jensen, Ferrera and Abbott (2024)."
 )
 # AB to AG, then BC to BG, and so on.

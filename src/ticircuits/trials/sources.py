@@ -65,9 +65,18 @@ def _named(
     ]
 
 
+def _mentions(path: Path, wanted: Sequence[str]) -> bool:
+    """A folder's .txt file is more often a note than a table."""
+    with path.open("rb") as file:
+        start = file.read(2**16).lower().replace(b"\0", b"").replace(b" ", b"_")
+    return all(name.encode() in start for name in wanted)
+
+
 def _read_file(
     path: Path, wanted: Sequence[str], sheet: str | None, required: bool
 ) -> pd.DataFrame | None:
+    if not required and path.suffix.lower() == ".txt" and not _mentions(path, wanted):
+        return None
     sheets = read_sheets(path)
     if sheet is not None:
         if sheet not in sheets:

@@ -57,11 +57,16 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
     )
     figure.update_xaxes(visible=False, range=[0, 1])
     figure.update_yaxes(visible=False, range=[-0.5, len(rows) - 0.5])
+    notes: list[dict] = []
+
+    def note(**properties: Any) -> None:
+        notes.append(properties)
+
     ends = [edges[end].map(lambda node: boxes[node][0]) for end in ("sender", "receiver")]
     for (sender, receiver), part in edges.groupby(ends, sort=False):
         (x0, y0), (x1, y1) = places[sender], places[receiver]
         y0, y1 = y0 + _HALF_BOX / _ROW, y1 - _HALF_BOX / _ROW
-        figure.add_annotation(
+        note(
             **{"x": x1, "y": y1, "ax": x0, "ay": y0, "axref": "x", "ayref": "y"},
             text="",
             arrowhead=2,
@@ -71,10 +76,10 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
         if inputs := [side for side in "qkv" if side in set(part.input)]:
             near = 0.3 / (y1 - y0)
             where = {"x": x1 + near * (x0 - x1), "y": y1 + near * (y0 - y1)}
-            figure.add_annotation(text=",".join(inputs), showarrow=False, bgcolor="white", **where)
+            note(text=",".join(inputs), showarrow=False, bgcolor="white", **where)
     roles = dict(boxes.values())
     for label, (x, y) in places.items():
-        figure.add_annotation(
+        note(
             x=x,
             y=y,
             text=label,
@@ -84,4 +89,5 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
             borderpad=4,
             font_size=12,
         )
+    figure.layout.annotations = notes
     return figure

@@ -6,6 +6,7 @@ import plotly.graph_objects as go
 from torch import Tensor
 
 from ticircuits.circuits import Circuit
+from ticircuits.config import GROUPS
 from ticircuits.errors import InputError, require_choice
 from ticircuits.viz.behaviour import accuracy_curves, loss_curve, pair_plot, pca_plot
 from ticircuits.viz.diagram import circuit_diagram
@@ -118,9 +119,13 @@ def _along(table: pd.DataFrame, level: str, column: str, numbers: list[str]) -> 
         return score_curves(table, column)
     if others:
         return lines(table[column].unstack(others, sort=False), _label(column))
+    if level == "n_edges":
+        return lines(table[numbers], "Faithfulness").update_xaxes(
+            type="log", title="Edges", dtick="D2"
+        )
     if column == "loss":
         return loss_curve(table)
-    if "train_accuracy" in table:
+    if "train_accuracy" in table and column in ("train_accuracy", *GROUPS):
         return accuracy_curves(table)
     shown = [name for name in numbers if not name.endswith(("_low", "_high"))]
     return lines(table[shown], _label(table.attrs.get("metric", "value" if shown[1:] else column)))

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -69,6 +70,12 @@ def _against_induction(table: pd.DataFrame, metric: str, x_title: str) -> go.Fig
     return figure.update_yaxes(range=[low - room, high + room])
 
 
+def _points(table: pd.DataFrame, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    ends = table.filter([f"{metric}_low", f"{metric}_high"])
+    reach = ends.sub(table[metric], axis=0).abs().max(axis=1).fillna(0)
+    return table[["induction", metric]].fillna(0).to_numpy(), reach.to_numpy()
+
+
 def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
     """Accuracy against induction score. Mirror heads, which that score misses, are marked."""
     metric, table = ablations.columns[0], ablations.join(scores)
@@ -84,7 +91,7 @@ def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure
             marker={"color": colour(layer), "size": 8, "symbol": "diamond-open" if mirror else 0},
             hovertext=list(map(head_name, part.index)),
         )
-    name_heads(figure, list(table.index), table[["induction", metric]].fillna(0).to_numpy())
+    name_heads(figure, list(table.index), *_points(table, metric))
     return figure
 
 
@@ -102,5 +109,5 @@ def index_scatter(by_index: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
         marker={"color": colour(2), "size": 8},
     )
     heads = [("*", head) for head in table.index]
-    name_heads(figure, heads, table[["induction", metric]].fillna(0).to_numpy())
+    name_heads(figure, heads, *_points(table, metric))
     return figure

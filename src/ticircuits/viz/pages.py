@@ -43,7 +43,7 @@ def _figure_html(figure: go.Figure) -> Markup:
 
 
 def _fitted(figure: go.Figure, height: int | None) -> Markup:
-    """As JSON for an attribute, to be drawn at the width of its place and under the page's title."""
+    """As JSON for an attribute, to be drawn at the width of its place, with no title."""
     drawn = figure.to_plotly_json()
     layout = {key: value for key, value in drawn["layout"].items() if key not in ("width", "title")}
     layout["height"] = height or round(0.78 * layout["height"])

@@ -84,8 +84,8 @@ def colour(number: int) -> str:
 
 
 def canvas(x_title: str, y_title: str, title: str = "") -> go.Figure:
-    layout = {"xaxis_title": x_title, "yaxis_title": y_title, "title": title}
-    return go.Figure().update_layout(template=TEMPLATE, width=680, height=440, **layout)
+    titles = {"xaxis": {"title": x_title}, "yaxis": {"title": y_title}, "title": title}
+    return go.Figure(layout={"template": TEMPLATE, "width": 680, "height": 440, **titles})
 
 
 def guide_line(figure: go.Figure, y: float) -> None:

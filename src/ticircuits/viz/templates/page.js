@@ -61,7 +61,7 @@ function startSwitches(root) {
     ], {
       height: 280,
       margin: { l: 50, r: 10, t: 10, b: 40 },
-      legend: { x: 0, y: 1, bgcolor: "rgba(0,0,0,0)" },
+      legend: { x: 0, y: 1, yanchor: "bottom" },
       font: { family: "Helvetica, Arial, sans-serif" },
       xaxis: { type: "category", tickangle: -90 },
       yaxis: { title: { text: "Margin" } },

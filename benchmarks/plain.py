@@ -1,0 +1,81 @@
+"""The same analyses, written with TransformerLens alone in its usual way."""
+
+from functools import partial
+
+import torch
+from transformer_lens import patching
+
+
+def _margin(logits, episodes):
+    return episodes.answers.margin(episodes.at_answer(logits)).mean()
+
+
+def _zero(z, hook, heads):
+    z[:, :, heads] = 0
+
+
+@torch.no_grad()
+def evaluate(run, contexts):
+    for chunk in run.episodes(contexts * len(run.task.pairs)).chunks(256):
+        run.model(chunk.tokens)
+
+
+@torch.no_grad()
+def head_scores(model, episodes):
+    cache = model.run_with_cache(episodes.tokens)[1]
+    patterns = cache.stack_activation("pattern")
+    to_label = (patterns[..., -1, :] * episodes.roles["matching_label"][:, None]).sum(-1).mean(1)
+    return patterns.diagonal(-1, -2, -1).mean(dim=(1, 3)), to_label
+
+
+@torch.no_grad()
+def patch(model, clean, corrupt, site="z", by=None):
+    name = {"z": "out"}.get(site, site)
+    function = getattr(patching, f"get_act_patch_attn_head_{name}_{'by' if by else 'all'}_pos")
+    cache = model.run_with_cache(clean.tokens)[1]
+    return function(model, corrupt.tokens, cache, partial(_margin, episodes=clean))
+
+
+@torch.no_grad()
+def ablated(model, episodes, sets):
+    """`sets` has, for each condition, the heads to zero by layer."""
+    for each in sets:
+        hooks = [(f"blocks.{n}.attn.hook_z", partial(_zero, heads=h)) for n, h in each.items()]
+        _margin(model.run_with_hooks(episodes.tokens, fwd_hooks=hooks), episodes)
+
+
+def ablate_each(model, episodes):
+    heads = [(n, h) for n in range(model.cfg.n_layers) for h in range(model.cfg.n_heads)]
+    ablated(model, episodes, [{}, *({layer: [head]} for layer, head in heads)])
+
+
+def shapley_values(model, episodes):
+    heads = range(model.cfg.n_heads)
+    subsets = ([head for head in heads if bits >> head & 1] for bits in range(2 ** len(heads)))
+    ablated(model, episodes, ({model.cfg.n_layers - 1: subset} for subset in subsets))
+
+
+@torch.no_grad()
+def patch_paths(model, clean, corrupt):
+    """From each head of layer 0 into each input of each head of layer 1."""
+    before, after = (model.run_with_cache(each.tokens)[1]["z", 0] for each in (clean, corrupt))
+    for sender in range(model.cfg.n_heads):
+        change = (after - before)[:, :, sender] @ model.W_O[0, sender]
+        for side in "qkv":
+            for head, weight in enumerate(getattr(model.blocks[1].attn, f"W_{side.upper()}")):
+
+                def add(values, hook, head=head, read=change @ weight):
+                    values[:, :, head] += read
+
+                hooks = [(f"blocks.1.attn.hook_{side}", add)]
+                _margin(model.run_with_hooks(clean.tokens, fwd_hooks=hooks), clean)
+
+
+@torch.no_grad()
+def direct_attribution(model, episodes):
+    cache = model.run_with_cache(episodes.tokens)[1]
+    return cache.stack_head_results(pos_slice=-1) @ model.W_U
+
+
+def composition_scores(model):
+    return [model.all_composition_scores(side) for side in "QKV"]

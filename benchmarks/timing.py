@@ -1,0 +1,26 @@
+"""Seconds and peak memory of a call."""
+
+import threading
+import time
+
+import psutil
+
+
+def timed(function, at_least=0.5):
+    """The best time of calls that together last `at_least` seconds, the most memory in MB that
+    they added, and the result."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.02):
+            sizes.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds = []
+    while sum(seconds) < at_least:
+        start = time.perf_counter()
+        result = function()
+        seconds.append(time.perf_counter() - start)
+    done.set()
+    return min(seconds), (max(sizes) - sizes[0]) / 2**20, result

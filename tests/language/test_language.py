@@ -1,0 +1,182 @@
+"""Tiny random language models, made here, and GPT-2 where it can be downloaded."""
+
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, in_browser, needs
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
+from typer.testing import CliRunner
+
+import ticircuits as tic
+from ticircuits import circuits, cli
+from ticircuits.language import learner, loading
+
+VOCABULARY = ["<s>", ":", "\n", ">", "?"] + [
+    f" {word}" for word in (*learner.NOUNS[:12], *learner.IN_ORDER, "yes", "no", "true", "false")
+]
+CONFIGS = {
+    "gpt2": GPT2Config(vocab_size=32, n_embd=16, n_layer=2, n_head=4, n_positions=128),
+    "llama": LlamaConfig(
+        vocab_size=32,
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+def folder(request, tmp_path_factory):
+    path, config = tmp_path_factory.mktemp(request.param), CONFIGS[request.param]
+    pieces = {piece: n for n, piece in enumerate([*VOCABULARY, "##s"])}
+    tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?\w+|[^\w]"), "isolated")
+    PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>"
+    ).save_pretrained(path)
+    config.initializer_range, config.bos_token_id, config.eos_token_id = 0.5, 0, 0
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        AutoModelForCausalLM.from_config(config).save_pretrained(path)
+    return path
+
+
+@pytest.fixture
+def lm(folder):
+    return tic.language_model(folder, words=learner.NOUNS[:12], device="cpu")
+
+
+@torch.no_grad()
+def by_hand(folder, lm, prompts):
+    """Hugging Face's own model, on the text."""
+    tokens = torch.tensor([[0, *lm.model.tokenizer.encode(text)] for text in prompts])
+    logits = AutoModelForCausalLM.from_pretrained(folder)(tokens).logits[:, -1]
+    return logits[:, VOCABULARY.index(" yes")] - logits[:, VOCABULARY.index(" no")]
+
+
+def test_evaluate_equals_the_hubs_model_on_the_text(folder, lm):
+    def raw(batch):
+        return by_hand(folder, lm, lm.layout.prompts(batch)).view_as(batch.targets)
+
+    expected = tic.evaluate(lm, 2, predictor=raw).outputs
+    biased = tic.language_model(lm, words=learner.NOUNS[:12], remove_bias=False)
+    assert np.allclose(tic.evaluate(biased, 2).outputs, expected, atol=1e-3)
+    reverse = [lm.task.pairs.index(pair[::-1]) for pair in lm.task.pairs]
+    assert np.allclose(
+        tic.evaluate(lm, 2).outputs, (expected - expected[:, reverse]) / 2, atol=1e-3
+    )
+
+
+def test_a_leaning_to_one_answer_changes_nothing(lm):
+    def results():
+        margins = circuits.per_episode(lm.model, lm.episodes(6, "adjacent"), circuits.margin)
+        return np.concatenate([margins, tic.evaluate(lm, 1).outputs[0]])
+
+    before = results()
+    lm.model.b_U.data[VOCABULARY.index(" yes")] += 30
+    assert np.allclose(results(), before, atol=1e-3)
+
+
+def test_each_context_is_computed_once_unless_a_hook_needs_whole_prompts(lm):
+    rows = []
+    lm.model.add_hook("hook_embed", lambda embedded, hook: rows.append(embedded.shape[:2].numel()))
+    tic.evaluate(lm, 4)
+    assert sum(rows) < 4 * 42 * 64 / 10
+    with circuits.ablate(lm.model, [(0, 1)], "mean", lm.episodes(8)):
+        episodes = lm.episodes(1, "BD")
+        expected = circuits.per_episode(lm.model, episodes, circuits.output)
+        answer, _ = lm.answerer(episodes.origin.batch)
+        assert answer(episodes.origin.batch).item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_roles_point_at_the_right_words_and_every_analysis_takes_them(lm):
+    clean = lm.episodes(12, "adjacent")
+    roles, tokens = clean.roles, clean.tokens
+    assert torch.equal(tokens[roles["matching_pair"]], tokens[roles["query_items"]])
+    assert torch.equal(tokens[roles["matching_label"]], clean.targets)
+    assert torch.equal(tokens[roles["mirrored_label"]], clean.foils)
+    corrupt = circuits.flip_matching_label(clean)
+    assert torch.equal(corrupt.tokens != tokens, roles["matching_label"])
+    assert (circuits.replace_item(clean, "A").tokens != tokens).sum(dim=1).tolist() == [2] * 12
+    margin = circuits.measure(lm.model, clean, circuits.margin)
+    assert circuits.direct_attribution(lm.model, clean).margin.sum() == pytest.approx(
+        margin, abs=1e-4
+    )
+    assert circuits.head_scores(lm.model, clean).notna().all(axis=None)
+    assert circuits.probe(lm.model, lm.episodes(42)).shape == (2, 3)
+
+
+def test_templates_tasks_and_items_with_a_known_order(lm):
+    words = learner.NOUNS[:12]
+    other = tic.language_model(
+        lm, template=" {second}> {first}? {answer}\n", answers=["true", "false"], words=words
+    )
+    assert other.prompt(n_items=3, pair="AC").count("\n") == 4
+    assert " nine eight: yes\n" in lm.prompt(source="agree")
+    assert " nine eight: no\n" in lm.prompt(source="conflict")
+    assert lm.prompt(source="weights").count("eight") == 1
+    assert "undetermined" in tic.evaluate(lm, 1, paradigm="ring", n_items=5).by_group().index
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"words": ["apple", "bags", "ball", "bed"]},
+            "not one token each in this template: 'bags'",
+        ),
+        ({"answers": ["yes", "nos"]}, "The answer 'nos' is not one token"),
+        ({"template": "{answer} {first} {second}"}, "and then {answer}"),
+        ({"words": ["apple", "apple", "bag"]}, "given twice"),
+    ],
+)
+def test_text_that_would_not_line_up_is_refused_by_name(lm, options, message):
+    with pytest.raises(tic.InputError, match=message):
+        tic.language_model(lm, **{"words": learner.NOUNS[:12]} | options)
+
+
+def test_no_pickles_and_no_model_that_will_not_fit(folder, tmp_path, monkeypatch):
+    for path in folder.glob("*.json"):
+        (tmp_path / path.name).write_bytes(path.read_bytes())
+    torch.save({}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(tic.InputError, match="safetensors weights"):
+        tic.language_model(tmp_path)
+    monkeypatch.setattr(loading, "_free_bytes", lambda: 1000)
+    with pytest.raises(tic.InputError, match="GB of memory"):
+        tic.language_model(tmp_path, device="cpu")
+
+
+def test_the_command_writes_a_page(folder, tmp_path):
+    words = ",".join(learner.NOUNS[:12])
+    arguments = [
+        "language-model",
+        str(folder),
+        "--out",
+        str(tmp_path),
+        "--words",
+        words,
+        "--contexts",
+        "2",
+    ]
+    assert "inner 0." in CliRunner().invoke(cli.app, arguments, catch_exceptions=False).stdout
+    assert "The model outputs" in in_browser(tmp_path / "report.html")
+
+
+def test_the_published_heads_of_gpt2_are_found():
+    try:
+        model = tic.language_model("openai-community/gpt2").model
+    except tic.InputError:
+        needs(False, "GPT-2, from huggingface.co")
+        raise
+    example = runpy.run_path(str(ROOT / "examples/gpt2_circuits.py"))
+    heads = {kind: set(s.index) for kind, s in example["published_heads"](model, count=6).items()}
+    assert heads["previous token"] == {(4, 11)}
+    assert heads["induction"] == {(5, 1), (5, 5), (6, 9), (7, 2), (7, 10)}
+    assert {"L9H9", "L9H6"} <= heads["name movers"]
+    assert heads["negative name movers"] == {"L10H7", "L11H10"}
+    assert {(7, 9), (8, 6), (8, 10)} <= heads["inhibition"]

@@ -1,0 +1,35 @@
+"""Imports point one way, and the analyses meet TransformerLens in one place."""
+
+import ast
+
+from helpers import ROOT
+
+SOURCE = ROOT / "src/ticircuits"
+# Each imports only those before it. docs/architecture.md gives the same order.
+ORDER = [
+    *("errors", "config", "workers", "intervals", "files", "runtime", "spreadsheets", "items"),
+    *("tasks", "model", "folder", "run", "circuits", "behaviour", "language", "training"),
+    *("trials", "viz", "study", "cli"),
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in SOURCE.rglob("*.py"):
+        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        used = {name.split(".")[1] for name in imports(path) if name.startswith("ticircuits.")}
+        if not own.startswith("__"):
+            assert used <= set(ORDER[: ORDER.index(own) + 1]), path
+
+
+def test_circuits_imports_transformer_lens_in_one_place():
+    paths = (SOURCE / "circuits").rglob("*.py")
+    users = [p.name for p in paths if any(n.startswith("transformer_lens") for n in imports(p))]
+    assert users == ["anatomy.py"]

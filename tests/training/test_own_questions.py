@@ -1,0 +1,81 @@
+"""A user's own measure, over time and over seeds."""
+
+import numpy as np
+import pytest
+from helpers import QUICK, batches_for, quick, same_weights, untrained
+
+import ticircuits as tic
+from ticircuits import circuits, viz
+from ticircuits.tasks import SAMPLERS
+from ticircuits.training.step import Batches
+
+
+def size(run):
+    return run.model.W_U.norm()
+
+
+def test_what_is_recorded_equals_the_same_measure_at_checkpoints(tmp_path):
+    run = quick(record=lambda at: {"size": size(at)}, out=tmp_path)
+    later = run.over_checkpoints(size)
+    assert run.history["size"].tolist() == later.value.tolist()
+    assert later.value.nunique() == 3
+    assert tic.load(tmp_path).history.equals(run.history)
+    assert list(viz.plot(run.history, "size").data[0].y) == later.value.tolist()
+    with pytest.raises(tic.RunFolderError, match="without recording 'other'"):
+        quick(record=lambda at: {"other": 1}, out=tmp_path)
+    with pytest.raises(tic.InputError, match="already has 'loss'"):
+        quick(record=lambda at: {"loss": 1})
+
+
+def test_history_by_pair_and_chosen_checkpoints():
+    run = quick("iwl", checkpoints="1,6")
+    assert list(run.checkpoints) == [1, 6]
+    expected = tic.evaluate(run, 24).by_pair(ordered=False).margin
+    assert np.allclose(run.pair_history.margin[6], expected, atol=1e-4)
+    with pytest.raises(tic.InputError, match="past the last"):
+        quick(checkpoints=[7])
+
+
+def test_a_sweeps_own_measure_is_taken_anew_without_training(tmp_path):
+    options = {**QUICK, "n_items": 3, "seeds": 2, "jobs": 1, "progress": False, "out": tmp_path}
+    first = tic.sweep("icl", measure=size, **options).select("own")
+    runs = [tic.load(path) for path in tmp_path.glob("runs/icl/seed_*")]
+    assert first.value.item() == pytest.approx(np.mean([size(run).item() for run in runs]))
+    assert tic.sweep("icl", measure=lambda run: {"two": 2}, **options).select("own").to_dict(
+        "list"
+    ) == {"two": [2]}
+    assert len(tic.sweep("icl", measure=lambda run: "text", **options).failures) == 2
+
+
+def test_a_run_is_saved_as_it_is(tmp_path):
+    run = quick()
+    whole = tic.load(run.save(tmp_path / "plain").folder, device="cpu")
+    assert same_weights(whole, run) and same_weights(whole.at_step(3), run.at_step(3))
+    assert np.allclose(whole.history, run.history, equal_nan=True)
+    assert same_weights(quick(out=tmp_path / "plain"), run)
+
+    run.model.W_U.data *= 2
+    with pytest.raises(tic.RunFolderError, match="edited"):
+        run.save(tmp_path / "plain")
+    edited = tic.load(run.save(tmp_path / "edited").folder)
+    assert same_weights(edited, run) and edited.is_edited and not whole.is_edited
+    with pytest.raises(tic.RunFolderError, match="edited"):
+        quick(out=tmp_path / "edited")
+    with circuits.ablate(run.model, [(0, 0)]), pytest.raises(tic.InputError, match="ablation"):
+        run.save(tmp_path / "ablated")
+
+
+def test_blocked_training_asks_one_relation_at_a_time():
+    batches = batches_for(untrained("iwl", block_steps=30))
+    asked = [set(batches[step].asked.flatten().tolist()) for step in (0, 29, 30, 70, 179, 180)]
+    assert asked == [{0, 1}, {0, 1}, {1, 2}, {2, 3}, {5, 6}, {0, 1}]
+
+
+def test_a_sampler_knows_the_step_of_each_context():
+    def stamped(world, n_contexts, generator):
+        batch = SAMPLERS["regression"](world, n_contexts, generator)
+        batch.targets[:] = world.steps(n_contexts)[:, None]
+        return batch
+
+    batches = Batches(untrained("regression"), stamped)
+    assert all((batches[step].targets == step).all() for step in (150, *range(200)))

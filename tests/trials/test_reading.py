@@ -1,0 +1,154 @@
+"""Trials as labs save them."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ticircuits as tic
+
+COLUMNS = {"subject": "id", "first": "left", "second": "right", "choice": "picked"}
+
+
+@pytest.fixture
+def rows():
+    random, made = np.random.default_rng(0), []
+    for subject in ("s1", "s2", "s3"):
+        for left, right in [*permutations(range(1, 6), 2)] * 3:
+            pick = min if random.random() < 0.7 else max
+            made.append((subject, left, right, pick(left, right), random.random()))
+    return pd.DataFrame(made, columns=["id", "left", "right", "picked", "seconds"])
+
+
+def profile(source, **options):
+    return tic.read_trials(source, **COLUMNS | options).by_pair().accuracy.to_dict()
+
+
+def test_the_tables_equal_plain_pandas(rows):
+    rows = rows.drop(index=range(0, 40, 3))  # so that cells differ in size
+    trials = tic.read_trials(rows, **COLUMNS)
+    high, low = rows[["left", "right"]].min(axis=1), rows[["left", "right"]].max(axis=1)
+    right = rows.picked == high
+    adjacent = right[low - high == 1].groupby(rows.id).mean()
+    row = trials.by_group().loc["adjacent"]
+    assert row.accuracy == pytest.approx(adjacent.mean())
+    assert [row.margin_low, row.margin_high] == pytest.approx(
+        list(stats.ttest_1samp(2 * adjacent - 1, 0).confidence_interval())
+    )
+    expected = right.groupby([rows.id, low - high]).mean().unstack()
+    assert np.allclose(trials.by_subject("distance"), expected)
+    assert np.allclose(trials.by_distance().accuracy, expected.mean())
+    cells = right.groupby([rows.id, high, low]).mean().unstack(["id"]).mean(axis=1)
+    assert trials.effects().value["terminal"] == pytest.approx(
+        cells[1, 3] + cells[3, 5] - 2 * cells[2, 4]
+    )
+    first_ten = right[low - high == 1][rows.groupby("id").cumcount() < 10].groupby(rows.id).mean()
+    assert trials.learning_curve(block=10).accuracy[10, "adjacent"] == pytest.approx(
+        first_ten.mean()
+    )
+
+
+SAVED = {
+    "semicolons": lambda t: t.to_csv(sep=";", decimal=",", index=False, float_format="%.1f"),
+    "floats": lambda t: t.astype({"left": float}).to_csv(sep=";", decimal=",", index=False),
+    "tabs and a mark": lambda t: "\ufeff" + t.to_csv(sep="\t", index=False, lineterminator="\r\n"),
+    "title": lambda t: "Study 4, exported today\n\n" + t.to_csv(index=False),
+    "empty rows": lambda t: t.to_csv(index=False).replace("\n", "\n,,,,\n\n"),
+    "spaces and case": lambda t: t.to_csv(index=False).upper().replace(",", " , "),
+    "two files joined": lambda t: t[:50].to_csv(index=False) + t[50:].to_csv(index=False),
+    "letters": lambda t: t.replace(dict(enumerate("aBcDe", 1))).to_csv(index=False),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_text_files(rows, tmp_path, form):
+    (tmp_path / "trials.CSV").write_bytes(SAVED[form](rows).encode())
+    assert profile(tmp_path / "trials.CSV") == profile(rows)
+
+
+def test_excel_with_a_title_and_another_sheet(rows, tmp_path):
+    with pd.ExcelWriter(tmp_path / "lab.xlsx") as book:
+        pd.DataFrame({"notes": ["pilot"]}).to_excel(book, sheet_name="Notes")
+        rows.to_excel(book, sheet_name="Data", startrow=3, startcol=1, index=False)
+    assert profile(tmp_path / "lab.xlsx") == profile(rows)
+    with pd.ExcelWriter(tmp_path / "lab.xlsx", mode="a") as book:
+        rows[:9].to_excel(book, sheet_name="Copy")
+    with pytest.raises(tic.InputError, match="Choose with sheet="):
+        profile(tmp_path / "lab.xlsx")
+    assert profile(tmp_path / "lab.xlsx", sheet="Data") == profile(rows)
+
+
+def test_a_file_for_each_subject_among_stray_files(rows, tmp_path):
+    for subject, part in rows.groupby("id"):
+        part.drop(columns="id").to_csv(tmp_path / f"{subject}.csv", index=False)
+    (tmp_path / "ages.csv").write_text("id,age\ns1,30\n")
+    (tmp_path / "~$open.xlsx").write_bytes(b"\0")
+    (tmp_path / "readme.txt").write_bytes(b"caf\xe9")
+    trials = tic.read_trials(tmp_path, **COLUMNS | {"subject": None})
+    assert (trials.subjects, len(trials.skipped_files)) == (("s1", "s2", "s3"), 3)
+    assert trials.by_pair().accuracy.to_dict() == profile(rows)
+
+
+def test_jspsych_rows_that_are_not_trials(rows, tmp_path):
+    screens = ["id,left,right,picked"]
+    for number, row in enumerate(rows.itertuples()):
+        early = number % 3 == 0  # a fast answer lands on the stimulus's row
+        screens += [
+            f"{row.id},null,null,space",
+            f"{row.id},{row.left},{row.right},{row.picked if early else 'null'}",
+            f"{row.id},,NaN,{'null' if early else row.picked}",
+        ]
+    (tmp_path / "js.csv").write_text("\n".join([*screens, "s3,1,2,null"]))
+    trials = tic.read_trials(tmp_path / "js.csv", **COLUMNS)
+    assert trials.by_pair().accuracy.to_dict() == profile(rows)
+    assert trials.counts == {
+        "rows": 541, "scored": 180, "missed": 1, "outside_where": 0, "not_trials": 360
+    }  # fmt: skip
+
+
+def test_other_ways_to_say_the_same(rows):
+    expected, names = profile(rows), dict(enumerate(["owl", "cat", "red fox", "bee", "ant"], 1))
+    right = rows.picked == rows[["left", "right"]].min(axis=1)
+    assert profile(rows.replace(names), ranking=[n.title() for n in names.values()]) == expected
+    assert profile(rows.replace({n: 6 - n for n in names}), ranking=range(5, 0, -1)) == expected
+    assert profile(rows.assign(ok=right), choice=None, correct="ok") == expected
+    assert (
+        profile(rows.assign(left=rows.left.astype(str) + "|" + rows.right.astype(str)), second=None)
+        == expected
+    )
+    summary = right.groupby([rows.id, rows.left, rows.right]).agg(["mean", "size"])
+    assert profile(summary, choice=None, correct="mean", count="size") == pytest.approx(expected)
+
+
+def test_where_and_missing_cells_are_counted(rows):
+    practice = pd.DataFrame({"id": "s1", "left": [6], "right": 7, "picked": 6, "Phase": "Practice"})
+    is_gap = (rows.id == "s2") & (rows.left * rows.right == 8)
+    table = pd.concat([practice, rows[~is_gap].assign(Phase="Test")])
+    trials = tic.read_trials(table, where="phase == 'test' and seconds >= 0", **COLUMNS)
+    assert (len(trials.ranking), trials.counts["outside_where"]) == (5, 1)
+    assert trials.missing_cells().to_numpy().tolist() == [["s2", "BD"]]
+    assert "1 cells" in trials.summary
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "message"),
+    [
+        ("s1,1,3,1,", "s1,1,3,4,", {}, r"t\.csv, row \d+: picked is '4', not one of its two items"),
+        ("s1,1,2,", "s1,1,,", {}, "row 2: .* not two different items"),
+        ("s1,1,2,", ",1,2,", {}, "row 2: the column 'id' is empty"),
+        ("seconds", "LEFT", {}, "2 columns are called 'left'"),
+        ("s1,1,2,", "s1,1,9,", {}, "have gaps"),
+        ("s1,1,2,", "s1,1,x,", {}, "with ranking"),
+        ("", "", {"choice": "pickd"}, "Unknown column 'pickd'. Did you mean 'picked'"),
+        ("", "", {"where": "second > 0"}, "Did you mean 'seconds'"),
+        ("", "", {"where": "seconds > 9"}, "No row is a trial"),
+        ("", "", {"ranking": "1,2,3,4"}, "not both in the ranking"),
+        ("", "", {"choice": None, "correct": "picked"}, "not true, false or a number from 0 to 1"),
+    ],
+)
+def test_what_is_wrong_is_named(rows, tmp_path, old, new, options, message):
+    (tmp_path / "t.csv").write_text(rows.to_csv(index=False).replace(old, new, 1))
+    with pytest.raises(tic.InputError, match=message):
+        profile(tmp_path / "t.csv", **options)
