@@ -1,7 +1,9 @@
 """Figure 4: the induction circuit.
 
 The left column is a model trained on in-context classification, as in the authors' code. The
-right is one trained on hierarchies with labels of +1 and -1, as in the paper's text.
+right is one trained on hierarchies with labels of +1 and -1, as in the paper's text. On some seeds
+two previous-token heads share the job, and neither is essential alone. The shipped model is one
+such.
 
 python examples/figure4.py [RUN_FOLDER ...] [--out figures/figure4.pdf]
 """
@@ -35,9 +37,11 @@ parser.add_argument("runs", nargs="*", default=["classification", "icl"])
 parser.add_argument("--out", type=Path, default=Path("figures/figure4.html"))
 options = parser.parse_args()
 
+runs = [tic.load(name) for name in options.runs]
+if len({run.name for run in runs}) < len(runs):
+    parser.error("Give runs of different regimes, one for each column.")
 columns = [
-    [(f"{Path(name).name}: {title}", plot) for title, plot in panels_of(tic.load(name)).items()]
-    for name in options.runs
+    [(f"{run.name}: {title}", plot) for title, plot in panels_of(run).items()] for run in runs
 ]
 plots = dict(panel for row in zip(*columns, strict=True) for panel in row)
 letters = [letter for letter in "ABCDE" for _ in columns]

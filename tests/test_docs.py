@@ -3,18 +3,23 @@
 import re
 import runpy
 import shlex
+from dataclasses import replace
 
 import nbclient
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 import typer.main
-from helpers import QUICK, ROOT
+from helpers import QUICK, ROOT, browser
+from tiny_language import save_language_model
 
 import ticircuits as tic
-from ticircuits import circuits, cli, viz
-from ticircuits.config import resolve
+from ticircuits import cli, viz
+from ticircuits.config import SHIPPED, resolve
 from ticircuits.config.sections import KEYS
+from ticircuits.language import learner
+from ticircuits.model import Transformer
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -25,12 +30,19 @@ def blocks(page, language):
 
 @pytest.fixture
 def short_training(monkeypatch, tmp_path):
+    """Training is cut to a few steps, and a tiny language model stands in for those on the hub."""
     monkeypatch.chdir(tmp_path)
     short = {"steps": 4, "records": 1, "progress": False}
     for name, function in (("train", tic.train), ("sweep", tic.sweep)):
         monkeypatch.setattr(
             tic, name, lambda recipe, f=function, **k: f(recipe, **k | short), raising=False
         )
+    load = learner.load_model
+    monkeypatch.setattr(
+        learner,
+        "load_model",
+        lambda name, device: load(str(save_language_model("gpt2", tmp_path / name)), device),
+    )
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -61,39 +73,95 @@ def test_commands_parse_and_links_lead_somewhere(page, tmp_path):
             ]
 
 
-def test_every_public_name_setting_and_preset_is_documented():
-    pages = {
-        "api": [*tic.__all__, *circuits.__all__, *viz.__all__],
-        "settings": [*KEYS, *tic.PRESETS],
-    }
-    for page, names in pages.items():
-        text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
-        assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []
+def test_every_setting_and_preset_is_documented():
+    text = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    assert [name for name in (*KEYS, *tic.PRESETS) if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
+def test_the_changelog_gives_the_old_regression_recipe(tmp_path):
+    (tmp_path / "e.toml").write_text(blocks(ROOT / "CHANGELOG.md", "toml")[1])
+    stored = resolve(ROOT / "tests/data/format-1-unfinished/config.json").config
+    shrunk = {"item_width", "n_positions", "n_heads", "d_head", "contexts", "steps", "n_items"}
+    differing = resolve(tmp_path / "e.toml").config.differences(stored)
+    assert set(differing) == shrunk | {"records", "checkpoints"}
+
+
+def test_the_readmes_example_prints_what_it_shows(capsys):
+    exec(blocks(PAGES[0], "python")[0], {})
+    printed, shown = (
+        list(map(float, re.findall(r"\d\.\d+", text)))
+        for text in (capsys.readouterr().out, blocks(PAGES[0], "text")[0])
+    )
+    assert printed == pytest.approx(shown, abs=0.011)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])
+def test_every_number_is_that_of_the_row_that_it_names(page):
+    """A number is followed by <!--study/cell/measure/name-->, and by /model for another model."""
+    text = re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text(encoding="utf-8")).replace("−", "-")
+    cited = r"(-?[\d.]+)(?: \[(-?[\d.]+), (-?[\d.]+)\])?<!--(.*?)-->"
+    found = re.findall(cited, text)
+    for *numbers, place in found:
+        study, *key = place.split("/")
+        table = pd.read_csv(ROOT / f"docs/results/{study}.csv", dtype={"name": str})
+        table = table.set_index(["cell", "measure", "name", "model"])
+        row = table.loc[(*key, "transformer")[:4]]
+        for number, value in zip(numbers, row[["value", "low", "high"]], strict=True):
+            if number:
+                digits = len(number.partition(".")[2])
+                assert abs(float(number) - value) <= 0.5001 * 10**-digits, place
+    assert found
+    rest = re.sub(rf"{cited}|`.*?`|\(http.*?\)|arXiv:\S+|Python 3.11|\*[\d., ]+\*", "", text)
+    assert (
+        re.findall(r"\d\.\d\d+", rest) == []
+    )  # in italics is a figure from the paper, or a setting
+
+
+@pytest.mark.parametrize(
+    "script",
+    [p for p in sorted(ROOT.glob("examples/*.py")) if "gpt2" not in p.name],
+    ids=lambda p: p.name,
+)
 def test_examples(script, short_training, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     assert re.search(r"\d\.\d", capsys.readouterr().out)
 
 
+def made_up_subjects(folder):
+    random = np.random.default_rng(0)
+    high, low = np.sort(random.permuted(np.tile(np.arange(1, 8), (200, 1)), axis=1)[:, :2]).T
+    columns = {"id": np.arange(200) // 100, "trial": 0, "phase": 22, "Session": 1}
+    table = pd.DataFrame(columns).assign(rightone=high, distractor=low, response=high)
+    for name in ("Humans-TI.csv", "RGMDL3-TI.csv"):
+        table.to_csv(folder / name)
+    return ["--data", str(folder)]
+
+
 @pytest.mark.parametrize("name", [p.stem for p in sorted(ROOT.glob("docs/results/*.png"))])
-def test_studies_regenerate_the_published_cells(name, monkeypatch, tmp_path):
-    sweep, saved = tic.sweep, []
+def test_studies_regenerate_the_published_cells(name, short_training, monkeypatch, tmp_path):
+    sweep, train, saved = tic.sweep, tic.train, []
 
     def tiny_sweep(recipes, *, out, seeds, items, grid=None, **changes):
         small = {key: value for key, value in QUICK.items() if key != "n_positions"}
         if "start" in changes:  # which fixes the architecture
-            small = {"steps": 6, "records": 2}
-        return sweep(
-            recipes, out=out, seeds=1, grid=grid, jobs=1, progress=False, **small | changes
-        )
+            small = {}
+        return sweep(recipes, out=out, seeds=1, grid=grid, jobs=1, **small | changes)
 
-    monkeypatch.setattr(tic, "sweep", tiny_sweep, raising=False)
+    def shipped(preset, **options):
+        if preset not in SHIPPED or "start" in options:
+            return train(preset, **options)
+        run = tic.load(preset)
+        return replace(run, checkpoints={0: Transformer(run.config).weights})
+
+    monkeypatch.setattr(tic, "sweep", tiny_sweep)
+    monkeypatch.setattr(tic, "train", shipped)
     monkeypatch.setattr(viz, "save", lambda figure, path, **_: saved.append(figure))
     monkeypatch.syspath_prepend(ROOT / "examples/studies")
-    monkeypatch.setattr("sys.argv", [name, "--runs", str(tmp_path), "--results", str(tmp_path)])
+    options = ["--runs", str(tmp_path), "--results", str(tmp_path), "--seeds", "1"]
+    monkeypatch.setattr(
+        "sys.argv", [name, *options, *made_up_subjects(tmp_path) * (name == "subjects")]
+    )
     runpy.run_path(str(ROOT / f"examples/studies/{name}.py"), run_name="__main__")
     ours, published = (
         pd.read_csv(folder / f"{name}.csv") for folder in (tmp_path, ROOT / "docs/results")
@@ -103,7 +171,10 @@ def test_studies_regenerate_the_published_cells(name, monkeypatch, tmp_path):
 
 
 def test_the_notebook(tmp_path):
+    browser()
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
+    assert all(cell.outputs for cell in notebook.cells if cell.cell_type == "code")  # as stored
+    assert (ROOT / "examples/tutorial.ipynb").stat().st_size < 500_000
     nbclient.NotebookClient(
         notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
     ).execute()

@@ -68,18 +68,14 @@ def test_the_lens_finds_an_answer_that_the_readout_misses():
 
 def test_online_descent_and_newton_equal_their_definitions():
     batch = untrained().episodes(1).origin.batch
-    x, y, query = (
-        batch.examples[0].double() / 18**0.5,
-        batch.labels[0].double(),
-        batch.queries[0, 0] / 18**0.5,
-    )
-    w = torch.zeros(8).double()
+    x, query = (each[0].double() / 18**0.5 for each in (batch.examples, batch.queries[:, 0]))
+    y, w = batch.labels[0].double(), torch.zeros(8).double()
     for example, label in zip(x, y, strict=True):
         w += 0.5 * (label - w @ example) * example
     assert tic.reference.online_descent(0.5)(batch).item() == pytest.approx(
-        w @ query.double(), abs=1e-5
+        (w @ query).item(), abs=1e-5
     )
-    least_squares = torch.linalg.pinv(x) @ y @ query.double()
+    least_squares = (torch.linalg.pinv(x) @ y @ query).item()
     assert tic.reference.newton(22, 0.02)(batch).item() == pytest.approx(least_squares, abs=1e-3)
 
 

@@ -6,44 +6,18 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, in_browser, needs
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
+from tiny_language import CONFIGS, VOCABULARY, save_language_model
+from transformers import AutoModelForCausalLM
 from typer.testing import CliRunner
 
 import ticircuits as tic
 from ticircuits import circuits, cli
 from ticircuits.language import learner, loading
 
-VOCABULARY = ["<s>", ":", "\n", ">", "?"] + [
-    f" {word}" for word in (*learner.NOUNS[:12], *learner.IN_ORDER, "yes", "no", "true", "false")
-]
-CONFIGS = {
-    "gpt2": GPT2Config(vocab_size=32, n_embd=16, n_layer=2, n_head=4, n_positions=128),
-    "llama": LlamaConfig(
-        vocab_size=32,
-        hidden_size=16,
-        intermediate_size=16,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-    ),
-}
-
 
 @pytest.fixture(scope="module", params=CONFIGS)
 def folder(request, tmp_path_factory):
-    path, config = tmp_path_factory.mktemp(request.param), CONFIGS[request.param]
-    pieces = {piece: n for n, piece in enumerate([*VOCABULARY, "##s"])}
-    tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="?"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?\w+|[^\w]"), "isolated")
-    PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>"
-    ).save_pretrained(path)
-    config.initializer_range, config.bos_token_id, config.eos_token_id = 0.5, 0, 0
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        AutoModelForCausalLM.from_config(config).save_pretrained(path)
-    return path
+    return save_language_model(request.param, tmp_path_factory.mktemp(request.param))
 
 
 @pytest.fixture

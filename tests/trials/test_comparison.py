@@ -66,8 +66,12 @@ def test_a_trial_by_trial_model_and_its_parameters_are_recovered(name):
     result = tic.compare(tic.read_trials(rows, session="day", **COLUMNS), [name, "ridge"])
     assert result.scores.index[0] == name
     fitted = result.by_subject.loc[name].median()
+    # Choices tell a rate apart from a temperature only weakly, so their ratio is held closer.
     key = next(iter(p))
-    assert fitted[key] == pytest.approx(p[key], rel=0.3)
+    assert fitted[key] == pytest.approx(p[key], rel=0.5)
+    if name != "asymmetric_q":
+        ratio = fitted[key] / (fitted.temperature if "temperature" in p else 1)
+        assert ratio == pytest.approx(p[key] / p.get("temperature", 1), rel=0.2)
     assert fitted.lapse == pytest.approx(0.1, abs=0.04)
 
 

@@ -41,6 +41,8 @@ def _converted(name: str, theirs: Any, tokenizer: Any) -> HookedTransformer:
     """TransformerLens knows a fixed list of names, so it is shown a bare config.json instead."""
     with tempfile.TemporaryDirectory() as folder:
         theirs.config.architectures = [type(theirs).__name__]
+        # TransformerLens reads this old name, which GPT-2 models saved of late no longer have.
+        theirs.config.n_ctx = getattr(theirs.config, "max_position_embeddings", None)
         theirs.config.save_pretrained(folder)
         source = name if "gemma" in theirs.config.model_type else folder  # known by name alone
         cfg = loading_from_pretrained.get_pretrained_model_config(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from jaxtyping import Bool, Int
@@ -38,11 +39,12 @@ class Rows:
         return roles[name]
 
 
-_ROWS: ContextVar[Rows | None] = ContextVar("rows", default=None)
+# Made only when a hook asks, so that a pass without hooks does no work for it.
+_ROWS: ContextVar[Callable[[], Rows] | None] = ContextVar("rows", default=None)
 
 
 @contextmanager
-def _telling(rows: Rows) -> Iterator[None]:
+def _telling(rows: Callable[[], Rows]) -> Iterator[None]:
     token = _ROWS.set(rows)
     try:
         yield
@@ -51,32 +53,38 @@ def _telling(rows: Rows) -> Iterator[None]:
 
 
 def describing(episodes: Episodes) -> AbstractContextManager[None]:
-    positions = torch.arange(episodes.tokens.shape[1])
-    return _telling(Rows(episodes.numbers, positions, lambda: episodes.roles))
+    n_tokens = episodes.tokens.shape[1]
+    return _telling(lambda: Rows(episodes.numbers, torch.arange(n_tokens), lambda: episodes.roles))
+
+
+def _batch_roles(batch: AnyBatch, layout: Layout) -> Mapping[str, Tensor]:
+    if not isinstance(batch, PairBatch):
+        return {}
+    shown = batch.shown.repeat_interleave(batch.targets.shape[1], dim=0)
+    named = recall_roles(shown, batch.asked.reshape(-1, 1, 2), layout)
+    other = ~torch.stack(list(named.values())).any(dim=0)
+    other[:, -1] = False
+    return {**named, "other": other}
 
 
 def describing_batch(batch: AnyBatch, layout: Layout, shared: bool) -> AbstractContextManager[None]:
     """All the queries of one context count as one episode, in one sequence or in many."""
-    n_queries, n_context = batch.targets.shape[1], layout.n_tokens(batch.labels.shape[1]) - 1
-    numbers = torch.arange(len(batch)) if batch.numbers is None else batch.numbers
-    if shared:
-        return _telling(Rows(numbers, torch.arange(n_context + n_queries).clamp(max=n_context)))
 
-    def roles() -> Mapping[str, Tensor]:
-        if not isinstance(batch, PairBatch):
-            return {}
-        shown = batch.shown.repeat_interleave(n_queries, dim=0)
-        named = recall_roles(shown, batch.asked.reshape(-1, 1, 2), layout)
-        other = ~torch.stack(list(named.values())).any(dim=0)
-        other[:, -1] = False
-        return {**named, "other": other}
+    def rows() -> Rows:
+        n_queries, n_context = batch.targets.shape[1], layout.n_tokens(batch.labels.shape[1]) - 1
+        numbers = torch.arange(len(batch)) if batch.numbers is None else batch.numbers
+        if shared:
+            return Rows(numbers, torch.arange(n_context + n_queries).clamp(max=n_context))
+        roles = partial(_batch_roles, batch, layout)
+        return Rows(numbers.repeat_interleave(n_queries), torch.arange(n_context + 1), roles)
 
-    return _telling(Rows(numbers.repeat_interleave(n_queries), torch.arange(n_context + 1), roles))
+    return _telling(rows)
 
 
 def current_rows(activation: Tensor) -> Rows:
     """In a call that the user makes on the model itself, episodes count from 0."""
-    rows, (n_batch, n_rows) = _ROWS.get(), activation.shape[:2]
+    make, (n_batch, n_rows) = _ROWS.get(), activation.shape[:2]
+    rows = make() if make else None
     if rows is None or len(rows.numbers) != n_batch:
         return Rows(torch.arange(n_batch), torch.arange(n_rows))
     return replace(rows, positions=rows.positions[-n_rows:])  # a last layer may run queries alone

@@ -11,7 +11,7 @@ from ticircuits.errors import InputError
 from ticircuits.viz.style import PANELS_WIDTH, TEMPLATE, text
 
 # In pixels: around a plotting area, above the whole, and for one entry of a legend.
-_LEFT, _SIDE, _GAP, _ABOVE, _BELOW, _HEADING, _ENTRY = 75, 140, 5, 42, 92, 34, 22
+_LEFT, _SIDE, _GAP, _ABOVE, _BELOW, _HEADING, _ENTRY = 75, 140, 5, 42, 92, 34, 28
 
 
 def _legend_for_all(plots: Mapping[str, go.Figure]) -> str | None:

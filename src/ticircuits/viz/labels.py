@@ -10,7 +10,14 @@ from ticircuits.viz.style import head_name
 
 _AREA = np.array([340, 230])  # in pixels: the plotting area of a panel, the smallest that we draw
 _LETTER, _LINE, _CROWD = 6.2, 12, 11
-_LEADER = {"standoff": 4, "borderpad": 0, "arrowwidth": 0.6, "arrowcolor": "#888", "font_size": 10}
+_LEADER = {
+    "standoff": 4,
+    "borderpad": 0,
+    "arrowwidth": 0.6,
+    "arrowcolor": "#888",
+    "font_size": 10,
+    "bgcolor": "rgba(255,255,255,0.75)",
+}
 _DIRECTIONS = [(math.cos(a), math.sin(a)) for a in np.radians([0, 90, 270, 45, 315, 180, 135, 225])]
 
 
