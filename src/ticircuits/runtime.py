@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
@@ -75,9 +75,10 @@ def counting(name: str, total: int) -> Iterator[Callable[[int], None]]:
         if time.monotonic() > began + _SECONDS_OF_SILENCE and is_watched:
             bar.start()
 
-    with ExitStack() as undo:
-        undo.callback(_BAR.reset, token)
-        undo.callback(bar.remove_task, task)
-        if outer is None:
-            undo.callback(lambda: bar.live.is_started and bar.stop())
+    try:
         yield advance
+    finally:
+        _BAR.reset(token)
+        bar.remove_task(task)
+        if outer is None and bar.live.is_started:
+            bar.stop()

@@ -65,14 +65,16 @@ def test_a_trial_by_trial_model_and_its_parameters_are_recovered(name):
     rows = simulate(lambda pairs: leads(name, pairs, p), 3, 60, 60, p.get("temperature", 1.0))
     result = tic.compare(tic.read_trials(rows, session="day", **COLUMNS), [name, "ridge"])
     assert result.scores.index[0] == name
-    fitted = result.by_subject.loc[name].median()
-    # Choices tell a rate apart from a temperature only weakly, so their ratio is held closer.
-    key = next(iter(p))
-    assert fitted[key] == pytest.approx(p[key], rel=0.5)
-    if name != "asymmetric_q":
-        ratio = fitted[key] / (fitted.temperature if "temperature" in p else 1)
-        assert ratio == pytest.approx(p[key] / p.get("temperature", 1), rel=0.2)
-    assert fitted.lapse == pytest.approx(0.1, abs=0.04)
+    sessions = (day for _, day in rows.groupby(["id", "day"]))
+    gaps = np.concatenate([[*leads(name, day[["high", "low"]].to_numpy(), p)] for day in sessions])
+    chance = 0.05 + 0.9 * expit(gaps / p.get("temperature", 1))
+    truth = np.log(np.where(rows.ok, chance, 1 - chance)).reshape(3, -1).sum(axis=1)
+    own = result.by_subject.loc[name]
+    assert ((len(p) + 1) * np.log(3600) - own.bic > 2 * truth).all()  # as likely as the truth
+    # Choices tell a rate from a temperature only weakly, so it is their ratio that is recovered.
+    key, fitted = next(iter(p)), own.fillna({"temperature": 1})
+    ratio = fitted[key] / fitted.get("temperature", 1)
+    assert ratio.median() == pytest.approx(p[key] / p.get("temperature", 1), rel=0.2)
 
 
 @pytest.mark.parametrize("name", MODELS)

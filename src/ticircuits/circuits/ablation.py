@@ -64,7 +64,10 @@ def keep_only(
     *,
     role: str | None = None,
 ) -> AbstractContextManager[None]:
-    """Like `ablate`, with the same arguments, for all heads but these. MLPs stay as they are.
+    """Inside this `with` block, all heads but these are ablated. MLPs stay as they are.
+
+    Args:
+        model, heads, method, reference, seed, role: As for `ablate`.
 
     Returns:
         A context manager.

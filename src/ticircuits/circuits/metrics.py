@@ -32,7 +32,10 @@ def margin(outputs: Outputs, episodes: Episodes) -> PerEpisode:
 
 
 def accuracy(outputs: Outputs, episodes: Episodes) -> PerEpisode:
-    """Whether the model is right. The arguments are those of `margin`.
+    """Whether the model is right.
+
+    Args:
+        outputs, episodes: As for `margin`.
 
     Returns:
         1 for a positive margin, 0 for a negative one, and a half for a tie.
@@ -46,6 +49,9 @@ def accuracy(outputs: Outputs, episodes: Episodes) -> PerEpisode:
 
 def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     """The signed number that the model says. Unlike `margin`, it needs no right answer.
+
+    Args:
+        outputs, episodes: As for `margin`.
 
     Returns:
         The first output, or with classes the logit of "first item wins" minus that of "loses".

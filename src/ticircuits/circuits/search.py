@@ -182,5 +182,5 @@ def random_circuit(graph: Graph, everything: Sequence[Edge], size: int, seed: in
     while len(chosen) < size:
         tries = (chosen | path() for _ in count())
         fitting = (each for each in islice(tries, _ANOTHER_TRY) if len(each) <= size)
-        chosen = next(fitting, None) or chosen | path()
+        chosen = next(fitting, chosen | path())
     return sorted(chosen, key=str)

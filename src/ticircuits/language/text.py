@@ -53,7 +53,7 @@ class TextLayout:
 
     def _line(self, first: str, second: str, answer: str | None) -> tuple[str, Spans]:
         """Without an answer it stops where the model is to go on."""
-        text, spans, values = "", {}, {"first": first, "second": second, "answer": answer}
+        text, spans, values = "", Spans(), {"first": first, "second": second, "answer": answer}
         for literal, name, _, _ in Formatter().parse(self.template):
             text += literal
             if name is not None:

@@ -10,6 +10,7 @@ Hooks see these shared rows, so `choose_forward` checks that they come to the sa
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from transformer_lens.components import Attention, TransformerBlock
 
 from ticircuits.model.attention import linear_pattern, visible
 from ticircuits.model.matmul import project
@@ -62,7 +63,7 @@ class _Pass:
             return linear_pattern(scores, allowed, self.n_context)
         return scores.softmax(dim=-1)
 
-    def _mix(self, attn: nn.Module, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
+    def _mix(self, attn: Attention, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
         allowed = self.allowed[-q.shape[1] :]
         if self.n_queries <= self.n_context and not _is_hooked(attn.hook_pattern):
             return self._pattern(self._scores(q, k, allowed), allowed) @ v
@@ -82,7 +83,7 @@ class _Pass:
         to_context, to_itself = pattern.split([self.n_context, 1], dim=2)
         return torch.baddbmm(to_itself * v_own, to_context, v_context)
 
-    def _attend(self, attn: nn.Module, q: Tensor, k: Tensor, v: Tensor) -> Rows:
+    def _attend(self, attn: Attention, q: Tensor, k: Tensor, v: Tensor) -> Rows:
         """What a layer's heads write, at the rows that `q` has."""
         points = (attn.hook_q, attn.hook_k, attn.hook_v)
         z = self._mix(attn, *map(self._by_head, (q, k, v), points))
@@ -108,7 +109,7 @@ class _Pass:
         mixing = layout.arrange(shown, batch.labels[..., None], asked, label_start=2 * n_items)
         return torch.baddbmm(self.positions @ weight[: layout.n_positions], mixing, basis)
 
-    def _after_attention(self, block: nn.Module, resid: Rows, written: Rows) -> Rows:
+    def _after_attention(self, block: TransformerBlock, resid: Rows, written: Rows) -> Rows:
         resid = resid + _through(block.hook_attn_out, written)
         if self.settings.mlp:
             resid = _through(block.hook_resid_mid, resid)

@@ -63,7 +63,7 @@ def hop_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
     """Examples by the shown links that lie between them and the nearer of the query's items."""
     n_items = int(max(shown.max(), asked.max())) + 1
     reached = torch.zeros(len(shown), n_items, dtype=torch.bool).scatter(1, asked[:, 0], True)
-    seen, examples = torch.zeros(shown.shape[:2], dtype=torch.bool), {}
+    seen, examples = torch.zeros(shown.shape[:2], dtype=torch.bool), dict[str, Tensor]()
     while (new := reached.gather(1, shown.flatten(1)).view_as(shown).any(dim=2) & ~seen).any():
         examples[f"hop_{len(examples)}"], seen = new, seen | new
         holds = shown[..., None] == torch.arange(n_items)

@@ -106,7 +106,7 @@ def _named(given: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(given, Mapping):
         named = dict(given)
     else:
-        listed = list(given) if isinstance(given, list | tuple) else [given]
+        listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         named = {getattr(each, "name", each): each for each in listed}
         if len(named) < len(listed) or not all(isinstance(name, str) for name in named):
             raise InputError("These learners need names of their own: pass a dictionary.")

@@ -17,7 +17,7 @@ FOLDS = 5
 MAX_SESSION_TRIALS = 300_000  # the longest session, times the number of sessions
 # No choice is taken for certain, or one slip on a left-out trial would cost without bound.
 _LAPSE = (0.01, 1.0)
-_POPULATION, _GENERATIONS = 16, 40
+_POPULATION, _GENERATIONS = 16, 100
 
 
 @dataclass(frozen=True)

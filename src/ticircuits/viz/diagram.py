@@ -64,8 +64,8 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
 
     ends = [edges[end].map(lambda node: boxes[node][0]) for end in ("sender", "receiver")]
     for (sender, receiver), part in edges.groupby(ends, sort=False):
-        (x0, y0), (x1, y1) = places[sender], places[receiver]
-        y0, y1 = y0 + _HALF_BOX / _ROW, y1 - _HALF_BOX / _ROW
+        (x0, below), (x1, above) = places[sender], places[receiver]
+        y0, y1 = below + _HALF_BOX / _ROW, above - _HALF_BOX / _ROW
         note(
             **{"x": x1, "y": y1, "ax": x0, "ay": y0, "axref": "x", "ayref": "y"},
             text="",

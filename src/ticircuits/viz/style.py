@@ -61,7 +61,7 @@ def row_names(index: pd.Index) -> list[str]:
     """Such as "L1H3 query" or "label → position", from the levels of an index."""
 
     def name(row: dict[Any, Any]) -> str:
-        parts = []
+        parts: list[str] = []
         for level, value in row.items():
             kind, has_layer = str(level).split("_")[-1], bool(parts) and parts[-1].startswith("L")
             if kind == "layer":

@@ -77,7 +77,7 @@ class PlainSubject(Anatomy):
         return setting([(self.cfg, "ungroup_grouped_query_attention", True)])
 
     def _forward(self, episodes: Episodes) -> Outputs:
-        tokens, options = episodes.tokens, {}
+        tokens, options = episodes.tokens, dict[str, Any]()
         if episodes.attention_mask is not None:
             options["attention_mask"] = episodes.attention_mask
         if tokens.is_floating_point():
