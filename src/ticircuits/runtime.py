@@ -62,6 +62,16 @@ def progress_bar(show: bool, transient: bool = False) -> Progress:
 
 
 @contextmanager
+def without_bars() -> Iterator[None]:
+    """For work whose progress something else shows."""
+    token = _BAR.set(progress_bar(show=False))
+    try:
+        yield
+    finally:
+        _BAR.reset(token)
+
+
+@contextmanager
 def counting(name: str, total: int) -> Iterator[Callable[[int], None]]:
     """Gives a function to count work done with. A bar shows if the work lasts a few seconds."""
     outer, began = _BAR.get(), time.monotonic()

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from rich.markup import escape
 
 from ticircuits import circuits
 from ticircuits.config import Config
 from ticircuits.errors import InputError
 from ticircuits.model import has_hooks
 from ticircuits.run import Run
+from ticircuits.runtime import counting
 from ticircuits.study.explorer import one_context, switches
 from ticircuits.study.measures import Measures, measure_run
 from ticircuits.study.verdicts import LEARNED_LOSS, is_papers_task, judge
+from ticircuits.tasks import Episodes
 
 _EPISODES, _SWITCH_EPISODES = 96, 700
 
@@ -72,32 +75,43 @@ def _switches(run: Run) -> dict[str, Any]:
     return switches(run.model, run.episodes(count, names, hold_out_query=False))
 
 
-def explain(run: Run) -> Explanation:
-    measures = measure_run(run)
-    pairs = _pairs_to_explain(run, measures)
-    asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
-    clean, fresh = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
-    circuit: circuits.Circuit | str
+def _circuit(run: Run, pairs: str, clean: Episodes, fresh: Episodes) -> circuits.Circuit | str:
     # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
     metric = circuits.margin if pairs == "inner" else circuits.accuracy
     try:
-        circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
+        return circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
     except InputError as refusal:
-        circuit = str(refusal)
+        return str(refusal)
 
-    if "matching_label" in clean.roles and clean.roles["matching_label"].any(dim=1).all():
-        change, corrupt = "labels of the queried pair flipped", circuits.flip_links(clean)
-    else:
-        change, corrupt = "query reversed", circuits.reverse_query(clean)
+
+def _maps(run: Run, pairs: str, clean: Episodes) -> dict[str, pd.DataFrame]:
     if pairs == "inner" and run.source == "context":
         links = [run.task.name(link) for link in run.task.shown]
         change, corrupt = "all labels flipped", circuits.flip_links(clean, *links)
         clean = clean.by_link() if len(links) <= 12 else clean
+    elif "matching_label" in clean.roles and clean.roles["matching_label"].any(dim=1).all():
+        change, corrupt = "labels of the queried pair flipped", circuits.flip_links(clean)
+    else:
+        change, corrupt = "query reversed", circuits.reverse_query(clean)
     with warnings.catch_warnings(action="ignore", category=circuits.NoGapWarning):
-        maps = {
+        return {
             f"{what}, {change}": circuits.patch(run.model, clean, corrupt, site)
             for what, site in (("Head outputs", "z"), ("Values", "v"))
         }
+
+
+def explain(run: Run) -> Explanation:
+    with counting(f"Explaining {escape(run.name)}", 4) as advance:
+        measures = measure_run(run)
+        advance(1)
+        pairs = _pairs_to_explain(run, measures)
+        asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
+        clean, fresh = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
+        circuit = _circuit(run, pairs, clean, fresh)
+        advance(1)
+        maps = _maps(run, pairs, clean)
+        advance(1)
+        switched = _switches(run)
     return Explanation(
         name=run.name,
         config=run.config,
@@ -112,5 +126,5 @@ def explain(run: Run) -> Explanation:
         maps=maps,
         attention=circuits.attention(run.model, fresh, [measures.scores.previous_token.idxmax()]),
         explorer=one_context(run.model, run.episodes(1, hold_out_query=False), measures.scores),
-        switches=_switches(run),
+        switches=switched,
     )

@@ -19,7 +19,7 @@ from ticircuits.config import Config
 from ticircuits.errors import InputError, TicircuitsError
 from ticircuits.folder import RunFolder
 from ticircuits.run import Run
-from ticircuits.runtime import choose_device, progress_bar
+from ticircuits.runtime import choose_device, progress_bar, without_bars
 from ticircuits.training.api import train
 
 _MOST_THREADS = 4  # these models are too small to gain from more
@@ -46,9 +46,14 @@ class Job:
 
     def __call__(self) -> Any:
         try:
-            return self.analyse(train(self.config, out=self.folder, progress=False, **self.options))
+            with without_bars():
+                run = train(self.config, out=self.folder, progress=False, **self.options)
+                return self.analyse(run)
         except (Exception, SystemExit) as error:  # one failure must not stop the other jobs
             return portable(error)
+
+    def last_written(self) -> int:
+        return self.folder.stat().st_mtime_ns if self.folder.exists() else 0
 
     def steps_done(self) -> int:
         folder = RunFolder(self.folder)
@@ -63,13 +68,16 @@ def watching(jobs: Sequence[Job], show: bool) -> Iterator[None]:
         groups = {job.label: [j for j in jobs if j.label == job.label] for job in jobs}
         tasks = {
             bar.add_task(
-                escape(label), total=sum(job.config.training.steps for job in group)
+                escape(label), start=False, total=sum(job.config.training.steps for job in group)
             ): group
             for label, group in groups.items()
         }
+        at_first = {job.folder: job.last_written() for job in jobs}
 
         def refresh() -> None:
             for task, group in tasks.items():
+                if any(job.last_written() != at_first[job.folder] for job in group):
+                    bar.start_task(task)  # its clock leaves out the wait for a free worker
                 bar.update(task, completed=sum(job.steps_done() for job in group))
 
         def poll() -> None:
