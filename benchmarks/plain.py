@@ -33,7 +33,13 @@ def patch(model, clean, corrupt, site="z", by=None):
     name = {"z": "out"}.get(site, site)
     function = getattr(patching, f"get_act_patch_attn_head_{name}_{'by' if by else 'all'}_pos")
     cache = model.run_with_cache(clean.tokens)[1]
-    return function(model, corrupt.tokens, cache, partial(_margin, episodes=clean))
+    metric = partial(_margin, episodes=clean)
+    if by is None:
+        return function(model, corrupt.tokens, cache, metric)
+    # It would take the last axis of vector tokens for their positions.
+    sizes = model.cfg.n_layers, clean.tokens.shape[1], model.cfg.n_heads
+    places = patching.make_df_from_ranges(sizes, ["layer", "pos", "head"])
+    return function(model, corrupt.tokens, cache, metric, index_axis_names=None, index_df=places)
 
 
 @torch.no_grad()

@@ -47,7 +47,7 @@ def on_episodes(name, n_arguments, usual=240, pairs="adjacent", theirs=None, **o
             arguments = ICL.model, ICL.episodes(usual * scale, seed=11)
         return partial(function, *arguments, **options)
 
-    label = " ".join([name, *map(str, options.values())])[:30]
+    label = ", ".join([name, *(value for value in options.values() if isinstance(value, str))])
     theirs = theirs or getattr(plain, name, None)
     return (
         label,

@@ -261,6 +261,14 @@ def test_direct_attribution_uses_the_norms_own_scale(model, pair):
         assert np.allclose(parts.L0H1, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("site", ["resid_pre", "resid_post"])
+def test_the_stream_at_the_answer(model, pair, site):
+    cache = cache_of(model, pair[0])
+    for layer in range(model.cfg.n_layers):
+        expected = cache[site, layer][range(N), pair[0].answer_at]
+        assert np.allclose(circuits.site_vectors(model, pair[0], site, layer), expected, atol=1e-6)
+
+
 def test_scores_leave_out_padding(model, pair):
     clean = pair[0]
     patterns, previous, induction = cache_of(model, clean)["pattern", 1][:, 2], [], []

@@ -1,6 +1,6 @@
 """The geometry of activations: principal components, linear probes and steering."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from ticircuits.circuits.subject import (
     HEAD_SITES,
     Model,
     Site,
+    fastest_subject,
     plain_subject,
     position_first,
     subject_for,
@@ -37,21 +38,25 @@ def role_vectors(
     model: Model, episodes: Episodes, sites: Sequence[Site], role: str, head: int | None = None
 ) -> list[Vectors]:
     """`site_vectors` for several sites, from one pass."""
-    subject = plain_subject(model, episodes)
+    only_answers = role == "query" and all(name in ("resid_pre", "resid_post") for name, _ in sites)
+    subject = (fastest_subject if only_answers else plain_subject)(model, episodes)
     keys = [subject.site(*site) for site in sites]
     for name, layer in keys if head is not None else ():
         require_choice("site with heads", name, HEAD_SITES)
         subject.graph.check_heads([(layer, head or 0)])
     episodes.require_role(role)
-    parts: list[list[Tensor]] = [[] for _ in keys]
-    for chunk in subject.chunks(episodes):
+
+    def means(chunk: Episodes) -> Iterator[Tensor]:
         cache, mask = subject.run(chunk, keep=keys, finish=False), chunk.roles[role]
-        for key, found in zip(keys, parts, strict=True):
+        for key in keys:
             values = position_first(key[0], cache[key])
             values = values if head is None else subject.per_head(values)[:, :, head]
             shares = mask.to(values) / mask.sum(dim=1, keepdim=True)
-            found.append((shares[:, None] @ values.flatten(2))[:, 0].cpu())
-    return [torch.cat(found).double().numpy() for found in parts]
+            yield (shares[:, None] @ values.flatten(2))[:, 0]
+
+    read = partial(subject.streams_at_answer, sites=keys) if only_answers else means
+    parts = [[vectors.cpu() for vectors in read(chunk)] for chunk in subject.chunks(episodes)]
+    return [torch.cat(found).double().numpy() for found in zip(*parts, strict=True)]
 
 
 def site_vectors(

@@ -135,11 +135,19 @@ class Task:
         letters = ascii_uppercase[: self.n_items] + ascii_lowercase
         return "".join(letters[item] for item in pair)
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[Pair]]:
+        named: dict[str, list[Pair]] = {}
+        for pair in self.pairs:
+            for name in ("all", self.group(pair), self.name(pair)):
+                named.setdefault(name, []).append(pair)
+        return named
+
     def select(self, *names: str) -> tuple[Pair, ...]:
         """Pairs by name: "all", a group (both orders), or one ordered pair such as "BD"."""
         chosen: list[Pair] = []
         for name in names:
-            found = [p for p in self.pairs if name in ("all", self.group(p), self.name(p))]
+            found = self._by_name.get(name) if isinstance(name, str) else None
             if not found:
                 groups = ", ".join(dict.fromkeys(map(self.group, self.pairs)))
                 raise InputError(

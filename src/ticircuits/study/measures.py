@@ -16,6 +16,7 @@ from ticircuits.training.step import typical_loss
 
 COLUMNS = ["model", "measure", "name", "value", "low", "high"]
 _HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
+_CONTEXTS, _MOST_ANSWERS = 1024, 250_000  # which leaves fewer contexts above 16 items
 
 Row = tuple[Any, ...]
 
@@ -124,7 +125,7 @@ def measure_run(run: Run) -> Measures:
     sources = SOURCES if len(run.config.rules.trains_on) > 1 else ()
     final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
     return Measures(
-        evaluations=reference.compare(run, fits),
+        evaluations=reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs)),
         fits=fits,
         scores=circuits.head_scores(run.model, episodes),
         pca=circuits.pca(run.model, run.episodes(n_episodes)),

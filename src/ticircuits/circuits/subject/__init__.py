@@ -34,21 +34,33 @@ def plain_subject(model: Model, *episodes: Episodes) -> Subject:
     return subject
 
 
+def _sample(episodes: Episodes, subject: Subject) -> Episodes:
+    # The shortest episode is among them, since padding is what a formula is likeliest to miss.
+    rows = episodes.real_tokens.sum(dim=1).argsort(stable=True)[:_CHECKED_EPISODES]
+    return episodes[rows].to(subject.device)
+
+
+@torch.no_grad()
+def fastest_subject(model: Model, *episodes: Episodes) -> Subject:
+    """The fast subject, if that gives the model's own numbers."""
+    plain = plain_subject(model, *episodes)
+    if not plain.has_hooks and (fast := FastSubject(model)).reproduces(_sample(episodes[0], plain)):
+        return fast
+    return plain
+
+
 @torch.no_grad()
 def subject_for(model: Model, *episodes: Episodes) -> Subject:
-    """For an analysis that changes it: the fast subject, if that gives the model's own numbers."""
-    plain = plain_subject(model, *episodes)
-    # The shortest episode is among them, since padding is what a formula is likeliest to miss.
-    rows = episodes[0].real_tokens.sum(dim=1).argsort(stable=True)[:_CHECKED_EPISODES]
-    sample = episodes[0][rows].to(plain.device)
-    if not plain.has_hooks and (fast := FastSubject(model)).reproduces(sample):
-        return fast
-    if not agree(plain.run(sample).outputs, plain.run(sample).outputs):
-        raise InputError(
-            "This model answers the same episodes differently each time, which would pass for an "
-            "effect. Remove its random hook or dropout."
-        )
-    return plain
+    """For an analysis that changes the model, and so compares passes."""
+    subject = fastest_subject(model, *episodes)
+    if not isinstance(subject, FastSubject):
+        sample = _sample(episodes[0], subject)
+        if not agree(subject.run(sample).outputs, subject.run(sample).outputs):
+            raise InputError(
+                "This model answers the same episodes differently each time, which would pass for "
+                "an effect. Remove its random hook or dropout."
+            )
+    return subject
 
 
 __all__ = [
@@ -63,6 +75,7 @@ __all__ = [
     "Outputs",
     "Site",
     "Subject",
+    "fastest_subject",
     "plain_subject",
     "position_first",
     "subject_for",

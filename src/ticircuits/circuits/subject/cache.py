@@ -18,6 +18,7 @@ Site = tuple[str, int]  # a name from above, and a layer
 Edit = tuple[Site, Callable[[Tensor], Tensor | None]]
 Outputs = Float[Tensor, "batch d_out"]
 Resid = Float[Tensor, "batch pos d_model"]
+AtAnswer = Float[Tensor, "batch d_model"]
 ByHead = Float[Tensor, "batch pos head d_head"]
 EMBEDDING: Site = ("resid_pre", 0)
 

@@ -6,9 +6,9 @@ that nothing reads are skipped. `reproduces` checks all this against the model's
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
@@ -16,6 +16,7 @@ from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
 from ticircuits.circuits.subject.anatomy import ALL, Heads
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
+    AtAnswer,
     ByHead,
     Cache,
     Edit,
@@ -77,10 +78,11 @@ class FastSubject(PlainSubject):
         if self.is_rotary:
             rotate = self.model.blocks[layer].attn.apply_rotary
             q, k = rotate(q, 0, tokens.mask), rotate(k, 0, tokens.mask)
-        visible = tokens.visible(q.shape[1], answer_only=False)
+        hidden = torch.where(tokens.visible(q.shape[1], answer_only=False), 0.0, -torch.inf)
         q, k, v = (values.transpose(1, 2) for values in (q, k, v))
-        z = F.scaled_dot_product_attention(q, k, v, visible, scale=1 / self.scale(layer))
-        return z.transpose(1, 2)
+        # On sequences this short, PyTorch's fused attention takes nearly twice as long.
+        scores = (q @ k.contiguous().mT).div_(self.scale(layer)).add_(hidden)
+        return (scores.softmax(dim=-1) @ v).transpose(1, 2)
 
     def _attend_at_answer(self, layer: int, normed: Resid, tokens: _Tokens) -> ByHead:
         """For one row, the query can be taken through W_K, so no key or value is ever formed."""
@@ -106,14 +108,22 @@ class FastSubject(PlainSubject):
             return mid
         return mid + self.mlp(layer, pre if self.graph.parallel else mid)
 
-    def _finish(self, first: int, resid: Resid, tokens: _Tokens) -> Outputs:
-        """From the residual stream before the layer `first`."""
+    def _streams(self, first: int, resid: Resid, tokens: _Tokens) -> Iterator[AtAnswer]:
+        """From the residual stream before the layer `first`: that, and it after each layer."""
+        yield tokens.at_answer(resid)[:, 0]
         for layer in range(first, self.graph.n_layers):
             z = self._z(layer, resid, tokens, answer_only=layer == self.last)
             resid = tokens.at_answer(resid) if layer == self.last else resid
             mid = self.written_together(layer, z).add_(resid).add_(self.shared_bias(layer))
             resid = self._after_heads(layer, resid, mid)
-        return self.read_out(tokens.at_answer(resid)[:, 0])
+            yield tokens.at_answer(resid)[:, 0]
+
+    def _finish(self, first: int, resid: Resid, tokens: _Tokens) -> Outputs:
+        *_, last = self._streams(first, resid, tokens)
+        return self.read_out(last)
+
+    def _embedding(self, episodes: Episodes) -> Resid:
+        return self.run(episodes, keep=[EMBEDDING], finish=False)[EMBEDDING]
 
     def reproduces(self, episodes: Episodes) -> bool:
         """Whether these formulas give the model's own head outputs and answers."""
@@ -128,6 +138,13 @@ class FastSubject(PlainSubject):
                 return agree(self._finish(0, cache[EMBEDDING], tokens), cache.outputs)
         except (AttributeError, RuntimeError):  # a part was replaced by one of another kind
             return False
+
+    def streams_at_answer(self, episodes: Episodes, sites: Sequence[Site]) -> list[AtAnswer]:
+        depths = [layer + (name == "resid_post") for name, layer in sites]
+        with self.evaluating():
+            streams = self._streams(0, self._embedding(episodes), self._tokens(episodes))
+            found = list(islice(streams, max(depths) + 1))
+        return [found[depth] for depth in depths]
 
     def prepare(self, episodes: Episodes, names: Iterable[str] = ()) -> Cache:
         names = set(names)
@@ -199,7 +216,7 @@ class FastSubject(PlainSubject):
 
     def outputs_rewired(self, episodes: Episodes, wiring: Wiring) -> Outputs:
         tokens = self._tokens(episodes)
-        wiring.write(["embed"], self.run(episodes, keep=[EMBEDDING], finish=False)[EMBEDDING][None])
+        wiring.write(["embed"], self._embedding(episodes)[None])
         with self.evaluating():
             for layer in range(self.graph.n_layers):
                 nodes = [head for head in self.graph.heads_of(layer) if wiring.runs(head)]

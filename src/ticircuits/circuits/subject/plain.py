@@ -12,6 +12,7 @@ from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
 from ticircuits.circuits.subject.anatomy import Anatomy, Model
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
+    AtAnswer,
     ByHead,
     Cache,
     Edit,
@@ -121,6 +122,11 @@ class PlainSubject(Anatomy):
         if not outputs.isfinite().all():
             raise NotFiniteError("The model's outputs on these episodes hold NaN or infinity.")
         return Cache(episodes, outputs, values)
+
+    def streams_at_answer(self, episodes: Episodes, sites: Sequence[Site]) -> list[AtAnswer]:
+        """Each of those "resid_pre" or "resid_post", at each episode's answer position."""
+        cache = self.run(episodes, keep=sites, finish=False)
+        return [episodes.at_answer(cache[site]) for site in sites]
 
     def prepare(self, episodes: Episodes, names: Iterable[str] = ()) -> Cache:
         """A pass that the methods below can change, with those sites of every layer kept."""
