@@ -32,6 +32,6 @@ def test_a_docstring(name, names, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert PUBLIC[name].__doc__
     if inspect.isfunction(PUBLIC[name]):
-        assert all(part in PUBLIC[name].__doc__ for part in ("Args:", "Returns:", "Example:"))
+        assert all(part in PUBLIC[name].__doc__ for part in ("Args:", "Returns:", "Examples:"))
     for example in doctest.DocTestFinder().find(PUBLIC[name], name, globs=names):
         assert not doctest.DocTestRunner().run(example).failed

@@ -45,8 +45,9 @@ def analyse(run):
 study = Study(__file__, __doc__)
 table = over_seeds([analyse(run) for run in study.runs("icl")])
 inner = table[table.name == "inner"].replace("query gathers nothing", "query gathers<br>nothing")
+inner[["value", "low", "high"]] -= 0.5
 plots = {
     "A vote among half-matching examples": bars(table, "margin", "Margin"),
-    "Inner pairs": bars(inner, "accuracy", "Accuracy").update_yaxes(range=[0.4, 0.55]),
+    "Inner pairs": bars(inner, "accuracy", "Accuracy, minus chance"),
 }
 study.publish(table, viz.panels(plots))

@@ -87,7 +87,7 @@ def analyse(run):
             found.setdefault((name, "intervention"), {})[layer] = r
 
     by_layer = tic.reference.by_layer(run)
-    for learner in ("gd_1", "gd_2", "gd_4", "online", "newton_6", "ridge"):
+    for learner in ("gd_1", "gd_2", "gd_4", "online", "newton_4", "newton_12", "ridge"):
         found[learner, "lens_r2"] = by_layer.r2.xs(learner, level="learner").clip(lower=0)
     found["model", "lens_inner"] = dict(enumerate(by_layer.attrs["inner"]))
 

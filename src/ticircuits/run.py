@@ -176,7 +176,7 @@ class Run:
         Returns:
             `Episodes` on the model's device, whose tokens have roles.
 
-        Example:
+        Examples:
             >>> tic.load("icl").episodes(2, "BD").pairs
             ['BD', 'BD']
         """
@@ -190,7 +190,7 @@ class Run:
     def at_step(self, step: int) -> "Run":
         """The run as it was at a checkpoint, with its training hooks and no others.
 
-        Example:
+        Examples:
             >>> short = tic.train("iwl", steps=4, checkpoints=[0, 3], records=1, progress=False)
             >>> list(short.checkpoints), short.at_step(3).name
             ([0, 3], 'iwl')
@@ -214,7 +214,7 @@ class Run:
         Returns:
             Its results, stacked under the level `step`. One number is the column `value`.
 
-        Example:
+        Examples:
             >>> short = tic.train("iwl", steps=4, checkpoints=2, records=1, progress=False)
             >>> short.over_checkpoints(lambda at: at.model.W_U.norm()).shape
             (3, 1)
@@ -250,7 +250,7 @@ class Run:
         Returns:
             The same run, knowing its folder.
 
-        Example:
+        Examples:
             >>> run.save("runs/copy").folder.name
             'copy'
         """

@@ -76,7 +76,11 @@ def test_online_descent_and_newton_equal_their_definitions():
         (w @ query).item(), abs=1e-5
     )
     least_squares = (torch.linalg.pinv(x) @ y @ query).item()
-    assert tic.reference.newton(22, 0.02)(batch).item() == pytest.approx(least_squares, abs=1e-3)
+    assert tic.reference.newton(22)(batch).item() == pytest.approx(least_squares, abs=1e-3)
+
+
+def test_no_learner_diverges_on_the_episodes_that_its_fit_left_out():
+    assert tic.reference.by_layer(tic.load("regression")).r2.min() > -0.5
 
 
 def test_the_true_subspace_passes_an_interchange_and_another_fails(ranker):

@@ -180,7 +180,7 @@ def evaluate(
     Returns:
         An `Evaluation`, with the tables `by_group`, `by_pair`, `by_distance` and `effects`.
 
-    Example:
+    Examples:
         >>> tic.evaluate(tic.load("iwl"), 16).by_group().accuracy["adjacent"].item()
         1.0
     """

@@ -42,7 +42,7 @@ def gradient_descent(steps: int, step_size: float = 0.3) -> Callable[[AnyBatch],
     Returns:
         A predictor for `evaluate`.
 
-    Example:
+    Examples:
         >>> two_steps = tic.evaluate(run, 8, predictor=tic.reference.gradient_descent(2))
     """
     if steps < 1:
@@ -68,7 +68,7 @@ def ridge(penalty: float = 0.1) -> Callable[[AnyBatch], Answers]:
     Returns:
         A predictor for `evaluate`.
 
-    Example:
+    Examples:
         >>> exact = tic.evaluate(run, 8, predictor=tic.reference.ridge())
     """
     if penalty <= 0:
@@ -86,7 +86,7 @@ def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
     Returns:
         A predictor for `evaluate`.
 
-    Example:
+    Examples:
         >>> kernel = tic.evaluate(run, 8, predictor=tic.reference.kernel_model())
     """
     if not (0 <= conjunctivity <= 1 and c > 0):
@@ -114,7 +114,7 @@ def online_descent(step_size: float = 0.5) -> Callable[[AnyBatch], Answers]:
     Returns:
         A predictor for `evaluate`.
 
-    Example:
+    Examples:
         >>> online = tic.evaluate(run, 8, predictor=tic.reference.online_descent())
     """
     if step_size <= 0:
@@ -128,27 +128,31 @@ def online_descent(step_size: float = 0.5) -> Callable[[AnyBatch], Answers]:
     return predictor
 
 
-def newton(steps: int, step_size: float = 0.1) -> Callable[[AnyBatch], Answers]:
+def newton(steps: int, step_size: float = 1.0) -> Callable[[AnyBatch], Answers]:
     """Newton's iteration for the inverse that least squares needs (Fu et al., 2024).
 
-    From M = step_size · K, each step is M ← 2M - MKM, which doubles the order of the error.
+    From M = step_size · K / λ², where λ is the largest eigenvalue of the context's kernel K, each
+    step is M ← 2M - MKM, which doubles the order of the error.
 
     Args:
         steps: How many.
-        step_size: It converges below 2 over the square of K's largest eigenvalue.
+        step_size: Between 0 and 2, where it converges.
 
     Returns:
         A predictor for `evaluate`.
 
-    Example:
+    Examples:
         >>> fast = tic.evaluate(run, 8, predictor=tic.reference.newton(3))
     """
-    if steps < 1:
-        raise InputError(f"Newton's iteration needs at least 1 step, got {steps}.")
+    if steps < 1 or not 0 < step_size < 2:
+        raise InputError(
+            "Newton's iteration needs at least 1 step and a step_size between 0 and 2, got "
+            f"{steps} and {step_size}."
+        )
 
     def predictor(batch: AnyBatch) -> Answers:
         among, across = _linear_kernels(batch)
-        inverse = step_size * among
+        inverse = step_size * among / torch.linalg.eigvalsh(among)[:, -1, None, None] ** 2
         for _ in range(steps):
             inverse = 2 * inverse - inverse @ among @ inverse
         return _exact_zeros((across @ inverse @ batch.labels.double()[..., None])[..., 0])

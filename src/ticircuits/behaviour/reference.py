@@ -53,7 +53,7 @@ NAMES = tuple(_FAMILIES)
 _ITERATIVE = {
     **{name: _FAMILIES[name] for name in NAMES[:-1]},
     "online": _Family(online_descent, {"step_size": (0.01, 2.0)}),
-    **{f"newton_{n}": _Family(partial(newton, n), {"step_size": (1e-3, 0.2)}) for n in (2, 4, 6)},
+    **{f"newton_{n}": _Family(partial(newton, n), {"step_size": (0.1, 1.9)}) for n in (4, 8, 12)},
 }
 
 
@@ -89,7 +89,7 @@ def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
     Returns:
         By model: `r2` on held-out contexts, the `gain`, and its fitted parameters.
 
-    Example:
+    Examples:
         >>> tic.reference.fit(tic.load("regression")).r2["ridge"].item() > 0.8
         True
     """
@@ -126,7 +126,7 @@ def compare(
     Returns:
         An `Evaluation` for "transformer" and for each reference model.
 
-    Example:
+    Examples:
         >>> list(tic.reference.compare(run, contexts=4))[:2]
         ['transformer', 'gd_1']
     """
@@ -154,9 +154,9 @@ def by_layer(run: Run, count: int = 840, through: str = "lens", seed: int = 0) -
         k steps of gradient descent, online descent, k Newton steps and ridge. `attrs["inner"]` has
         each layer's accuracy on inner pairs.
 
-    Example:
+    Examples:
         >>> tic.reference.by_layer(run, 84).r2[1].index[-1]
-        'newton_6'
+        'newton_12'
     """
     require_choice("value of through", through, ("lens", "readout"))
     if run.source != "context":

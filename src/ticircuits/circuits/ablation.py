@@ -14,6 +14,7 @@ from ticircuits.circuits.nodes import Head, Node, NodeLike
 from ticircuits.circuits.subject import Cache, Model, Outputs, Subject, plain_subject, subject_for
 from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval, share_interval
+from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes, correctness
 
 
@@ -41,7 +42,7 @@ def ablate(
     Returns:
         A context manager.
 
-    Example:
+    Examples:
         >>> with circuits.ablate(model, [(0, head) for head in range(8)]):
         ...     circuits.measure(model, episodes) < 0.7
         True
@@ -72,7 +73,7 @@ def keep_only(
     Returns:
         A context manager.
 
-    Example:
+    Examples:
         >>> with circuits.keep_only(model, []):
         ...     circuits.measure(model, episodes) < 0.7
         True
@@ -108,14 +109,15 @@ def scores_without(
     quicker than a mixed one."""
     nodes = [node for sets in batches for each in sets for node in each]
     baseline, columns = Baseline(subject, method, episodes, nodes), []
-    for chunk in subject.chunks(episodes):
-        cache = subject.prepare(chunk)
-        rows = [score(metric, cache.outputs, chunk)]
-        for sets in batches:
-            rows += [
-                score(metric, o, chunk) for o in outputs_without(subject, cache, baseline, sets)
-            ]
-        columns.append(torch.stack(rows).cpu())
+    with counting("Ablating", sum(map(len, batches)) * len(episodes)) as advance:
+        for chunk in subject.chunks(episodes):
+            cache = subject.prepare(chunk)
+            rows = [score(metric, cache.outputs, chunk)]
+            for sets in batches:
+                for outputs in outputs_without(subject, cache, baseline, sets):
+                    rows.append(score(metric, outputs, chunk))
+                    advance(len(chunk))
+            columns.append(torch.stack(rows).cpu())
     return torch.cat(columns, dim=1).double()
 
 
@@ -143,7 +145,7 @@ def ablate_each(
     Returns:
         By (layer, head): the metric, its `change` from the intact model, and its 95% interval.
 
-    Example:
+    Examples:
         >>> list(circuits.ablate_each(model, episodes))
         ['accuracy', 'change', 'accuracy_low', 'accuracy_high']
     """
@@ -166,7 +168,7 @@ def ablate_each_index(
     Returns:
         The columns of `ablate_each`, by head index.
 
-    Example:
+    Examples:
         >>> len(circuits.ablate_each_index(model, episodes))
         8
     """
@@ -192,7 +194,7 @@ def keep_each(
     Returns:
         The columns of `ablate_each`, by the (layer, head) that was kept.
 
-    Example:
+    Examples:
         >>> len(circuits.keep_each(model, episodes, beside=[(0, 1), (0, 2)]))
         14
     """
@@ -213,7 +215,7 @@ def essential_heads(ablations: pd.DataFrame) -> list[tuple[int, int]]:
     Returns:
         A list of (layer, head). It is empty if the lead is under 0.1.
 
-    Example:
+    Examples:
         >>> circuits.essential_heads(circuits.ablate_each(model, episodes))
         []
     """
@@ -240,7 +242,7 @@ def essential_set(model: Model, episodes: Episodes, layer: int = 0) -> list[Head
     Returns:
         A sorted list of (layer, head): the whole layer, if even that does not cost so much.
 
-    Example:
+    Examples:
         >>> {layer for layer, _ in circuits.essential_set(model, episodes)}
         {0}
     """

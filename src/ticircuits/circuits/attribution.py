@@ -58,14 +58,14 @@ def contributions(model: Model, episodes: Episodes, output: int | None = None) -
         A row for each episode, which sums to its output, and a column for the `embedding`, each
         head and MLP, and the `bias`.
 
-    Example:
+    Examples:
         >>> circuits.contributions(model, episodes).shape
         (48, 18)
     """
     subject = plain_subject(model, episodes)
     if output is not None and output not in range(subject.d_out):
         raise InputError(f"No output {output}: the model has {subject.d_out}.")
-    pieces = (_parts(subject, chunk, output) for chunk in subject.chunks(episodes))
+    pieces = subject.map_chunks(episodes, lambda chunk: _parts(subject, chunk, output))
     frames = [pd.DataFrame({name: v.tolist() for name, v in piece.items()}) for piece in pieces]
     return pd.concat(frames, ignore_index=True).rename_axis(index="episode", columns="part")
 
@@ -79,7 +79,7 @@ def direct_attribution(model: Model, episodes: Episodes, output: int | None = No
     Returns:
         By part, its `margin` and the `stderr` of that.
 
-    Example:
+    Examples:
         >>> circuits.direct_attribution(model, episodes).margin.idxmax().startswith("L1")
         True
     """

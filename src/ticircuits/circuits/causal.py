@@ -169,7 +169,7 @@ def interchange(
         answers with the expected sign, `when_changed` is that share where the swap should change
         the answer, and `r` is the correlation. `attrs["subspace"]` has the directions.
 
-    Example:
+    Examples:
         >>> iwl = tic.load("iwl")
         >>> table = circuits.interchange(iwl.model, iwl.episodes(168), "first", "resid_pre", 0)
         >>> table.when_changed["learned"].item() > table.when_changed["random"].item()

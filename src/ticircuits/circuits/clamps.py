@@ -20,7 +20,7 @@ def clamp_to_previous_token(layer: int, head: int) -> tuple[str, Callable[..., T
     Returns:
         A (name, function) pair, for the `hooks` of `train` and `load`.
 
-    Example:
+    Examples:
         >>> hooks = [circuits.clamp_to_previous_token(0, 0)]
         >>> clamped = tic.train("icl", hooks=hooks, steps=2, records=1, progress=False)
         >>> clamped.head_history.previous_token[2, 0, 0].item()

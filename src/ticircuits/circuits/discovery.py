@@ -239,7 +239,7 @@ def find_circuit(
     Returns:
         A `Circuit`. Its `summary` says so if there is no sparse one.
 
-    Example:
+    Examples:
         >>> circuit = circuits.find_circuit(model, run.episodes(240, "adjacent"))
         >>> circuit.sparse, "induction" in set(circuit.table.role)
         (True, True)

@@ -99,7 +99,7 @@ def score_edges(
         The estimated `effect` of corrupting each edge, with the index of `patch_paths`. The
         embedding, MLPs and the output are all included.
 
-    Example:
+    Examples:
         >>> len(circuits.score_edges(model, episodes))
         257
     """
@@ -127,7 +127,7 @@ def edge_agreement(
     Returns:
         The `exact` effect and its `estimate`. `attrs` has their `correlation` and `worst_error`.
 
-    Example:
+    Examples:
         >>> circuits.edge_agreement(model, episodes, top=20).shape
         (20, 2)
     """

@@ -55,7 +55,7 @@ def role_vectors(
             yield (shares[:, None] @ values.flatten(2))[:, 0]
 
     read = partial(subject.streams_at_answer, sites=keys) if only_answers else means
-    parts = [[vectors.cpu() for vectors in read(chunk)] for chunk in subject.chunks(episodes)]
+    parts = subject.map_chunks(episodes, lambda chunk: [each.cpu() for each in read(chunk)])
     return [torch.cat(found).double().numpy() for found in zip(*parts, strict=True)]
 
 
@@ -79,7 +79,7 @@ def site_vectors(
     Returns:
         A NumPy array with a row for each episode.
 
-    Example:
+    Examples:
         >>> circuits.site_vectors(model, episodes, "z", 1, head=0).shape
         (48, 16)
     """
@@ -114,7 +114,7 @@ def pca(
         `signed_distance`. `attrs` has the `explained` variance, and PC1's correlation with signed
         distance: `r` over all pairs, and `r_inner` over inner ones.
 
-    Example:
+    Examples:
         >>> circuits.pca(model, run.episodes(84)).shape
         (42, 5)
     """
@@ -202,7 +202,7 @@ def probe(
         By layer, the cross-validated `r2`, `shuffled_r2` for shuffled values, and `untrained_r2`
         for the same architecture with initial weights.
 
-    Example:
+    Examples:
         >>> list(circuits.probe(model, run.episodes(84)))
         ['r2', 'shuffled_r2', 'untrained_r2']
     """
@@ -238,7 +238,7 @@ def find_direction(
     Returns:
         A vector, for `steer` or `interchange`.
 
-    Example:
+    Examples:
         >>> circuits.find_direction(model, run.episodes(84)).shape
         torch.Size([128])
     """
@@ -282,7 +282,7 @@ def steer(
     Returns:
         By strength, the mean metric when `steered`, and with a `random` direction of equal length.
 
-    Example:
+    Examples:
         >>> circuits.steer(model, episodes, torch.ones(128), strengths=[0, 1]).shape
         (2, 2)
     """
@@ -291,16 +291,17 @@ def steer(
     noise = torch.randn(len(direction), generator=generator(seed, "steering"))
     vectors = {"steered": direction, "random": noise * direction.norm() / noise.norm()}
     episodes.require_role(role)
-    totals = np.zeros((len(strengths), len(vectors)))
-    for chunk in subject.chunks(episodes):
-        cache = subject.prepare(chunk)
+
+    def sums(chunk: Episodes) -> np.ndarray:
+        cache, totals = subject.prepare(chunk), np.zeros((len(strengths), len(vectors)))
         for row, column in np.ndindex(totals.shape):
             vector = strengths[row] * list(vectors.values())[column]
             edit = partial(_push, site, chunk.roles[role], vector)
             outputs = subject.outputs_with(cache, [(key, edit)])
-            totals[row, column] += score(metric, outputs, chunk).sum().item()
-    table = pd.DataFrame(
-        totals / len(episodes), pd.Index(strengths, name="strength"), list(vectors)
-    )
+            totals[row, column] = score(metric, outputs, chunk).sum().item()
+        return totals
+
+    means = sum(subject.map_chunks(episodes, sums)) / len(episodes)
+    table = pd.DataFrame(means, pd.Index(strengths, name="strength"), list(vectors))
     table.attrs = {"metric": metric_name(metric)}
     return table

@@ -23,7 +23,7 @@ def margin(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     Returns:
         A number for each episode, positive where the model is right.
 
-    Example:
+    Examples:
         >>> circuits.measure(model, episodes, circuits.margin) > 0
         True
     """
@@ -40,7 +40,7 @@ def accuracy(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     Returns:
         1 for a positive margin, 0 for a negative one, and a half for a tie.
 
-    Example:
+    Examples:
         >>> circuits.measure(model, episodes, circuits.accuracy) > 0.9
         True
     """
@@ -56,7 +56,7 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     Returns:
         The first output, or with classes the logit of "first item wins" minus that of "loses".
 
-    Example:
+    Examples:
         >>> circuits.measure(model, run.episodes(8, "GA"), circuits.output) < 0
         True
     """

@@ -13,6 +13,7 @@ from ticircuits.circuits.baselines import Baseline
 from ticircuits.circuits.metrics import Metric, PerEpisode, metric_name, score
 from ticircuits.circuits.subject import Cache, Model, Subject, subject_for
 from ticircuits.errors import InputError, require_choice
+from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
 
 Key = tuple[Any, ...]
@@ -47,12 +48,14 @@ class Places:
                 raise InputError(f"No position {position!r}: there are {n_tokens} tokens.")
         self._by, self.levels = by, [by] if by else []
         named = episodes.roles if roles is None else roles
-        self._roles = [role for role in named if episodes.roles[role].any()]
-        self._positions = [
-            p % n_tokens for p in (range(n_tokens) if positions is None else positions)
-        ]
+        self._roles = [role for role in dict.fromkeys(named) if episodes.roles[role].any()]
+        chosen = range(n_tokens) if positions is None else positions
+        self._positions = list(dict.fromkeys(position % n_tokens for position in chosen))
         if not self._roles or not self._positions:
             raise InputError("These episodes have no token with those roles and positions.")
+
+    def __len__(self) -> int:
+        return {"role": len(self._roles), "position": len(self._positions)}.get(self._by or "", 1)
 
     def masks(self, episodes: Episodes) -> dict[Key, Bool[Tensor, "batch pos"]]:
         index = torch.arange(episodes.tokens.shape[1], device=episodes.tokens.device)
@@ -135,18 +138,24 @@ def effect_table(
     metric: Metric,
     sites: Sequence[str],
     levels: Sequence[str],
+    n_rows: int,
     patches: Patches,
 ) -> pd.DataFrame:
     """Only running sums outlive a chunk, so memory does not grow with the episodes."""
     require_choice("direction", direction, ("denoise", "noise"))
     totals, unpatched = torch.zeros(()), []
-    for runs in contrast.passes(sites):
-        clean = runs[0].episodes
-        unpatched.append(torch.stack([score(metric, run.outputs, clean) for run in runs]).detach())
-        source, base = runs if direction == "denoise" else runs[::-1]
-        changes = dict(patches(base, source, clean))
-        values = torch.stack(list(changes.values())).detach().double().cpu()
-        totals = totals + torch.stack([values.sum(dim=1), values.square().sum(dim=1)])
+    with counting("Patching", n_rows * len(contrast.clean)) as advance:
+        for runs in contrast.passes(sites):
+            clean = runs[0].episodes
+            unpatched.append(torch.stack([score(metric, run.outputs, clean) for run in runs]))
+            source, base = runs if direction == "denoise" else runs[::-1]
+            # One block, since thousands of small tensors would keep freed memory from reuse.
+            keys, values = [], base.outputs.new_empty(n_rows, len(clean), dtype=torch.float64)
+            for row, (key, change) in zip(values, patches(base, source, clean), strict=True):
+                keys.append(key)
+                row.copy_(change.detach())
+                advance(len(clean))
+            totals = totals + torch.stack([values.sum(dim=1), values.square().sum(dim=1)]).cpu()
 
     count, (on_clean, on_corrupt) = len(contrast.clean), torch.cat(unpatched, dim=1)
     mean, mean_square = (totals / count).numpy()
@@ -155,8 +164,8 @@ def effect_table(
     gap = (notes["clean"] - notes["corrupt"]) * (1 if direction == "denoise" else -1)
     if not (has_gap := _has_gap(on_clean, on_corrupt)):
         message = "Clean ({clean:.3f}) and corrupt ({corrupt:.3f}) outputs hardly differ"
-        warnings.warn(f"{message.format(**notes)}: `normalised` is NaN.", NoGapWarning, 4)
-    index = pd.DataFrame(list(changes), columns=levels).set_index(list(levels)).index
+        warnings.warn(f"{message.format(**notes)}: `normalised` is NaN.", NoGapWarning, 5)
+    index = pd.DataFrame(keys, columns=levels).set_index(list(levels)).index
     columns = {"effect": mean, "stderr": stderr, "normalised": mean / gap if has_gap else torch.nan}
     table = pd.DataFrame(columns, index)
     details = {"has_gap": has_gap, "direction": direction, "metric": metric_name(metric)}

@@ -18,6 +18,7 @@ from ticircuits.circuits.nodes import NodeLike
 from ticircuits.circuits.patch_tables import (
     Changes,
     Contrast,
+    Patches,
     Places,
     agreement_table,
     effect_table,
@@ -41,13 +42,17 @@ def _contrast(model: Model, clean: Episodes, corrupt: Episodes) -> Contrast:
     return Contrast(model, clean, corrupt)
 
 
-def _levels(site: str, places: Places) -> list[str]:
-    return ["layer", *(["head"] if site in HEAD_SITES else []), *places.levels]
-
-
-def _by_head_first(table: pd.DataFrame) -> pd.DataFrame:
-    order = [level for level in ("layer", "head") if level in table.index.names]
-    return table.sort_values(order, kind="stable")
+def _map(
+    contrast: Contrast, site: str, places: Places, direction: str, metric: Metric, patches: Patches
+) -> pd.DataFrame:
+    """With a row for each layer, head and place, in that order."""
+    graph = contrast.subject.graph
+    by, n_parts = ["layer"], graph.n_layers
+    if site in HEAD_SITES:
+        by, n_parts = ["layer", "head"], len(graph.heads)
+    levels, n_rows = [*by, *places.levels], n_parts * len(places)
+    table = effect_table(contrast, direction, metric, [site], levels, n_rows, patches)
+    return table.sort_values(by, kind="stable")
 
 
 @torch.no_grad()
@@ -77,7 +82,7 @@ def patch(
         By (layer, head, place): the mean `effect` on the metric, its `stderr`, and `normalised`,
         the effect's share of the gap between the clean and the corrupt run.
 
-    Example:
+    Examples:
         >>> table = circuits.patch(model, episodes, circuits.flip_matching_label(episodes), "v")
         >>> table.normalised.idxmax()[2]
         'matching_label'
@@ -100,8 +105,7 @@ def patch(
                     where = (layer, head, *place) if site in HEAD_SITES else (layer, *place)
                     yield where, score(metric, outputs, episodes) - before
 
-    levels = _levels(site, places)
-    return _by_head_first(effect_table(contrast, direction, metric, [site], levels, patches))
+    return _map(contrast, site, places, direction, metric, patches)
 
 
 @torch.no_grad()
@@ -126,7 +130,7 @@ def patch_together(
     Returns:
         One row, with the columns of `patch`.
 
-    Example:
+    Examples:
         >>> corrupt = circuits.flip_links(episodes)
         >>> circuits.patch_together(model, episodes, corrupt).normalised.round(3).item()
         1.0
@@ -160,7 +164,7 @@ def patch_together(
         outputs = subject.outputs_with(base, edits)
         yield (site,), score(metric, outputs, episodes) - score(metric, base.outputs, episodes)
 
-    return effect_table(contrast, direction, metric, [site], ["site"], patches)
+    return effect_table(contrast, direction, metric, [site], ["site"], 1, patches)
 
 
 def gradients_of(total: Tensor, outputs: Tensor, wanted: list[Tensor]) -> Sequence[Tensor]:
@@ -192,7 +196,7 @@ def attribution_patch(
     Returns:
         The table of `patch`, estimated.
 
-    Example:
+    Examples:
         >>> corrupt = circuits.flip_links(episodes)
         >>> circuits.attribution_patch(model, episodes, corrupt, by=None).shape
         (16, 3)
@@ -219,8 +223,7 @@ def attribution_patch(
                 else:
                     yield (key[1], *place), (change * mask).sum(dim=1)
 
-    levels = _levels(site, places)
-    return _by_head_first(effect_table(contrast, direction, metric, [site], levels, patches))
+    return _map(contrast, site, places, direction, metric, patches)
 
 
 def attribution_agreement(
@@ -234,7 +237,7 @@ def attribution_agreement(
     Returns:
         The `exact` effect and its `estimate`. `attrs` has their `correlation` and `worst_error`.
 
-    Example:
+    Examples:
         >>> list(circuits.attribution_agreement(model, episodes, circuits.flip_links(episodes)))
         ['exact', 'estimate']
     """

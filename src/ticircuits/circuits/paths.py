@@ -20,7 +20,6 @@ from ticircuits.circuits.nodes import (
 from ticircuits.circuits.patch_tables import Changes, Contrast, Places, effect_table
 from ticircuits.circuits.subject import Cache, Model
 from ticircuits.errors import InputError, require_choice
-from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
 
 Routes = dict[tuple[Node, ...], list[Reader]]  # the readers of each group of senders
@@ -45,8 +44,7 @@ def patch_routes(
 ) -> pd.DataFrame:
     subject, graph = contrast.subject, contrast.subject.graph
     sides = [s for s in INPUTS if any(r.input == s for each in routes.values() for r in each)]
-    n_places = len(places.masks(contrast.clean[0]))
-    n_paths = sum(map(len, routes.values())) * n_places
+    n_paths = sum(map(len, routes.values())) * len(places)
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
         subject.require_additive(base, "Path patching")
@@ -61,15 +59,13 @@ def patch_routes(
                     results = subject.each_reader_if(base, change * mask[..., None], group)
                     for reader, outputs in zip(group, results, strict=True):
                         found[reader, place] = score(metric, outputs, episodes) - before
-                    advance(len(group) * len(episodes))
             for reader in readers:
                 for place in masks:
                     key = (*named, *graph.levels(reader.node), reader.input, *place)
                     yield key, found[reader, place]
 
     levels = [*PATH_LEVELS, *places.levels]
-    with counting("Path patching", n_paths * len(contrast.clean)) as advance:
-        table = effect_table(contrast, direction, metric, sides, levels, patches)
+    table = effect_table(contrast, direction, metric, sides, levels, n_paths, patches)
     table.attrs["site"] = "paths"
     is_plain = all(table.index.levels[n].dtype == int for n in range(4))
     return table.sort_index() if is_plain and not places.levels else table
@@ -112,7 +108,7 @@ def patch_paths(
         The columns of `patch`, by (sender_layer, sender_head, receiver_layer, receiver_head,
         input). Where a part is no head, its level has "mlp", "embed" or "output".
 
-    Example:
+    Examples:
         >>> table = circuits.patch_paths(model, episodes, "mean", receivers=["output"])
         >>> table.effect.idxmin()[2:]
         (np.int64(2), 'output', 'readout')

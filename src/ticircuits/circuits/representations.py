@@ -48,7 +48,7 @@ def item_ranks(
         and `inner_span`: the distance from the second item to the last but one. That is 2/3 for
         seven evenly spaced items, and 0 for a model that knows only the ends.
 
-    Example:
+    Examples:
         >>> iwl = tic.load("iwl")
         >>> circuits.item_ranks(iwl.model, iwl.episodes(840)).position.is_monotonic_decreasing
         True
@@ -99,7 +99,7 @@ def similarity(
         By (model, layer, other_model, other_layer): linear `cka`, and `rsa`, the rank correlation
         between the two sets of distances.
 
-    Example:
+    Examples:
         >>> circuits.similarity({"icl": (model, run.episodes(84))}).cka["icl", 1, "icl", 1].round(6)
         np.float64(1.0)
     """
@@ -147,7 +147,7 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
     Returns:
         By (episode, layer): the answer through the `readout`, and through the `lens`.
 
-    Example:
+    Examples:
         >>> circuits.running_answers(model, episodes).shape
         (96, 2)
     """

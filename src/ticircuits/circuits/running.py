@@ -1,6 +1,7 @@
 """Running a model on episodes: the calls to build an analysis of your own from."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -29,7 +30,7 @@ def forward(
     Returns:
         The outputs at each episode's query, and the kept activations.
 
-    Example:
+    Examples:
         >>> edits = {("z", 0): torch.zeros_like}
         >>> outputs, kept = circuits.forward(model, episodes, edits, keep=[("z", 1)])
         >>> outputs.shape, kept["z", 1].shape
@@ -54,12 +55,12 @@ def per_episode(model: Model, episodes: Episodes, metric: Metric = accuracy) -> 
     Returns:
         One number for each episode, on the CPU.
 
-    Example:
+    Examples:
         >>> circuits.per_episode(model, episodes, circuits.margin).shape
         torch.Size([48])
     """
     subject = plain_subject(model, episodes)
-    parts = [score(metric, subject.run(c).outputs, c) for c in subject.chunks(episodes)]
+    parts = subject.map_chunks(episodes, lambda c: score(metric, subject.run(c).outputs, c))
     return torch.cat(parts).cpu()
 
 
@@ -72,7 +73,7 @@ def measure(model: Model, episodes: Episodes, metric: Metric = accuracy) -> floa
     Returns:
         One number.
 
-    Example:
+    Examples:
         >>> round(circuits.measure(model, episodes), 1)
         1.0
     """
@@ -95,14 +96,14 @@ def activations(
     Returns:
         A tensor in TransformerLens's shape, on the CPU.
 
-    Example:
+    Examples:
         >>> circuits.activations(model, episodes, "pattern", 0).shape
         torch.Size([48, 8, 25, 25])
     """
     subject = plain_subject(model, episodes)
     key = subject.site(site, layer)
-    caches = (subject.run(chunk, keep=[key], finish=False) for chunk in subject.chunks(episodes))
-    return torch.cat([cache[key].cpu() for cache in caches])
+    run = partial(subject.run, keep=[key], finish=False)
+    return torch.cat(subject.map_chunks(episodes, lambda chunk: run(chunk)[key].cpu()))
 
 
 @torch.no_grad()
@@ -117,12 +118,12 @@ def written_by(model: Model, episodes: Episodes, node: NodeLike) -> Float[Tensor
     Returns:
         A vector for each token, on the CPU. For a head it is z @ W_O.
 
-    Example:
+    Examples:
         >>> circuits.written_by(model, episodes, (1, 0)).shape
         torch.Size([48, 25, 128])
     """
     subject = plain_subject(model, episodes)
     [checked] = subject.graph.check([node], [EMBED])
-    keep = [subject.site_of(checked)]
-    caches = (subject.run(chunk, keep=keep, finish=False) for chunk in subject.chunks(episodes))
-    return torch.cat([subject.written_by(checked, cache).cpu() for cache in caches])
+    run = partial(subject.run, keep=[subject.site_of(checked)], finish=False)
+    parts = subject.map_chunks(episodes, lambda c: subject.written_by(checked, run(c)).cpu())
+    return torch.cat(parts)

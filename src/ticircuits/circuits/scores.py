@@ -1,6 +1,6 @@
 """Where heads look: previous-token, induction and mirror scores, and attention by role."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import pandas as pd
 import torch
@@ -49,21 +49,27 @@ def _applies(name: str, episodes: Episodes) -> bool:
     return role in episodes.roles and bool(episodes.roles[role].any())
 
 
-def _patterns(subject: Subject, episodes: Episodes) -> Iterator[tuple[list[Patterns], Episodes]]:
+def _patterns(subject: Subject, chunk: Episodes) -> list[Patterns]:
+    """Of each layer."""
     sites = subject.sites("pattern")
-    for chunk in subject.chunks(episodes):
-        cache = subject.run(chunk, keep=sites, finish=False)
-        yield [cache[site] for site in sites], chunk
+    cache = subject.run(chunk, keep=sites, finish=False)
+    return [cache[site] for site in sites]
 
 
 @torch.no_grad()
 def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
     subject = plain_subject(model, episodes)
-    parts: dict[str, list[Tensor]] = {name: [] for name in names if _applies(name, episodes)}
-    for layers, chunk in _patterns(subject, episodes):
-        for name, values in parts.items():
-            values.append(torch.cat([_SCORERS[name](each, chunk) for each in layers], dim=1))
-    columns = {name: torch.cat(values).mean(dim=0).tolist() for name, values in parts.items()}
+    scorers = {name: _SCORERS[name] for name in names if _applies(name, episodes)}
+
+    def scored(chunk: Episodes) -> dict[str, Float[Tensor, "batch head"]]:
+        layers = _patterns(subject, chunk)
+        return {
+            name: torch.cat([scorer(patterns, chunk) for patterns in layers], dim=1)
+            for name, scorer in scorers.items()
+        }
+
+    parts = subject.map_chunks(episodes, scored)
+    columns = {n: torch.cat([part[n] for part in parts]).mean(dim=0).tolist() for n in scorers}
     return pd.DataFrame(columns, subject.graph.index(subject.graph.heads)).reindex(columns=names)
 
 
@@ -86,7 +92,7 @@ def previous_token_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     Returns:
         By (layer, head), `previous_token`: 1 for a head that looks nowhere else.
 
-    Example:
+    Examples:
         >>> circuits.previous_token_scores(model, episodes).previous_token.idxmax()[0] == 0
         np.True_
     """
@@ -105,7 +111,7 @@ def induction_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     Returns:
         By (layer, head), `induction`: 1 for a head that looks nowhere else, 0 for an even one.
 
-    Example:
+    Examples:
         >>> circuits.induction_scores(model, episodes).induction.max().item() > 0.7
         True
     """
@@ -122,7 +128,7 @@ def mirror_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     Returns:
         By (layer, head), `mirror`.
 
-    Example:
+    Examples:
         >>> circuits.mirror_scores(model, episodes).mirror.max().item() > 0.5
         True
     """
@@ -139,7 +145,7 @@ def head_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     Returns:
         By (layer, head): `previous_token`, `induction` and `mirror`.
 
-    Example:
+    Examples:
         >>> circuits.head_scores(model, episodes).shape
         (16, 3)
     """
@@ -159,19 +165,22 @@ def attention_by_role(model: Model, episodes: Episodes, attending: str = "query"
         By (layer, head, role): the mean `attention` to all the role's tokens together, that
         `per_token`, and the mean number of `tokens` that the role has.
 
-    Example:
+    Examples:
         >>> circuits.attention_by_role(model, episodes).attention[1, 0].sum().round(3).item()
         1.0
     """
     subject = plain_subject(model, episodes)
     episodes.require_role(attending)
     roles = [name for name, mask in episodes.roles.items() if mask.any()]
-    total = torch.zeros(len(subject.graph.heads), len(roles), dtype=torch.float64)
-    for layers, chunk in _patterns(subject, episodes):
+
+    def summed(chunk: Episodes) -> Float[Tensor, "head role"]:
+        layers = _patterns(subject, chunk)
         rows = chunk.roles[attending] / chunk.roles[attending].sum(dim=1, keepdim=True)
         masks = torch.stack([chunk.roles[role] for role in roles]).to(layers[0])
         seen = torch.cat([torch.einsum("bq,bhqk->bhk", rows.to(p), p) for p in layers], dim=1)
-        total += torch.einsum("bhk,rbk->hr", seen, masks).cpu()
+        return torch.einsum("bhk,rbk->hr", seen, masks).double().cpu()
+
+    total = torch.stack(subject.map_chunks(episodes, summed)).sum(dim=0)
     tokens = [episodes.roles[role].sum().item() / len(episodes) for role in roles]
     keys = [(*head, role) for head in subject.graph.heads for role in roles]
     index = pd.MultiIndex.from_tuples(keys, names=["layer", "head", "role"])
@@ -195,7 +204,7 @@ def attention(
     Returns:
         A row for each (layer, head, attending token), and a column for each token seen.
 
-    Example:
+    Examples:
         >>> circuits.attention(model, episodes, heads=[(0, 1)]).shape
         (25, 25)
     """
@@ -205,7 +214,7 @@ def attention(
     chosen = subject.graph.heads if heads is None else subject.graph.check_heads(heads)
     if not chosen:
         raise InputError("Name at least one head.")
-    [(layers, _)] = _patterns(subject, episodes[episode])
+    layers = _patterns(subject, episodes[episode].to(subject.device))
     real = episodes.real_tokens[episode].cpu()
     names = [
         n for n, kept in zip(subject.token_names(episodes, episode), real, strict=True) if kept

@@ -32,7 +32,7 @@ def shapley_values(
     Returns:
         By (layer, head), `shapley`. It sums to the intact metric minus that without the layer.
 
-    Example:
+    Examples:
         >>> circuits.shapley_values(model, episodes).shapley.sum().item() > 0.3
         True
     """

@@ -32,7 +32,7 @@ def residual_blocks(model: Model) -> dict[str, slice]:
         Slices for "position", "first_item", "second_item" and "label". A label that has a token
         of its own shares the items' coordinates.
 
-    Example:
+    Examples:
         >>> circuits.residual_blocks(model)["label"]
         slice(64, 65, None)
     """
@@ -88,7 +88,7 @@ def ov_circuit(model: Model, head: NodeLike) -> Square:
     Returns:
         A matrix whose rows are what is read, and columns what is written.
 
-    Example:
+    Examples:
         >>> circuits.ov_circuit(model, (1, 0)).shape
         torch.Size([128, 128])
     """
@@ -109,7 +109,7 @@ def qk_circuit(model: Model, head: NodeLike, through: NodeLike | None = None) ->
     Returns:
         A matrix of attention scores, whose rows are the query's coordinates and columns the key's.
 
-    Example:
+    Examples:
         >>> circuits.qk_circuit(model, (1, 0), through=(0, 1)).shape
         torch.Size([128, 128])
     """
@@ -142,7 +142,7 @@ def qk_blocks(
         By (layer, head, query block, key block): the Frobenius `norm`, and the cosine with the
         `identity`, which is 1 where like seeks like.
 
-    Example:
+    Examples:
         >>> circuits.qk_blocks(model).norm[0].idxmax()[1:]
         ('position', 'position')
     """
@@ -173,7 +173,7 @@ def ov_blocks(model: Model, blocks: Blocks | None = None) -> pd.DataFrame:
     Returns:
         The columns of `qk_blocks`, by (layer, head, read block, written block).
 
-    Example:
+    Examples:
         >>> circuits.ov_blocks(model).identity[1, :, "label", "output"].abs().max().round(3).item()
         1.0
     """
@@ -212,7 +212,7 @@ def composition_scores(model: Model, inputs: Sequence[str] = INPUTS) -> pd.DataF
         `composition`, with the index of `patch_paths`. Unrelated matrices score about
         1 / sqrt(d_model), which is `attrs["chance"]`.
 
-    Example:
+    Examples:
         >>> circuits.composition_scores(model).composition.idxmax()[-1]
         'k'
     """

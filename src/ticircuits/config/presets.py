@@ -116,7 +116,7 @@ def preset(name: str, /, **changes: Any) -> Config:
     Returns:
         A `Config`, to pass to `train` or `sweep`.
 
-    Example:
+    Examples:
         >>> tic.preset("icl", n_layers=3).model.n_layers
         3
     """

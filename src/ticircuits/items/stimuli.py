@@ -158,7 +158,7 @@ def load_stimuli(source: ItemSource, progress: bool = True) -> Stimuli | None:
     Returns:
         The distinct items, with `names` and `features`. None stands for Gaussian items.
 
-    Example:
+    Examples:
         >>> tic.load_stimuli(np.eye(30), progress=False).description
         '30 vectors of width 30'
     """

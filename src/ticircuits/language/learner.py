@@ -254,7 +254,7 @@ def language_model(
     Returns:
         A `LanguageModel`, for `evaluate`, `compare` and `report`, with `.episodes` and `.model`.
 
-    Example:
+    Examples:
         >>> gpt2 = tic.language_model("openai-community/gpt2")  # doctest: +SKIP
         >>> tic.evaluate(gpt2).by_group()  # doctest: +SKIP
     """

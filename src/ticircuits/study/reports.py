@@ -67,7 +67,7 @@ def report(
     Returns:
         The page's path. A file there that ticircuits did not write is never replaced.
 
-    Example:
+    Examples:
         >>> tic.report(tic.load("icl"))  # doctest: +SKIP
         PosixPath('icl-report.html')
     """

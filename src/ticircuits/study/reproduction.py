@@ -86,7 +86,7 @@ def reproduce(
     Returns:
         The contents of results.json: for each regime its `accuracy`, `effects`, `claims` and more.
 
-    Example:
+    Examples:
         >>> tic.reproduce("runs/paper")["regression"]["accuracy"]["inner"]  # doctest: +SKIP
     """
     out, device = Path(out).expanduser(), choose_device(device)

@@ -108,7 +108,7 @@ def load_sweep(folder: files.PathLike) -> Sweep:
     Returns:
         A `Sweep`, with `table`, `by_seed` and `failures`.
 
-    Example:
+    Examples:
         >>> tic.load_sweep("runs/depth").select("accuracy")  # doctest: +SKIP
     """
     folder = Path(folder).expanduser()

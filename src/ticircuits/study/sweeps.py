@@ -108,7 +108,7 @@ def sweep(
     Returns:
         A `Sweep`. Its tables are also written to results.csv and by_seed.csv in `out`.
 
-    Example:
+    Examples:
         >>> tic.sweep("icl", seeds=3, grid={"n_layers": [2, 3]}, out="runs/depth")  # doctest: +SKIP
     """
     out = Path(out).expanduser()

@@ -77,7 +77,7 @@ def flip_matching_label(episodes: Episodes) -> Episodes:
     Returns:
         Episodes that line up with those, token by token.
 
-    Example:
+    Examples:
         >>> circuits.flip_matching_label(episodes).token_names().count("+1")
         5
     """
@@ -94,7 +94,7 @@ def flip_mirrored_label(episodes: Episodes) -> Episodes:
     Returns:
         Episodes that line up with those, token by token.
 
-    Example:
+    Examples:
         >>> circuits.flip_mirrored_label(episodes).token_names().count("+1")
         7
     """
@@ -112,7 +112,7 @@ def flip_links(episodes: Episodes, *links: str) -> Episodes:
     Returns:
         Episodes that line up with those, token by token.
 
-    Example:
+    Examples:
         >>> circuits.flip_links(episodes, "CD", "DE").token_names().count("+1")
         6
     """
@@ -130,7 +130,7 @@ def reverse_query(episodes: Episodes) -> Episodes:
     Returns:
         Episodes that line up with those, token by token.
 
-    Example:
+    Examples:
         >>> circuits.reverse_query(run.episodes(1, "BD")).pairs
         ['DB']
     """
@@ -148,7 +148,7 @@ def replace_item(episodes: Episodes, item: str | None = None) -> Episodes:
     Returns:
         Episodes that line up with those, token by token.
 
-    Example:
+    Examples:
         >>> "B*" in circuits.replace_item(episodes, "C").token_names()
         True
     """
@@ -172,7 +172,7 @@ def break_link(episodes: Episodes, link: str) -> Episodes:
     Returns:
         Episodes that line up with those, token by token.
 
-    Example:
+    Examples:
         >>> "C*" in circuits.break_link(episodes, "CD").token_names()
         True
     """

@@ -90,7 +90,7 @@ class Episodes:
         attention_mask: 0 for padding, on either side, and 1 for real tokens.
         answer_at: The position of each episode's query. By default, its last real token.
 
-    Example:
+    Examples:
         >>> mine = tic.Episodes(torch.randn(8, 5, 16), torch.ones(8), roles={"cue": 1})
         >>> list(mine.roles)
         ['cue', 'query', 'other']

@@ -63,7 +63,7 @@ def train(
     Returns:
         The trained `Run`.
 
-    Example:
+    Examples:
         >>> run = tic.train("iwl", steps=20, records=2, progress=False)
         >>> list(run.history.index)
         [0, 10, 20]
@@ -118,7 +118,7 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
     Returns:
         The `Run`, with its history and checkpoints.
 
-    Example:
+    Examples:
         >>> tic.load("icl").model.cfg.n_layers
         2
     """

@@ -39,7 +39,7 @@ class Slurm:
         cluster: "local" tries submitit without Slurm.
         array_size: The most runs in one job array. Slurm's default limit is 1,001.
 
-    Example:
+    Examples:
         >>> tic.Slurm(account="lab", minutes=10, cluster="local").cpus
         1
     """

@@ -136,7 +136,7 @@ def compare(
     Returns:
         A `Comparison`, with `scores`, `effects` and `profile`. `report` writes its page.
 
-    Example:
+    Examples:
         >>> tic.compare(trials, ["ridge", "rl_elo"]).scores.shape
         (4, 7)
     """

@@ -144,7 +144,7 @@ def read_trials(
         `Trials`, with `by_group`, `by_pair`, `by_distance`, `effects` and `learning_curve`. Its
         `counts` say what became of every row.
 
-    Example:
+    Examples:
         >>> rows = pd.DataFrame({"left": [1, 2, 1], "right": [2, 3, 3], "picked": [1, 3, 1]})
         >>> mine = tic.read_trials(rows, first="left", second="right", choice="picked")
         >>> mine.by_pair().accuracy.tolist()

@@ -64,7 +64,7 @@ def pair_plot(
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> ridge = tic.evaluate(run, 8, predictor=tic.reference.ridge()).by_pair()
         >>> figure = viz.pair_plot(tic.evaluate(run, 8).by_pair(), references={"ridge": ridge})
     """

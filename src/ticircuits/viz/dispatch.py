@@ -179,7 +179,7 @@ def plot(
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> viz.plot(tic.load("icl").history, "loss").layout.yaxis.title.text
         'Loss'
     """

@@ -89,7 +89,7 @@ def save(
     Returns:
         The path.
 
-    Example:
+    Examples:
         >>> viz.save(viz.plot(tic.load("icl").history), "loss.pdf", width=89)  # doctest: +SKIP
     """
     path = Path(path).expanduser()

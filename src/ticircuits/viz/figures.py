@@ -45,7 +45,7 @@ def learning_figure(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
     Returns:
         A plotly figure of four panels.
 
-    Example:
+    Examples:
         >>> pairs, pca = tic.evaluate(run, 8).by_pair(False), circuits.pca(run.model, episodes)
         >>> figure = viz.learning_figure(run.history, pairs, pca)
     """
@@ -73,7 +73,7 @@ def figure4_panels(
     Returns:
         The plots by title.
 
-    Example:
+    Examples:
         >>> scores = circuits.head_scores(model, episodes)
         >>> heads = circuits.attention(model, episodes), run.head_history, scores
         >>> ablated = circuits.ablate_each(model, episodes)
@@ -109,7 +109,7 @@ def figure4(
     Returns:
         A plotly figure of four panels, or five with `by_index`.
 
-    Example:
+    Examples:
         >>> viz.figure4(attention, run.head_history, scores, ablated, kept)  # doctest: +SKIP
     """
     plots = figure4_panels(attention, head_history, scores, ablated, kept, by_index)
@@ -127,7 +127,7 @@ def figure5(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) 
     Returns:
         A plotly figure of four panels.
 
-    Example:
+    Examples:
         >>> pairs, pca = tic.evaluate(run, 8).by_pair(False), circuits.pca(run.model, episodes)
         >>> figure = viz.figure5(pairs, run.head_history, pca)
     """

@@ -40,6 +40,12 @@ def _traces(plot: go.Figure, n: str, side: dict[str, Any], height: float, pixel:
     return traces
 
 
+def _room_for_names(plot: go.Figure) -> int:
+    """In pixels. The names of many bars are turned on end."""
+    names = {str(name) for trace in plot.data if trace.type == "bar" for name in trace.x}
+    return 45 + 7 * min(30, max(map(len, names))) if len(names) > 6 else 0
+
+
 def _heading(words: str, x: float, y: float, size: int) -> dict[str, Any]:
     place = {"x": x, "y": y, "xref": "paper", "yref": "paper", "xshift": -55, "yshift": 10}
     anchors = {"xanchor": "left", "yanchor": "bottom"}
@@ -65,7 +71,7 @@ def panels(
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> curves = {name: viz.plot(run.history, name) for name in ("loss", "train_accuracy")}
         >>> viz.panels(curves).layout.width
         1120
@@ -74,7 +80,8 @@ def panels(
         raise InputError("panels needs at least one plot and one column.")
     columns, shared = min(columns, len(plots)), _legend_for_all(plots)
     beside, heading = _SIDE if shared is None else _GAP, _HEADING if title else 0
-    cell_width, cell_height = (PANELS_WIDTH - _SIDE + beside) / columns, _ABOVE + height + _BELOW
+    below = max(_BELOW, *map(_room_for_names, plots.values()))
+    cell_width, cell_height = (PANELS_WIDTH - _SIDE + beside) / columns, _ABOVE + height + below
     total_height = heading + cell_height * math.ceil(len(plots) / columns)
     pixel = 1 / total_height
     margin = {"l": 0, "r": 0, "t": 0, "b": 0, "autoexpand": False}

@@ -97,7 +97,7 @@ def attention_view(table: pd.DataFrame) -> AttentionView:
     Returns:
         An `AttentionView`, which shows itself in a notebook, and which `save` writes as HTML.
 
-    Example:
+    Examples:
         >>> view = viz.attention_view(circuits.attention(model, episodes))
     """
     patterns = dict(iter(table.groupby(["layer", "head"], sort=False)))

@@ -39,7 +39,7 @@ def cell_pairs(
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> viz.cell_pairs(sweep.table.query("cell == 'icl'"), sweep.tasks["icl"])  # doctest: +SKIP
     """
     models = ("transformer", *references)
@@ -60,7 +60,7 @@ def figure6(
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> viz.figure6(sweep.table, sweep.tasks)  # doctest: +SKIP
     """
     plots = {
@@ -83,7 +83,7 @@ def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy"
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> viz.group_plot(sweep.table, "n_layers")  # doctest: +SKIP
     """
     rows = table[(table.model == "transformer") & (table.measure == measure)]
@@ -120,7 +120,7 @@ def grid_figure(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> go.F
     Returns:
         A plotly figure.
 
-    Example:
+    Examples:
         >>> viz.grid_figure(sweep.table, "n_layers", sweep.grid_keys)  # doctest: +SKIP
     """
     others = ["preset", *(other for other in grid_keys if other != key)]

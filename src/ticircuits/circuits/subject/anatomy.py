@@ -1,8 +1,8 @@
 """What a model is made of. This is the one place where the analyses meet TransformerLens."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias, TypeVar
 
 import torch
 from jaxtyping import Float
@@ -24,11 +24,12 @@ from ticircuits.circuits.subject.cache import (
 from ticircuits.errors import InputError, require_choice
 from ticircuits.model import Transformer
 from ticircuits.model.precision import agree, require_full_precision
-from ticircuits.runtime import generator, reuse_freed_memory
+from ticircuits.runtime import counting, generator, reuse_freed_memory
 from ticircuits.tasks import Episodes
 
 Model: TypeAlias = HookedTransformer
 Heads = Sequence[int] | slice
+Result = TypeVar("Result")
 ALL = slice(None)
 _FLOATS_A_CHUNK = 2**20
 
@@ -84,6 +85,15 @@ class Anatomy:
         floats = max(n_tokens * max(self.cfg.d_model, self.cfg.n_heads * n_tokens), self.d_out)
         budget = _FLOATS_A_CHUNK * share * (16 if self.device.type == "cuda" else 1)
         return (chunk.to(self.device) for chunk in episodes.chunks(max(1, int(budget / floats))))
+
+    def map_chunks(self, episodes: Episodes, work: Callable[[Episodes], Result]) -> list[Result]:
+        """What `work` gives for each of `chunks`, with a bar if that takes long."""
+        results = []
+        with counting("Running episodes", len(episodes)) as advance:
+            for chunk in self.chunks(episodes):
+                results.append(work(chunk))
+                advance(len(chunk))
+        return results
 
     def weight(self, layer: int, side: str, heads: Heads = ALL) -> Float[Tensor, "head in out"]:
         """Of "q", "k", "v" or "o". Heads that share keys and values each get their own copy."""
