@@ -81,7 +81,7 @@ def test_online_descent_and_newton_equal_their_definitions():
 
 def test_no_learner_diverges_on_the_episodes_that_its_fit_left_out():
     r2 = tic.reference.by_layer(tic.load("regression")).r2
-    assert r2.loc[1:].min() > 0  # layer 0 has no answer yet
+    assert r2.loc[2:].min() > 0  # the first two layers have no answer yet
 
 
 def test_the_true_subspace_passes_an_interchange_and_another_fails(ranker):

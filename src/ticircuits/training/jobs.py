@@ -4,6 +4,7 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-from joblib.externals.loky import get_reusable_executor
+import torch
+from joblib.externals import loky
 from rich.markup import escape
+from threadpoolctl import threadpool_limits
 
 from ticircuits import workers
 from ticircuits.config import Config
@@ -23,6 +26,7 @@ from ticircuits.runtime import choose_device, progress_bar, without_bars
 from ticircuits.training.api import train
 
 _MOST_THREADS = 4  # these models are too small to gain from more
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def portable(error: BaseException) -> TicircuitsError:
@@ -100,18 +104,50 @@ def count_workers(n_jobs: int, wanted: int | None, device: Any) -> int:
     return min(n_jobs, wanted or default)
 
 
+@contextmanager
+def _with_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def run_here(jobs: Sequence[Job], n_workers: int) -> list[Any]:
-    if n_workers == 1 or not jobs:
+    """This process is one of the workers, and takes the first job while the others start up."""
+    if n_workers == 1 or len(jobs) < 2:
         return [job() for job in jobs]
     threads = max(1, min(_MOST_THREADS, joblib.cpu_count() // n_workers))
-    start_up = {"initializer": workers.serve, "initargs": (os.getpid(),)}
-    try:
-        with joblib.parallel_config("loky", inner_max_num_threads=threads, **start_up):
-            return joblib.Parallel(n_workers, batch_size=1)(joblib.delayed(job)() for job in jobs)
-    except BrokenProcessPool:
-        raise TicircuitsError(
-            "A worker process was killed, perhaps for lack of memory. Run the same command to "
-            "resume, with fewer jobs if it happens again."
-        ) from None
-    finally:
-        get_reusable_executor(reuse=True).shutdown(kill_workers=True)  # each holds torch in memory
+    waiting, results = iter(range(1, len(jobs))), {}  # all draw from the one iterator
+    others = loky.ProcessPoolExecutor(
+        n_workers - 1,
+        initializer=workers.serve,
+        initargs=(os.getpid(),),
+        env=dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+    )
+
+    def work_through(run: Callable[[Job], Any]) -> None:
+        for number in waiting:
+            results[number] = run(jobs[number])
+
+    def elsewhere(job: Job) -> Any:
+        return others.submit(job).result()
+
+    with ThreadPoolExecutor(n_workers - 1) as feeders:
+        try:
+            fed = [feeders.submit(work_through, elsewhere) for _ in range(n_workers - 1)]
+            with _with_threads(threads):
+                results[0] = jobs[0]()
+                work_through(Job.__call__)
+            for each in fed:
+                each.result()
+        except BrokenProcessPool:
+            raise TicircuitsError(
+                "A worker process was killed, perhaps for lack of memory. Run the same command to "
+                "resume, with fewer jobs if it happens again."
+            ) from None
+        finally:
+            others.shutdown(kill_workers=True)  # each holds torch in memory
+    return [results[number] for number in range(len(jobs))]

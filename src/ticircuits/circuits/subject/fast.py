@@ -201,6 +201,9 @@ class FastSubject(PlainSubject):
         pre, attn_out = cache["resid_pre", layer], cache["attn_out", layer]
         if layer == self.last:
             pre, attn_out, shift = map(tokens.at_answer, (pre, attn_out, shift))
+        if not shift.any():  # as in the last layer, anywhere but at the answer
+            yield from [cache.outputs] * len(head_sets)
+            return
         mid = pre + attn_out
         # Small batches are stacked, so that a large model reads its weights fewer times.
         size = max(1, _FLOATS_A_STACK // max(mid.numel(), len(mid) * self.d_out // 16))
