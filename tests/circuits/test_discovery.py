@@ -41,6 +41,12 @@ def test_the_hand_built_circuits_edges_are_recovered_exactly(built, method):
     assert viz.plot(circuit.curve).layout.xaxis.title.text == "Edges"
 
 
+def test_an_edge_that_carries_the_whole_difference_is_estimated_at_one(built):
+    episodes = built.episodes(96, "adjacent")
+    edges = circuits.find_circuit(built.model, episodes, corrupt=circuits.flip_links).edges
+    assert edges.estimate.tolist() == pytest.approx([1, 1], abs=0.02)
+
+
 def test_a_counterfactual_finds_only_the_edges_that_carry_it(built):
     episodes = built.episodes(96, "adjacent")
     for corrupt in (circuits.flip_links, circuits.flip_links(episodes)):

@@ -106,6 +106,17 @@ def test_the_true_subspace_passes_an_interchange_and_another_fails(ranker):
     assert viz.plot(learned).data
 
 
+def test_a_subspace_learned_for_coin_flips_is_at_chance_on_the_episodes_that_score_it():
+    run, random = untrained("icl", item_width=32), torch.Generator().manual_seed(0)
+    episodes = run.episodes(84)
+
+    def coin_flips(base, _):
+        return torch.randn(len(base), generator=random)
+
+    table = circuits.interchange(run.model, episodes, coin_flips, "resid_pre", 0, subspace=4)
+    assert table.accuracy["learned"] < 0.75
+
+
 def test_a_causal_model_of_ones_own(built):
     """The hand-built circuit copies an answer, so swapping its answer gives the source's."""
     episodes, answer = built.episodes(96, "adjacent"), torch.eye(82)[60]

@@ -131,3 +131,15 @@ def test_a_report_keeps_a_users_file_and_gets_past_a_diverged_run(tmp_path):
     page = tic.report(tmp_path).read_text(encoding="utf-8")
     assert "<b>bad</b> is left out" in page
     assert "good: Learning in context" in page
+
+
+def test_figure_4s_numbers_follow_from_its_tables():
+    measures = measure_run(tic.load("classification"))
+    numbers = measures.table().query("model == 'transformer'").set_index(["measure", "name"]).value
+    ablated, kept = (table.accuracy for table in measures.ablations)
+    induction = measures.scores.induction[1].to_numpy()
+    assert numbers["heads", "weakest_last_induction"] == np.sort(induction)[0]
+    assert numbers["ablation", "worst_first_layer"] == np.sort(ablated[0])[0]
+    assert numbers["ablation", "worst_last_layer"] == np.sort(ablated[1])[0]
+    expected = np.corrcoef(kept[1], induction)[0, 1]
+    assert numbers["ablation", "r_induction"] == pytest.approx(expected)
