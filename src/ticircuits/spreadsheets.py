@@ -1,6 +1,7 @@
 """Reading a table as people save it, and writing one that a spreadsheet will not execute."""
 
 import csv
+import unicodedata
 import zipfile
 from collections import Counter
 from itertools import islice
@@ -48,10 +49,15 @@ def _read_text(path: Path) -> pd.DataFrame:
     )
 
 
+def plain_text(value: object) -> str:
+    """Trimmed, and with one spelling for an accented or a full-width letter."""
+    return unicodedata.normalize("NFKC", str(value)).strip()
+
+
 def as_text(column: pd.Series) -> pd.Series:
-    """Trimmed, and categorical so that work on a cell is done once for each different value."""
+    """Plain, and categorical so that work on a cell is done once for each different value."""
     codes, values = pd.factorize(column)
-    text = np.array([*(str(value).strip() for value in values), ""], dtype=object)
+    text = np.array([*map(plain_text, values), ""], dtype=object)
     merged, distinct = pd.factorize(text)
     return pd.Series(pd.Categorical.from_codes(merged[codes], distinct), column.index)
 
@@ -97,6 +103,14 @@ def as_numbers(cells: pd.Series) -> pd.Series:
     text = cells.cat.categories.str.replace(",", ".").str.replace("−", "-")
     numbers = pd.to_numeric(text.str.removesuffix("%").str.strip(), errors="coerce").astype(float)
     return each_value(cells, np.where(text.str.endswith("%"), numbers / 100, numbers))
+
+
+def may_be_thousands(cells: pd.Series) -> pd.Series:
+    """Where a cell such as 1,250 could be 1250 as well as 1.25, since no other cell settles it."""
+    text = cells.cat.categories
+    grouped = text.str.fullmatch(r"-?[1-9]\d{0,2}([.,]\d{3})+")
+    has_decimals = (text.str.fullmatch(r"-?\d*[.,]\d+") & ~grouped).any()
+    return each_value(cells, grouped & ~has_decimals)
 
 
 def to_csv(table: pd.DataFrame) -> str:

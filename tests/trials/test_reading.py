@@ -152,3 +152,26 @@ def test_what_is_wrong_is_named(rows, tmp_path, old, new, options, message):
     (tmp_path / "t.csv").write_text(rows.to_csv(index=False).replace(old, new, 1))
     with pytest.raises(tic.InputError, match=message):
         profile(tmp_path / "t.csv", **options)
+
+
+@pytest.mark.parametrize("ids", [(20240314001, 20240314002, 20240314003), ("1.1", "1.10", "11")])
+def test_ids_that_are_nearly_one_number_stay_apart(rows, ids):
+    renamed = rows.assign(id=rows.id.map(dict(zip(("s1", "s2", "s3"), ids, strict=True))))
+    assert list(tic.read_trials(renamed, **COLUMNS).subjects) == list(map(str, ids))
+
+
+def test_an_accent_counts_once_however_it_is_stored(rows):
+    names = ["\u00e9lan", "fox", "gnu", "hen", "owl"]
+    stored = dict(enumerate(["e\u0301lan", *names[1:]], 1))
+    named = rows.assign(**{name: rows[name].map(stored) for name in ("left", "right", "picked")})
+    assert profile(named, ranking=names) == profile(rows)
+
+
+@pytest.mark.parametrize("large", ["1,200", "1.200", "1,000"])
+def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(rows, large):
+    rows = rows.assign(n=np.where(rows.index == 5, large, "400"))
+    for options in ({"count": "n"}, {"where": "n > 250"}):
+        with pytest.raises(tic.InputError, match=f"row 5: n is '{large}'.*thousands"):
+            profile(rows, **options)
+    seconds = rows.assign(n=np.where(rows.index % 2, large, "0,400"))
+    assert profile(seconds, where="n > 0.5") == profile(rows[1::2])

@@ -1,5 +1,6 @@
 """Which item each cell names, and the order of those items."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,19 +8,21 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
 from ticircuits.errors import InputError
-from ticircuits.spreadsheets import as_numbers, as_text, each_value, is_nothing
+from ticircuits.spreadsheets import as_text, each_value, is_nothing
+
+
+def _key(text: str) -> str:
+    """Digits stay text, since two long ids may round to one number."""
+    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d+))?", text):
+        sign, whole, decimals = number.groups("")
+        return f"{sign}{whole}.{decimals}" if decimals.strip("0") else sign + whole
+    return " ".join(text.lower().split())
 
 
 def item_keys(cells: pd.Series) -> pd.Series:
-    """ "3", "3.0" and "3,0" are one item, as are "b" and "B". A cell with nothing gives ""."""
-    values = as_text(pd.Series(cells.cat.categories))
-    keys = [
-        "" if nothing else f"{number:g}" if np.isfinite(number) else " ".join(text.lower().split())
-        for text, number, nothing in zip(
-            values, as_numbers(values), is_nothing(values), strict=True
-        )
-    ]
-    return each_value(cells, np.array(keys, dtype=object))
+    """3, 3.0 and 3,0 are one item, as are b and B. A cell with nothing gives ""."""
+    keys = np.array([_key(text) for text in cells.cat.categories], dtype=object)
+    return each_value(cells, keys).mask(is_nothing(cells), "")
 
 
 def _default_order(items: list[str]) -> list[str]:
@@ -30,14 +33,13 @@ def _default_order(items: list[str]) -> list[str]:
     else:
         raise InputError(
             f"The items are {', '.join(sorted(items)[:12])}. Give their order from the top with "
-            f"ranking."
+            "ranking."
         )
     order = sorted(items, key=lambda item: places[item])
     if places[order[-1]] - places[order[0]] != len(order) - 1:
         raise InputError(
             f"The items {', '.join(order[:30])} have gaps, so their distances are unclear. List "
-            f"all "
-            "of the hierarchy from the top with ranking."
+            "all of the hierarchy from the top with ranking."
         )
     return order
 

@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ticircuits.errors import InputError, unknown
-from ticircuits.spreadsheets import as_numbers, as_text, each_value, is_nothing
+from ticircuits.spreadsheets import (
+    as_numbers,
+    as_text,
+    each_value,
+    is_nothing,
+    may_be_thousands,
+    plain_text,
+)
 from ticircuits.trials.hierarchy import item_keys, item_order
 from ticircuits.trials.sources import Source, gather, key
 from ticircuits.trials.table import Trials
@@ -27,9 +34,18 @@ def _refuse(rows: pd.Series, describe: Callable[[tuple], str]) -> None:
         raise InputError(f"In {file}, row {row}: {describe(place)}.{more}")
 
 
+def _refuse_thousands(cells: pd.Series) -> None:
+    _refuse(
+        may_be_thousands(cells),
+        lambda at: f"{cells.name} is {cells[at]!r}. Save it without a thousands separator",
+    )
+
+
 def _typed(cells: pd.Series) -> pd.Series:
     """For a condition: numbers or truth values if most cells are, and otherwise lower-case text."""
     lower, present = each_value(cells, cells.cat.categories.str.lower()), ~is_nothing(cells)
+    if cells.cat.categories.str.fullmatch(r"\d{2,3}").any():  # as in 734 beside 1,250
+        _refuse_thousands(cells)
     numbers = as_numbers(cells).fillna(lower.map({"true": 1.0, "false": 0.0}))
     return numbers if numbers[present].notna().mean() > 0.5 else lower
 
@@ -38,12 +54,13 @@ def _selected(cells: pd.DataFrame, condition: str | None, argument: str) -> pd.S
     """A condition in pandas' `query` language, in which letter case does not matter."""
     if condition is None:
         return pd.Series(True, cells.index)
-    text = re.sub(r"`([^`]*)`", lambda name: f"`{key(name[1])}`", condition.lower())
+    text = re.sub(r"`([^`]*)`", lambda name: f"`{key(name[1])}`", plain_text(condition).lower())
     text = "".join(
         part if number % 2 else re.sub(r"\b(true|false)\b", lambda word: word[1].title(), part)
         for number, part in enumerate(re.split(_QUOTED, text))
     )
-    columns = pd.DataFrame({name: _typed(cells[name]) for name in cells if name in text})
+    named = {quoted or word for quoted, word in re.findall(r"`([^`]*)`|(\w+)", text)}
+    columns = pd.DataFrame({name: _typed(cells[name]) for name in cells if name in named})
     try:
         chosen = columns.eval(text, engine="python", local_dict={}, global_dict={})
     except pd.errors.UndefinedVariableError as error:
@@ -187,8 +204,12 @@ def read_trials(
         is_known & ~missed & right.isna(),
         lambda at: f"{answer} is {cells[answer][at]!r}, not {expected}",
     )
-    weight = as_numbers(cells[count]) if count else pd.Series(1.0, cells.index)
-    _refuse(is_known & ~missed & ~(weight > 0), lambda _: f"{count} is not a number above 0")
+    weight = pd.Series(1.0, cells.index)
+    if count:
+        _refuse_thousands(cells[count])
+        weight = as_numbers(cells[count])
+        is_count = (weight > 0) & (weight % 1 == 0)
+        _refuse(is_known & ~missed & ~is_count, lambda _: f"{count} is not a whole number above 0")
     if not (scored & ~missed).any():
         raise InputError(f"The column {answer!r} is empty on every trial.")
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ticircuits.errors import InputError, unknown
 from ticircuits.files import PathLike
-from ticircuits.spreadsheets import EXCEL_SUFFIXES, TEXT_SUFFIXES, as_text, read_sheets
+from ticircuits.spreadsheets import EXCEL_SUFFIXES, TEXT_SUFFIXES, as_text, plain_text, read_sheets
 
 Source: TypeAlias = PathLike | Sequence[PathLike] | pd.DataFrame
 MAX_ROWS = 10_000_000
@@ -17,7 +17,7 @@ _ROWS_ABOVE_HEADER = 50
 
 def key(name: object) -> str:
     """A column's name, whatever its letter case and spacing."""
-    return "_".join(str(name).lower().split())
+    return "_".join(plain_text(name).lower().split())
 
 
 def _paths(source: PathLike | Sequence[PathLike]) -> tuple[dict[Path, bool], list[str]]:
