@@ -32,8 +32,7 @@ def _require_room(name: str, n_parameters: int, device: torch.device) -> None:
         if needed > free:
             raise InputError(
                 f"{name} has {n_parameters:,} parameters and needs about {needed / 2**30:.1f} GB "
-                f"of "
-                f"{kind} to load. {free / 2**30:.1f} GB are free."
+                f"of {kind} to load. {free / 2**30:.1f} GB are free."
             )
 
 

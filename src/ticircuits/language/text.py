@@ -102,8 +102,7 @@ class TextLayout:
             if ending[-1]["answer"] != [len(tokens)] or whole[: len(tokens)] != tokens:
                 raise InputError(
                     f"The answer {answer!r} is not one token of its own after this template's "
-                    f"query. "
-                    "Choose a shorter word, or put a space before {answer}."
+                    "query. Choose a shorter word, or put a space before {answer}."
                 )
             ids.append(whole[len(tokens)])
         if ids[0] == ids[1]:

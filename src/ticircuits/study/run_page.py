@@ -40,10 +40,9 @@ def _paper_figures(run: Explanation) -> list[Figure]:
         essential = ", ".join(map(head_name, circuits.essential_heads(measures.ablations[0])))
         caption = (
             "The first panel is the best previous-token head. To ablate a head is to set its "
-            "output "
-            "to zero; accuracy is on adjacent pairs. A head is essential if that costs half of the "
-            f"lead over chance. Essential here: {essential or 'none'}. The last panel also keeps "
-            "the first-layer heads that cost that much together."
+            "output to zero; accuracy is on adjacent pairs. A head is essential if that costs half "
+            f"of the lead over chance. Essential here: {essential or 'none'}. The last panel also "
+            "keeps the first-layer heads that cost that much together."
         )
         figures.append(figure(1, "How it copies", plots, caption))
     return figures
@@ -71,8 +70,7 @@ def _circuit_figure(run: Explanation) -> Figure:
         caption = (
             "{summary} An arrow is a path into a head's query (q), key (k) or value (v); all other "
             "paths carry only their mean. Mean {metric}: {intact:.3f} intact, {circuit:.3f} with "
-            "the "
-            "circuit alone, {without:.3f} without it. {caption}"
+            "the circuit alone, {without:.3f} without it. {caption}"
         ).format(
             summary=run.circuit.summary, metric=performance.name, caption=caption, **performance
         )

@@ -41,8 +41,7 @@ class Choices:
         if (counts := np.bincount(self.subject, minlength=self.n_subjects)).min() < FOLDS:
             raise InputError(
                 f"The subject {trials.subjects[counts.argmin()]!r} has {counts.min()} scored "
-                f"trials, "
-                f"and cross-validation needs {FOLDS}."
+                f"trials, and cross-validation needs {FOLDS}."
             )
         self.pair = pair_numbers(trials.task, rows["first"], rows["second"])
         keys = pd.Series(np.random.default_rng(seed).random(len(rows)))

@@ -71,10 +71,10 @@ class Trials(Evaluation):
         counts = self.counts
         text = (
             f"{counts['scored']:,} trials of {len(self.subjects):,} subjects on "
-            f"{len(self.ranking)} "
-            f"items. Of {counts['rows']:,} rows, {counts['missed']:,} were missed trials, "
-            f"{counts['outside_where']:,} were outside `where` and {counts['not_trials']:,} were "
-            f"not trials. {len(self.missing_cells()):,} cells of subject by pair are empty."
+            f"{len(self.ranking)} items. Of {counts['rows']:,} rows, {counts['missed']:,} were "
+            f"missed trials, {counts['outside_where']:,} were outside `where` and "
+            f"{counts['not_trials']:,} were not trials. {len(self.missing_cells()):,} cells of "
+            "subject by pair are empty."
         )
         skipped = f" Files without trials: {', '.join(self.skipped_files)}."
         return text + skipped if self.skipped_files else text
