@@ -15,7 +15,6 @@ from ticircuits.config.experiment import deal_out
 from ticircuits.config.grid import plan
 from ticircuits.config.sections import KEYS
 from ticircuits.errors import InputError, TicircuitsError, require_choice
-from ticircuits.workers import collect_seldom
 
 app = typer.Typer(
     help="Train small transformers on transitive inference, and find their circuits.",
@@ -272,7 +271,6 @@ def language_model(
 
 
 def main() -> None:
-    collect_seldom()
     arguments: list[str] = []
     for word in sys.argv[1:]:
         # The shell turns `--items *.zip` into several words.

@@ -1,19 +1,11 @@
-"""Start-up of a command or a worker process. Free of torch, so that it takes effect at once."""
+"""Start-up of a worker process. Free of torch, so that it takes effect at once."""
 
-import atexit
-import gc
 import os
 import signal
 import threading
 import time
 
 import psutil
-
-
-def collect_seldom() -> None:
-    """Importing and leaving otherwise spend a third of their time in the garbage collector."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def serve(parent: int) -> None:
@@ -27,6 +19,5 @@ def serve(parent: int) -> None:
         finally:
             os._exit(1)
 
-    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
