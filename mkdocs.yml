@@ -21,7 +21,6 @@ plugins:
               warn_unknown_params: false # arguments that siblings share are described together
               warn_missing_types: false
               returns_multiple_items: false
-              returns_named_value: false
 validation:
   anchors: warn
 nav:

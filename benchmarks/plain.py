@@ -3,6 +3,7 @@
 from functools import partial
 
 import torch
+from sklearn.decomposition import PCA
 from transformer_lens import patching
 
 
@@ -53,6 +54,27 @@ def ablated(model, episodes, sets):
 def ablate_each(model, episodes):
     heads = [(n, h) for n in range(model.cfg.n_layers) for h in range(model.cfg.n_heads)]
     ablated(model, episodes, [{}, *({layer: [head]} for layer, head in heads)])
+
+
+def keep_each(model, episodes, beside):
+    heads = [(n, h) for n in range(model.cfg.n_layers) for h in range(model.cfg.n_heads)]
+    others = [head for head in heads if head not in beside]
+    layers = range(model.cfg.n_layers)
+    sets = (
+        {layer: [h for n, h in others if n == layer and (n, h) != kept] for layer in layers}
+        for kept in others
+    )
+    ablated(model, episodes, [{}, *sets])
+
+
+def measure(model, episodes):
+    ablated(model, episodes, [{}])
+
+
+@torch.no_grad()
+def pca(model, episodes):
+    last = model.run_with_cache(episodes.tokens)[1]["resid_post", -1][:, -1]
+    return PCA(2).fit_transform(last.cpu().numpy())
 
 
 def shapley_values(model, episodes):

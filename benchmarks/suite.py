@@ -3,9 +3,10 @@
     OMP_NUM_THREADS=1 python benchmarks/suite.py [WORD ...]
 
 With words, only the cases whose names hold one of them. The last column is how many times as
-long TransformerLens's own way takes, at the usual size.
+long TransformerLens's own way takes, at the usual size. Two cases download a model from the hub.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import plain
+from PIL import Image
 from timing import timed
 
 import ticircuits as tic
@@ -24,6 +26,7 @@ from ticircuits import circuits
 
 FOLDER, NUMBERS = tempfile.TemporaryDirectory(), count()
 QUIET = {"progress": False, "seed": 11}
+COLUMNS = {"subject": "id", "first": "a", "second": "b", "choice": "pick"}
 ICL = tic.load("icl")
 
 
@@ -73,15 +76,35 @@ def training(scale, hooks=(), records=1):
     return partial(tic.train, "icl", steps=100 * scale, records=records, hooks=hooks, **QUIET)
 
 
-def trials_file(n):
-    random, path = np.random.default_rng(11), new_path(".csv")
+def trials_file(n, suffix=".csv"):
+    random, path = np.random.default_rng(11), new_path(suffix)
     first = random.integers(7, size=n)
     second = (first + random.integers(1, 7, size=n)) % 7
     right = random.random(n) < 0.6 + 0.05 * abs(first - second)
     choice = np.where(right, np.minimum(first, second), np.maximum(first, second))
     columns = {"id": np.arange(n) // 170, "a": first, "b": second, "pick": choice}
-    pd.DataFrame(columns).assign(seconds=random.random(n).round(3)).to_csv(path, index=False)
-    return partial(tic.read_trials, path, subject="id", first="a", second="b", choice="pick")
+    table = pd.DataFrame(columns).assign(seconds=random.random(n).round(3))
+    (table.to_csv if suffix == ".csv" else table.to_excel)(path, index=False)
+    return path
+
+
+def reading(path):
+    return partial(tic.read_trials, path, **COLUMNS)
+
+
+def images(n):
+    random, folder = np.random.default_rng(11), new_path()
+    folder.mkdir()
+    for number in range(n):
+        Image.fromarray(random.integers(256, size=(105, 105), dtype="u1")).save(
+            folder / f"{number}.png"
+        )
+
+    def work():
+        os.environ["TICIRCUITS_CACHE"] = str(new_path())  # so that no features are known
+        tic.load_stimuli(folder, progress=False)
+
+    return work
 
 
 def vectors_file(n):
@@ -123,7 +146,7 @@ CASES = [
         "evaluate",
         "contexts",
         lambda s: partial(tic.evaluate, ICL, 1024 * s),
-        lambda s: partial(plain.evaluate, ICL, 1024),
+        lambda s: partial(plain.evaluate, ICL, 1024 * s),
     ),
     ("evaluate in ablate", "contexts", partial(evaluate_with, ABLATED), None),
     (
@@ -142,6 +165,8 @@ CASES = [
     ),
     *(on_episodes(name, 2) for name in ("ablate_each_index", "essential_set", "shapley_values")),
     *(on_episodes(name, 2) for name in ("direct_attribution", "score_edges", "find_circuit")),
+    on_episodes("activations", 2, site="z", layer=0),
+    on_episodes("written_by", 2, node=(1, 0)),
     on_episodes("keep_each", 2, beside=[(0, 1)]),
     on_episodes("steer", 2, direction=np.ones(128)),
     on_episodes("edge_agreement", 2, usual=48),
@@ -152,7 +177,7 @@ CASES = [
     *(on_episodes(name, 3) for name in ("patch_together", "attribution_patch")),
     *(
         on_episodes(name, 2, 840, "all")
-        for name in ("pca", "probe", "item_ranks", "running_answers")
+        for name in ("pca", "probe", "find_direction", "item_ranks", "running_answers")
     ),
     on_episodes("interchange", 2, 420, "all"),
     (
@@ -185,9 +210,17 @@ CASES = [
     ),
     ("qk_blocks", "", lambda s: partial(circuits.qk_blocks, ICL.model), None),
     ("ov_blocks", "", lambda s: partial(circuits.ov_blocks, ICL.model), None),
-    ("read_trials", "trials", lambda s: trials_file(100_000 * s), None),
-    ("compare", "subjects", lambda s: partial(tic.compare, trials_file(19 * 170 * s)()), None),
-    ("load_stimuli", "items", lambda s: vectors_file(5000 * s), None),
+    ("read_trials, CSV", "trials", lambda s: reading(trials_file(100_000 * s)), None),
+    ("read_trials, Excel", "trials", lambda s: reading(trials_file(5000 * s, ".xlsx")), None),
+    (
+        "compare",
+        "subjects",
+        lambda s: partial(tic.compare, reading(trials_file(19 * 170 * s))()),
+        None,
+    ),
+    ("load_stimuli, vectors", "items", lambda s: vectors_file(5000 * s), None),
+    ("load_stimuli, images", "items", lambda s: images(40 * s), None),
+    ("load", "", lambda s: partial(tic.load, "regression"), None),
     ("report of icl", "", lambda s: report_of(ICL), None),
     ("report, 26 items", "", lambda s: report_of(fresh(n_items=26, n_positions=101)), None),
     ("report, 6 layers of 16 heads", "", lambda s: report_of(fresh(n_layers=6, n_heads=16)), None),
@@ -211,6 +244,24 @@ CASES = [
         lambda s: command("sweep", "iwl", "--seeds", 2, "--out", new_path),
         None,
     ),
+    (
+        "command compare",
+        "",
+        lambda s: command(
+            "compare",
+            trials_file(19 * 170),
+            *(f"--{option}={column}" for option, column in COLUMNS.items()),
+            *("--out", new_path),
+        ),
+        None,
+    ),
+    (
+        "command language-model",
+        "",
+        lambda s: command("language-model", "openai-community/gpt2", "--out", new_path),
+        None,
+    ),
+    ("command reproduce", "", lambda s: command("reproduce", "--out", new_path), None),
 ]
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ def by_layer(run: Run, count: int = 840, through: str = "lens", seed: int = 0) -
         seed: Draws the episodes.
 
     Returns:
-        By (layer, learner): `r2` on held-out episodes, and the fitted parameters. The learners are
+        By layer and learner: `r2` on held-out episodes, and the fitted parameters. The learners are
         k steps of gradient descent, online descent, k Newton steps and ridge. `attrs["inner"]` has
         each layer's accuracy on inner pairs.
 

@@ -143,7 +143,7 @@ def ablate_each(
         metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
 
     Returns:
-        By (layer, head): the metric, its `change` from the intact model, and its 95% interval.
+        By layer and head: the metric, its `change` from the intact model, and its 95% interval.
 
     Examples:
         >>> list(circuits.ablate_each(model, episodes))

@@ -79,7 +79,7 @@ def patch(
         metric: `margin`, `accuracy`, `output` or your own.
 
     Returns:
-        By (layer, head, place): the mean `effect` on the metric, its `stderr`, and `normalised`,
+        By layer, head and place: the mean `effect` on the metric, its `stderr`, and `normalised`,
         the effect's share of the gap between the clean and the corrupt run.
 
     Examples:

@@ -96,7 +96,7 @@ def similarity(
         site, role: As for `site_vectors`.
 
     Returns:
-        By (model, layer, other_model, other_layer): linear `cka`, and `rsa`, the rank correlation
+        By model, layer, other_model and other_layer: linear `cka`, and `rsa`, the rank correlation
         between the two sets of distances.
 
     Examples:
@@ -145,7 +145,7 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
         episodes: Several times as many as the model is wide, for the lens.
 
     Returns:
-        By (episode, layer): the answer through the `readout`, and through the `lens`.
+        By episode and layer: the answer through the `readout`, and through the `lens`.
 
     Examples:
         >>> circuits.running_answers(model, episodes).shape

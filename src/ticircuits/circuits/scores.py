@@ -143,7 +143,7 @@ def head_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
         episodes: Any. A score that they cannot give is NaN.
 
     Returns:
-        By (layer, head): `previous_token`, `induction` and `mirror`.
+        By layer and head: `previous_token`, `induction` and `mirror`.
 
     Examples:
         >>> circuits.head_scores(model, episodes).shape
@@ -162,7 +162,7 @@ def attention_by_role(model: Model, episodes: Episodes, attending: str = "query"
         attending: The role of the tokens that attend.
 
     Returns:
-        By (layer, head, role): the mean `attention` to all the role's tokens together, that
+        By layer, head and role: the mean `attention` to all the role's tokens together, that
         `per_token`, and the mean number of `tokens` that the role has.
 
     Examples:

@@ -139,7 +139,7 @@ def qk_blocks(
         blocks: Slices by name. By default, those of `residual_blocks`.
 
     Returns:
-        By (layer, head, query block, key block): the Frobenius `norm`, and the cosine with the
+        By layer, head, query block and key block: the Frobenius `norm`, and the cosine with the
         `identity`, which is 1 where like seeks like.
 
     Examples:

@@ -1,21 +1,31 @@
 """The report page for a language model."""
 
+import pandas as pd
+
 from ticircuits import circuits, viz
 from ticircuits.behaviour import Evaluation
 from ticircuits.language import LanguageModel
 from ticircuits.study.explorer import one_context, switches
 from ticircuits.study.page_parts import Figure, Section, behaviour_tables, report_page
 from ticircuits.study.story import sentence
+from ticircuits.tasks import Episodes
 
 _TOP = 12
 
 
+def _direct_effects(lm: LanguageModel, episodes: Episodes) -> pd.DataFrame:
+    """Each pair is asked both ways, since a part's lean to one answer would swamp its effect."""
+    one_way, other_way = (
+        circuits.contributions(lm.model, each)
+        for each in (episodes, circuits.reverse_query(episodes))
+    )
+    margins = (one_way - other_way).mul(episodes.answers.signs.tolist(), axis=0) / 2
+    return pd.DataFrame({"margin": margins.mean(), "stderr": margins.sem()})
+
+
 def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
     shown = lm.episodes(24, "adjacent")
-    scores, direct = (
-        circuits.head_scores(lm.model, shown),
-        circuits.direct_attribution(lm.model, shown),
-    )
+    scores, direct = circuits.head_scores(lm.model, shown), _direct_effects(lm, shown)
     plots = {
         "Margin for each pair": viz.plot(evaluation.by_pair(ordered=False)),
         f"The {_TOP} best induction scores": viz.plot(scores.nlargest(_TOP, "induction")),

@@ -9,6 +9,7 @@ from ticircuits.config import REGIMES, Config, preset
 from ticircuits.study.explanation import Explanation
 from ticircuits.study.page_parts import Figure, Section, as_text, behaviour_tables, report_page
 from ticircuits.study.story import sentence
+from ticircuits.viz.diagram import description
 from ticircuits.viz.figures import figure5_panels, learning_panels
 from ticircuits.viz.style import head_name
 
@@ -67,12 +68,12 @@ def _circuit_figure(run: Explanation) -> Figure:
             "Faithfulness by size": viz.plot(run.circuit.curve),
             **plots,
         }
+        intact, alone, without = performance[["intact", "circuit", "without"]]
         caption = (
-            "{summary} An arrow is a path into a head's query (q), key (k) or value (v); all other "
-            "paths carry only their mean. Mean {metric}: {intact:.3f} intact, {circuit:.3f} with "
-            "the circuit alone, {without:.3f} without it. {caption}"
-        ).format(
-            summary=run.circuit.summary, metric=performance.name, caption=caption, **performance
+            f"{description(run.circuit)} An arrow is a path into a head's query (q), key (k) or "
+            f"value (v); paths outside the circuit carry only their mean. Mean {performance.name}: "
+            f"{intact:z.3f} intact, {alone:z.3f} with the circuit alone, {without:z.3f} without "
+            f"it. {caption}"
         )
     return Figure(f"Its circuit for {run.pairs.replace('_', ' ')} pairs", plots, caption)
 

@@ -7,9 +7,9 @@ import pandas as pd
 from ticircuits.config import TaskSettings
 
 CREDIT = (
-    "The macaques' are means over 57 sessions, from Jensen, Muñoz, Alkan, Ferrera and Terrace "
-    "(2015), PLoS Computational Biology 11(9), as given by Lippl, Kay, Jensen, Ferrera and Abbott "
-    "(2024)."
+    "The macaques' accuracies are means over 57 sessions, from Jensen, Muñoz, Alkan, Ferrera and "
+    "Terrace (2015), PLoS Computational Biology 11(9), as given by Lippl, Kay, Jensen, Ferrera and "
+    "Abbott (2024)."
 )
 # AB to AG, then BC to BG, and so on.
 _ACCURACY = (

@@ -31,6 +31,12 @@ def _depth(node: Any) -> float:
     return node[0] if isinstance(node, tuple) else node.layer + 0.5
 
 
+def description(circuit: Circuit) -> str:
+    if len(circuit.edges) <= _MOST_EDGES:
+        return circuit.summary
+    return f"{circuit.summary} Its {_MOST_EDGES} heaviest edges are drawn."
+
+
 def circuit_diagram(circuit: Circuit) -> go.Figure:
     """From the embedding up to the output. An arrow names the inputs that it feeds."""
     weights = circuit.edges.lost.fillna(circuit.edges.estimate).abs()
@@ -48,8 +54,7 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
         for y, row in enumerate(rows.values())
         for n, label in enumerate(row)
     }
-    cut = f" Its {_MOST_EDGES} heaviest edges are drawn." * (len(circuit.edges) > _MOST_EDGES)
-    title = "<br>".join(textwrap.wrap(circuit.summary + cut, 95))
+    title = "<br>".join(textwrap.wrap(description(circuit), 95))
     figure = canvas("", "", title).update_layout(
         height=110 + _ROW * len(rows),
         title_font_size=13,

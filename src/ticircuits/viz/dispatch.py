@@ -120,9 +120,9 @@ def _along(table: pd.DataFrame, level: str, column: str, numbers: list[str]) -> 
     if others:
         return lines(table[column].unstack(others, sort=False), _label(column))
     if level == "n_edges":
-        return lines(table[numbers], "Faithfulness").update_xaxes(
-            type="log", title="Edges", dtick="D2"
-        )
+        ticks = [first * 10**power for power in range(7) for first in (1, 2, 5)]
+        figure = lines(table[numbers], "Faithfulness")
+        return figure.update_xaxes(type="log", title="Edges", tickvals=ticks)
     if column == "loss":
         return loss_curve(table)
     if "train_accuracy" in table and column in ("train_accuracy", *GROUPS):

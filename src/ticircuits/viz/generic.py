@@ -5,7 +5,15 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.errors import InputError
-from ticircuits.viz.style import canvas, colour, colour_bar, interval_bars, row_names, words
+from ticircuits.viz.style import (
+    GROUP_COLOURS,
+    canvas,
+    colour,
+    colour_bar,
+    interval_bars,
+    row_names,
+    words,
+)
 
 
 def _axis_title(index: pd.Index) -> str:
@@ -33,13 +41,15 @@ def bars(table: pd.DataFrame, columns: list[str], y_title: str) -> go.Figure:
 def lines(table: pd.DataFrame, y_title: str) -> go.Figure:
     """One line for each column."""
     figure = canvas(_axis_title(table.index), y_title)
+    are_groups = set(table.columns) <= set(GROUP_COLOURS)
     for number, name in enumerate(row_names(table.columns)):
+        shade = GROUP_COLOURS.get(name.replace(" ", "_")) if are_groups else colour(number)
         figure.add_scatter(
             x=table.index,
             y=table.iloc[:, number],
             name=name,
             mode="lines+markers",
-            line={"color": colour(number), "dash": ("solid", "dot", "dash")[number // 8 % 3]},
+            line={"color": shade, "dash": ("solid", "dot", "dash")[number // 8 % 3]},
         )
     return figure
 
