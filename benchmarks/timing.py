@@ -2,19 +2,28 @@
 
 import threading
 import time
+from contextlib import suppress
 
 import psutil
 
 
 def timed(function, at_least=0.5):
     """The best time of calls that together last `at_least` seconds, the most memory in MB that
-    they added, and the result."""
+    they and their processes added, and the result."""
     process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
+
+    def size():
+        total = process.memory_info().rss
+        for child in process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                total += child.memory_info().rss
+        return total
+
+    sizes = [size()]
 
     def watch():
-        while not done.wait(0.02):
-            sizes.append(process.memory_info().rss)
+        while not done.wait(0.05):
+            sizes.append(size())
 
     threading.Thread(target=watch, daemon=True).start()
     seconds = []

@@ -30,7 +30,7 @@ def mechanism(run):
 
     # With CD cut, nothing says how C and E compare. Ridge regression still has an opinion.
     for name, episodes in {"whole": ce, "CD cut": circuits.break_link(ce, "CD")}.items():
-        ridge = tic.reference.ridge()(episodes.origin.batch)[:, 0] * ce.targets
+        ridge = tic.reference.ridge()(episodes.origin.batch)[:, 0] * ce.targets.cpu()
         found.setdefault(("model", "broken"), {})[name] = circuits.measure(model, episodes)
         found.setdefault(("ridge", "broken"), {})[name] = (ridge > 0).float().mean().item()
     return found

@@ -94,11 +94,12 @@ def analyse(run):
     # Where does the news of a link's labels travel, on its way to the answer for CE?
     ce = run.episodes(128, ["CE", "EC"])
     sets = {"AB, FG": ["AB", "FG"], "BC, EF": ["BC", "EF"], "CD, DE": ["CD", "DE"]}
+    signs = ce.targets.cpu()
     for name, links in sets.items():
         flipped = circuits.flip_links(ce, *links)
         mine = program(ce.origin.batch, numbers) - program(flipped.origin.batch, numbers)
-        found.setdefault(("program", "link_effect"), {})[name] = (mine * ce.targets).mean().item()
-        change = (outputs(model, ce) - outputs(model, flipped)) * ce.targets
+        found.setdefault(("program", "link_effect"), {})[name] = (mine * signs).mean().item()
+        change = (outputs(model, ce) - outputs(model, flipped)) * signs
         found.setdefault(("model", "link_effect"), {})[name] = change.mean().item()
         paths = circuits.patch(model, ce, flipped, "z", "role").effect.xs("query", level="role")
         found[name, "into_query"] = paths.groupby("layer").sum()

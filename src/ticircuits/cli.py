@@ -134,7 +134,7 @@ def sweep(
     start: Start = None,
     device: Device = None,
     jobs: Annotated[
-        int | None, typer.Option(help="Runs at a time. By default, one a core.")
+        int | None, typer.Option(help="Runs at a time. By default, one a core, or ten on a GPU.")
     ] = None,
     slurm: Annotated[bool, typer.Option("--slurm", help="Submit the runs to Slurm.")] = False,
     partition: Annotated[str | None, typer.Option(help="Slurm partition.")] = None,

@@ -13,7 +13,8 @@ from ticircuits.items import ItemSource, Stimuli, load_stimuli, prepare_items
 from ticircuits.runtime import Device, choose_device
 from ticircuits.study.explanation import Explanation, explain
 from ticircuits.study.run_page import run_page
-from ticircuits.training.jobs import Job, count_workers, run_here, watching
+from ticircuits.training.jobs import Job, watching
+from ticircuits.training.local import run_here, runs_at_once
 from ticircuits.viz.pages import PAGE_MARK
 
 _RESULTS_MARK = b'{\n "iwl": {\n  "seed": '
@@ -101,7 +102,7 @@ def reproduce(
     jobs = [Job(name, configs[name], out / name, options, explain) for name in reversed(REPRODUCED)]
     with files.locked(out):
         with watching(jobs, progress):
-            outcomes = run_here(jobs, count_workers(len(jobs), None, device))
+            outcomes = run_here(jobs, runs_at_once(None, device), device)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome

@@ -28,7 +28,8 @@ from ticircuits.study.sweep_results import (
 )
 from ticircuits.tasks import Sampler
 from ticircuits.training.api import open_start
-from ticircuits.training.jobs import Job, count_workers, run_here, watching
+from ticircuits.training.jobs import Job, watching
+from ticircuits.training.local import run_here, runs_at_once
 from ticircuits.training.recording import Record
 from ticircuits.training.setup import prepare
 from ticircuits.training.slurm import Slurm
@@ -96,7 +97,7 @@ def sweep(
     Args:
         recipes: Presets, TOML files or `Config`s: one, a list, or a dictionary by name.
         seeds: How many, counting from 0, or which.
-        jobs: Runs at a time on this machine. By default one for each core, or one on a GPU.
+        jobs: Runs at a time on this machine. By default one for each core, or ten on a GPU.
         slurm: Run on a cluster instead.
         grid: Lists of values, by setting.
         measure: From a trained run to a number, or numbers by name. They join the table under the
@@ -114,7 +115,8 @@ def sweep(
     out = Path(out).expanduser()
     cells, seeds = plan(recipes, seeds, grid or {}, changes, own_sampler=sampler is not None)
     # A login node may have no GPU, so on Slurm each job chooses its own device.
-    n_workers = 1 if slurm else count_workers(len(cells) * len(seeds), jobs, choose_device(device))
+    here = choose_device("cpu" if slurm else device)
+    at_once = runs_at_once(jobs, here)
     loaded: dict[str, Stimuli | str | None] = {}
     described, work = [], {}
     analyse = _store_measures if measure is None else partial(_store_own, measure)
@@ -153,7 +155,9 @@ def sweep(
             (job.folder / OWN_MEASURES).unlink(missing_ok=True)
         with watching(list(work.values()), progress):
             pending = list(left.values())
-            outcomes = slurm.run(pending, out / "slurm") if slurm else run_here(pending, n_workers)
+            outcomes = (
+                slurm.run(pending, out / "slurm") if slurm else run_here(pending, at_once, here)
+            )
         errors = {key: str(error) for key, error in zip(left, outcomes, strict=True) if error}
         files.write_json(out / FAILURES, errors)
         result = load_sweep(out)

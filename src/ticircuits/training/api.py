@@ -7,6 +7,7 @@ from typing import Any
 
 from ticircuits import files
 from ticircuits.config import SHIPPED, Config, resolve
+from ticircuits.config.experiment import Experiment
 from ticircuits.config.presets import SHIPPED_PREFIX
 from ticircuits.errors import InputError, RunFolderError, require_choice
 from ticircuits.folder import RunFolder
@@ -17,7 +18,7 @@ from ticircuits.model.precision import require_gradients
 from ticircuits.run import Run
 from ticircuits.runtime import Device, choose_device
 from ticircuits.tasks import SAMPLERS, Sampler
-from ticircuits.training.loop import fit
+from ticircuits.training.loop import Steps, finish, fit
 from ticircuits.training.recording import Record, require_recorded
 from ticircuits.training.setup import prepare
 
@@ -68,14 +69,29 @@ def train(
         >>> list(run.history.index)
         [0, 10, 20]
     """
-    require_gradients("Training")
     experiment = resolve(recipe, **changes)
+    return finish(training(experiment, items, out, device, start, sampler, hooks, record, progress))
+
+
+def training(
+    experiment: Experiment,
+    items: ItemSource = None,
+    out: files.PathLike | None = None,
+    device: Device = None,
+    start: Run | files.PathLike | None = None,
+    sampler: Sampler | None = None,
+    hooks: Sequence[Hook] = (),
+    record: Record | None = None,
+    progress: bool = False,
+) -> Steps:
+    """`train`, a step at a time."""
+    require_gradients("Training")
     experiment.check(own_sampler=sampler is not None)
     start = open_start(experiment.start if start is None else start, hooks)
     run, identity = prepare(experiment, items, start, sampler, hooks, device, progress)
     sampler = sampler or SAMPLERS[run.config.regime]
     if out is None:
-        return fit(run, sampler, None, record, progress)
+        return (yield from fit(run, sampler, None, record, progress))
     folder = RunFolder(out)
     folder.check_usable(identity)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
@@ -86,7 +102,7 @@ def train(
             return finished
         # A resumed run goes on as it began.
         run = replace(run, items=vectors, identity=folder.identity(), folder=folder.path)
-        return fit(run, sampler, folder, record, progress)
+        return (yield from fit(run, sampler, folder, record, progress))
 
 
 def locate(where: files.PathLike) -> Path:

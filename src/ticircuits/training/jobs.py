@@ -1,32 +1,23 @@
-"""Many runs at once, on this machine or on Slurm, under one progress display."""
+"""One run among many, and the progress display that they share."""
 
-import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import joblib
-import torch
-from joblib.externals import loky
 from rich.markup import escape
-from threadpoolctl import threadpool_limits
 
-from ticircuits import workers
-from ticircuits.config import Config
-from ticircuits.errors import InputError, TicircuitsError
+from ticircuits.config import Config, resolve
+from ticircuits.errors import TicircuitsError
 from ticircuits.folder import RunFolder
+from ticircuits.model.hooks import Hook
 from ticircuits.run import Run
-from ticircuits.runtime import choose_device, progress_bar, without_bars
-from ticircuits.training.api import train
-
-_MOST_THREADS = 4  # these models are too small to gain from more
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+from ticircuits.runtime import progress_bar, without_bars
+from ticircuits.training.api import load, training
+from ticircuits.training.loop import Steps, finish
 
 
 def portable(error: BaseException) -> TicircuitsError:
@@ -49,10 +40,18 @@ class Job:
     analyse: Callable[[Run], Any]
 
     def __call__(self) -> Any:
+        return self._outcome(lambda: finish(self.steps()))
+
+    def steps(self) -> Steps:
+        return training(resolve(self.config), out=self.folder, **self.options)
+
+    def analyse_stored(self, hooks: Sequence[Hook]) -> Any:
+        return self._outcome(lambda: load(self.folder, device=self.options["device"], hooks=hooks))
+
+    def _outcome(self, get_run: Callable[[], Run]) -> Any:
         try:
             with without_bars():
-                run = train(self.config, out=self.folder, progress=False, **self.options)
-                return self.analyse(run)
+                return self.analyse(get_run())
         except (Exception, SystemExit) as error:  # one failure must not stop the other jobs
             return portable(error)
 
@@ -94,60 +93,3 @@ def watching(jobs: Sequence[Job], show: bool) -> Iterator[None]:
         finally:
             stop.set()
             refresh()
-
-
-def count_workers(n_jobs: int, wanted: int | None, device: Any) -> int:
-    """One for each core. Processes would only take turns on a GPU, so it gets one."""
-    if wanted is not None and wanted < 1:
-        raise InputError(f"jobs must be at least 1, got {wanted}.")
-    default = 1 if choose_device(device).type == "cuda" else joblib.cpu_count()
-    return min(n_jobs, wanted or default)
-
-
-@contextmanager
-def _with_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def run_here(jobs: Sequence[Job], n_workers: int) -> list[Any]:
-    """This process is one of the workers, and takes the first job while the others start up."""
-    if n_workers == 1 or len(jobs) < 2:
-        return [job() for job in jobs]
-    threads = max(1, min(_MOST_THREADS, joblib.cpu_count() // n_workers))
-    waiting, results = iter(range(1, len(jobs))), {}  # all draw from the one iterator
-    others = loky.ProcessPoolExecutor(
-        n_workers - 1,
-        initializer=workers.serve,
-        initargs=(os.getpid(),),
-        env=dict.fromkeys(_THREAD_VARIABLES, str(threads)),
-    )
-
-    def work_through(run: Callable[[Job], Any]) -> None:
-        for number in waiting:
-            results[number] = run(jobs[number])
-
-    def elsewhere(job: Job) -> Any:
-        return others.submit(job).result()
-
-    with ThreadPoolExecutor(n_workers - 1) as feeders:
-        try:
-            fed = [feeders.submit(work_through, elsewhere) for _ in range(n_workers - 1)]
-            with _with_threads(threads):
-                results[0] = jobs[0]()
-                work_through(Job.__call__)
-            for each in fed:
-                each.result()
-        except BrokenProcessPool:
-            raise TicircuitsError(
-                "A worker process was killed, perhaps for lack of memory. Run the same command to "
-                "resume, with fewer jobs if it happens again."
-            ) from None
-        finally:
-            others.shutdown(kill_workers=True)  # each holds torch in memory
-    return [results[number] for number in range(len(jobs))]

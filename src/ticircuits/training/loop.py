@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import replace
 
 from ticircuits import files
@@ -15,6 +16,7 @@ from ticircuits.training.optimiser import Optimiser
 from ticircuits.training.recording import Record, Recorder
 from ticircuits.training.step import Batches, Stepper, typical_loss
 
+Steps = Generator[None, None, Run]  # pauses after each step, so that runs can take turns
 _SECONDS_BETWEEN_SAVES = 2.0
 _TRAINING_PER_SAVE = 30  # in time, so that large models save less often
 # Targets have variance 1, so a model that ends this far off has blown up, finite or not.
@@ -37,7 +39,7 @@ def _diverged(run: Run, step: int, loss: float) -> DivergedError:
 
 def fit(
     run: Run, sampler: Sampler, folder: RunFolder | None, record: Record | None, progress: bool
-) -> Run:
+) -> Steps:
     """Train `run.model` in place, from wherever `folder` says it had got to."""
     settings = run.config.training
     optimiser = Optimiser(run.model, settings)
@@ -69,7 +71,7 @@ def fit(
     if start == 0:
         after(0)
     next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
-    with progress_bar(progress) as bar:
+    with progress_bar(progress) as bar, closing(stepper):
         task = bar.add_task(run.name, total=settings.steps, completed=start)
         for step in range(start + 1, settings.steps + 1):
             try:
@@ -84,6 +86,7 @@ def fit(
                 next_save = time.monotonic() + max(
                     _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * cost
                 )
+            yield
 
     if not (loss := typical_loss(run, sampler)) < _WORST_FINAL_LOSS:
         raise _diverged(run, settings.steps, loss)
@@ -92,3 +95,12 @@ def fit(
         checkpoints = folder.checkpoints()
     digest = files.checksum(run.model.weights())
     return replace(run, checkpoints=checkpoints, trained_weights=digest, **history.tables())
+
+
+def finish(steps: Steps) -> Run:
+    with closing(steps):  # frees the folder's lock after Ctrl-C too
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return end.value

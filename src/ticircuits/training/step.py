@@ -84,6 +84,10 @@ class Stepper:
                 self._replays[shapes] = self._capture(batch)
             return self._replays[shapes](batch)
 
+    def close(self) -> None:
+        """Free the graphs now. An error's traceback would keep them, and their memory."""
+        self._replays.clear()
+
     @torch.enable_grad()
     def _descend(self, batch: AnyBatch) -> Float[Tensor, "2"]:
         loss, margins = self._loss(self.forward(self.model, batch), batch)
@@ -96,8 +100,11 @@ class Stepper:
         inputs = example.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
         state = [*self.optimiser.parameters.values(), *self.optimiser.state.values()]
         before = [tensor.detach().clone() for tensor in state]
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
+        # cuBLAS keeps scratch memory by stream, and runs that overlap must not share it.
+        stream, graph = torch.cuda.current_stream(), torch.cuda.CUDAGraph()
+        if stream == torch.cuda.default_stream():  # which cannot be recorded
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             self._descend(inputs)  # libraries set themselves up on first use; undone below
         with torch.cuda.graph(graph, stream=stream):
