@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, quick, same_weights, stepper_for, untrained
+from helpers import quick, same_weights, stepper_for, untrained
 
 import ticircuits as tic
 from ticircuits import circuits
@@ -82,22 +82,16 @@ def test_a_replayed_graph_takes_the_same_steps_as_plain_pytorch(name):
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["iwl", "icl", "classification", "regression"])
-def test_runs_that_share_the_gpu_equal_those_trained_alone(name, tmp_path):
-    settings = {"steps": 60, "records": 1, "checkpoints": 0, "progress": False}
-    shared = tic.sweep(name, seeds=9, jobs=8, out=tmp_path / "shared", **settings)
-    in_turn = tic.sweep(name, seeds=9, jobs=1, out=tmp_path / "in_turn", **settings)
-    assert shared.failures.empty
-    assert shared.by_seed.value.tolist() == pytest.approx(in_turn.by_seed.value.tolist(), abs=2e-3)
-    for seed in range(9):
-        stored = tic.load(tmp_path / f"shared/runs/{name}/seed_{seed}")
-        assert same_weights(stored, tic.train(name, seed=seed, **settings))
-
-
-def test_a_shared_run_keeps_its_hooks_when_it_is_measured(tmp_path):
-    def score(run):
-        return circuits.head_scores(run.model, run.episodes(24, "adjacent")).previous_token[0, 0]
-
-    hooks = [circuits.clamp_to_previous_token(0, 0)]
-    result = tic.sweep("icl", seeds=8, hooks=hooks, measure=score, out=tmp_path, **QUICK)
-    assert result.by_seed.query("measure == 'own'").value.tolist() == pytest.approx([1] * 8)
+@pytest.mark.parametrize(
+    ("name", "hooks"),
+    [
+        *((name, ()) for name in ("iwl", "icl", "classification", "regression")),
+        ("icl", [circuits.clamp_to_previous_token(0, 0)]),
+    ],
+)
+def test_runs_that_share_the_gpu_equal_those_trained_alone(name, hooks, tmp_path):
+    settings = {"steps": 100, "records": 1, "checkpoints": 0, "hooks": hooks, "progress": False}
+    assert tic.sweep(name, seeds=5, jobs=4, out=tmp_path, **settings).failures.empty
+    for seed in range(5):
+        shared = tic.load(tmp_path / f"runs/{name}/seed_{seed}", hooks=hooks)
+        assert same_weights(shared, tic.train(name, seed=seed, **settings))

@@ -7,7 +7,7 @@ from helpers import QUICK, quick, same_weights
 import ticircuits as tic
 from ticircuits import files
 from ticircuits.training.jobs import Job
-from ticircuits.training.local import train_together
+from ticircuits.training.local import take_turns
 
 CPU = torch.device("cpu")
 
@@ -21,12 +21,9 @@ def jobs_in(folder, record=None):
 def test_they_take_turns_and_end_as_they_would_alone(tmp_path):
     order = []
     jobs = jobs_in(tmp_path, lambda run: order.append(run.config.seed) or 0)
-    runs = train_together(jobs, CPU)
+    runs = take_turns(jobs, CPU)
     assert order == [0, 1, 2] * 3
-    for seed, (job, run) in enumerate(zip(jobs, runs, strict=True)):
-        alone = quick(seed=seed, steps=6 + 2 * seed)
-        assert same_weights(run, alone)
-        assert same_weights(job.analyse_stored(()), alone)
+    assert all(same_weights(runs[n], quick(seed=n, steps=6 + 2 * n)) for n in range(3))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +40,7 @@ def test_a_failure_stops_no_other_and_a_run_without_room_goes_again_alone(
             raise left.pop()
         return 0
 
-    first, second, third = train_together(jobs_in(tmp_path, record), CPU)
+    first, second, third = take_turns(jobs_in(tmp_path, record), CPU)
     assert (first.config.seed, third.config.seed) == (0, 2)
     assert same_weights(second, quick(seed=1, steps=8)) if succeeds else "no luck" in str(second)
 
@@ -55,7 +52,7 @@ def test_ctrl_c_frees_every_folder(tmp_path):
         return 0
 
     with pytest.raises(KeyboardInterrupt) as kept:  # a notebook keeps the traceback too
-        train_together(jobs_in(tmp_path, record), CPU)
+        take_turns(jobs_in(tmp_path, record), CPU)
     for seed in range(3):
         with files.locked(tmp_path / str(seed)):
             assert kept.traceback

@@ -83,7 +83,7 @@ def training(
     hooks: Sequence[Hook] = (),
     record: Record | None = None,
     progress: bool = False,
-) -> Steps:
+) -> Steps[Run]:
     """`train`, a step at a time."""
     require_gradients("Training")
     experiment.check(own_sampler=sampler is not None)

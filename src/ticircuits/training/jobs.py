@@ -13,10 +13,9 @@ from rich.markup import escape
 from ticircuits.config import Config, resolve
 from ticircuits.errors import TicircuitsError
 from ticircuits.folder import RunFolder
-from ticircuits.model.hooks import Hook
 from ticircuits.run import Run
 from ticircuits.runtime import progress_bar, without_bars
-from ticircuits.training.api import load, training
+from ticircuits.training.api import training
 from ticircuits.training.loop import Steps, finish
 
 
@@ -40,20 +39,15 @@ class Job:
     analyse: Callable[[Run], Any]
 
     def __call__(self) -> Any:
-        return self._outcome(lambda: finish(self.steps()))
-
-    def steps(self) -> Steps:
-        return training(resolve(self.config), out=self.folder, **self.options)
-
-    def analyse_stored(self, hooks: Sequence[Hook]) -> Any:
-        return self._outcome(lambda: load(self.folder, device=self.options["device"], hooks=hooks))
-
-    def _outcome(self, get_run: Callable[[], Run]) -> Any:
         try:
             with without_bars():
-                return self.analyse(get_run())
+                return finish(self.steps())
         except (Exception, SystemExit) as error:  # one failure must not stop the other jobs
             return portable(error)
+
+    def steps(self) -> Steps[Any]:
+        run = yield from training(resolve(self.config), out=self.folder, **self.options)
+        return self.analyse(run)
 
     def last_written(self) -> int:
         return self.folder.stat().st_mtime_ns if self.folder.exists() else 0

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
+from typing import TypeVar
 
 from ticircuits import files
 from ticircuits.errors import DivergedError, NotFiniteError
@@ -16,7 +17,8 @@ from ticircuits.training.optimiser import Optimiser
 from ticircuits.training.recording import Record, Recorder
 from ticircuits.training.step import Batches, Stepper, typical_loss
 
-Steps = Generator[None, None, Run]  # pauses after each step, so that runs can take turns
+Result = TypeVar("Result")
+Steps = Generator[None, None, Result]  # pauses after each step, so that runs can take turns
 _SECONDS_BETWEEN_SAVES = 2.0
 _TRAINING_PER_SAVE = 30  # in time, so that large models save less often
 # Targets have variance 1, so a model that ends this far off has blown up, finite or not.
@@ -39,7 +41,7 @@ def _diverged(run: Run, step: int, loss: float) -> DivergedError:
 
 def fit(
     run: Run, sampler: Sampler, folder: RunFolder | None, record: Record | None, progress: bool
-) -> Steps:
+) -> Steps[Run]:
     """Train `run.model` in place, from wherever `folder` says it had got to."""
     settings = run.config.training
     optimiser = Optimiser(run.model, settings)
@@ -97,7 +99,7 @@ def fit(
     return replace(run, checkpoints=checkpoints, trained_weights=digest, **history.tables())
 
 
-def finish(steps: Steps) -> Run:
+def finish(steps: Steps[Result]) -> Result:
     with closing(steps):  # frees the folder's lock after Ctrl-C too
         try:
             while True:

@@ -45,7 +45,9 @@ def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Fig
         name, steps = head_name((layer, head)), rows.index.get_level_values("step")
         if layer == 0 and is_deep and score != "previous_token":
             grey = {"name": "layer 0", "line": {"color": "#ccc", "width": 1}}
-            figure.add_scatter(x=steps, y=rows[score], mode="lines", showlegend=head == 0, **grey)
+            figure.add_scatter(
+                x=steps, y=rows[score], mode="lines", showlegend=bool(head == 0), **grey
+            )
             continue
         line = {"color": colour(number), "dash": ("solid", "dash", "dashdot")[number // 8 % 3]}
         figure.add_scatter(x=steps, y=rows[score], mode="lines", name=name, line=line)
