@@ -33,17 +33,18 @@ def command(*words, **options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=SHIPPED)
+    parser.add_argument("presets", nargs="*", default=["icl", "regression"], help="To sweep.")
     parser.add_argument("--device")
     parser.add_argument("--seeds", type=int, default=10)
     arguments = parser.parse_args()
     device, many = choose_device(arguments.device), arguments.seeds
     quiet = {"device": device, "progress": False}
-    tic.train("icl", steps=10, records=1, **quiet)
-    print(f"| Preset | train | sweep, 1 seed | {many} seeds | The command, 1 seed | {many} seeds |")
+    seconds(tic.sweep, "icl", seeds=1, steps=10, records=1, **quiet)
+    for name in SHIPPED:
+        print(f"train {name}: {seconds(tic.train, name, **quiet)} s", flush=True)
+    print(f"| Preset | sweep, 1 seed | {many} seeds | The command, 1 seed | {many} seeds |")
     for name in arguments.presets:
         times = [
-            seconds(tic.train, name, **quiet),
             *(seconds(tic.sweep, name, seeds=n, **quiet) for n in (1, many)),
             *(seconds(command, "sweep", name, seeds=n, device=device) for n in (1, many)),
         ]

@@ -110,4 +110,5 @@ def run_here(jobs: Sequence[Job], at_once: int, device: torch.device) -> list[An
         return _in_processes(jobs, min(len(jobs), at_once))
     torch.cuda.synchronize(device)  # other streams do not wait for what the caller has queued
     groups = [jobs[first : first + at_once] for first in range(0, len(jobs), at_once)]
-    return [result for group in groups for result in take_turns(group, device)]
+    with _with_threads(1):  # what is left for the CPU is too small to divide
+        return [result for group in groups for result in take_turns(group, device)]
