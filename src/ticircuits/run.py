@@ -33,7 +33,8 @@ class Run:
         history: One row for each recorded step: the mean training loss and accuracy since the
             row before, and held-out accuracy by group.
         head_history: Each head's scores at those steps.
-        pair_history: Each pair's held-out accuracy and margin at those steps.
+        pair_history: Each pair's held-out accuracy and margin at those steps. It is empty in
+            a run stored by 0.1.0, such as the shipped `icl`.
         hooks: Those that it was trained with. They are part of the model.
         identity: How it was trained, as its folder records it.
     """

@@ -15,7 +15,7 @@ from ticircuits.config import GROUPS, Task
 from ticircuits.errors import InputError, NotFiniteError
 from ticircuits.intervals import Interval, mean_interval, share_interval
 from ticircuits.items import ItemSource
-from ticircuits.runtime import counting, generator
+from ticircuits.runtime import counting, generator, reuse_freed_memory
 from ticircuits.tasks import PairBatch, World, correctness
 
 Predictor = Callable[[PairBatch], Float[Tensor, "context query"]]
@@ -197,6 +197,7 @@ def evaluate(
     if predictor is None:
         sample = world.pose(groups[0].expand(4, -1, -1), generator(seed, "sample"), source)
         predictor, size = run.answerer(sample)
+    reuse_freed_memory()
     random, columns, answers = generator(seed, "evaluation"), [], []
     with counting("Evaluating", contexts * len(groups)) as advance:
         for asked in groups:
