@@ -155,3 +155,34 @@ def test_an_argument_that_zero_ablation_would_ignore(icl, options):
 def test_gradients_in_inference_mode_are_refused_by_name(icl, clean):
     with torch.inference_mode(), pytest.raises(tic.InputError, match="inference_mode"):
         circuits.attribution_patch(icl.model, clean, circuits.flip_links(clean))
+
+
+def of_lengths(lengths, seed=0):
+    mask = torch.arange(8) < torch.tensor(lengths)[:, None]
+    tokens = torch.randint(20, mask.shape, generator=torch.Generator().manual_seed(seed))
+    targets = torch.zeros(len(mask), dtype=torch.long)
+    return tic.Episodes(tokens, targets, foils=targets + 1, attention_mask=mask)
+
+
+@pytest.fixture
+def windowed():
+    return stock(use_local_attn=True, window_size=3, attn_types=["local", "local"])
+
+
+def test_a_sliding_window_that_only_the_longest_prompt_passes(windowed):
+    episodes = of_lengths([3] * 5 + [8] + [3] * 5)
+    with circuits.ablate(windowed, [(0, 0)]):
+        expected = circuits.measure(windowed, episodes, circuits.margin)
+    table = circuits.ablate_each(windowed, episodes, metric=circuits.margin)
+    assert table.margin[0, 0] == pytest.approx(expected)
+
+
+def test_a_sliding_window_that_only_the_fresh_prompts_pass(windowed):
+    short, long = of_lengths([3] * 96), of_lengths([8] * 24, seed=1)
+    options = {"method": "zero", "metric": circuits.margin, "budget": 0}  # which keeps every edge
+    assert circuits.find_circuit(windowed, short, long, **options).faithfulness == pytest.approx(1)
+
+
+def test_padding_is_no_donor():
+    with pytest.raises(tic.InputError, match="padding"):
+        circuits.ablate_each(stock(), of_lengths([3, 8, 8, 3]), "resample")

@@ -156,3 +156,12 @@ def test_similarity_equals_its_definitions():
         [cka, stats.spearmanr(pdist(a), pdist(b))[0]], abs=1e-5
     )
     assert viz.plot(table).data[0].z.shape == (3, 3)
+
+
+def test_classes_that_differ_by_episode_do_not_pass_for_no_causal_variable():
+    run = tic.load("classification")
+    episodes = run.episodes(240, "adjacent")
+    table = circuits.interchange(run.model, episodes, "difference")
+    assert table.when_changed["learned"] > 0.85 > 0.2 > table.when_changed["random"]
+    with pytest.raises(tic.InputError, match="no one direction"):
+        circuits.find_direction(run.model, episodes)

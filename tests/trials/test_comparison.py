@@ -147,3 +147,18 @@ def test_the_macaques_means_give_their_published_groups():
         "inner": 0.751,
         "both_terminal": 0.931,
     }
+
+
+def test_the_top_of_a_longer_hierarchy_does_not_stand_for_a_shorter_one():
+    rows = simulate(by_distance, 2, 1, 200).query("low < 5")
+    trials, five = tic.read_trials(rows, **COLUMNS), tic.train("iwl", n_items=5, progress=False)
+    profile = tic.compare(trials, {"by name": "iwl", "trained on five": five}).profile
+    assert profile["by name"].tolist() == pytest.approx(profile["trained on five"].tolist())
+    with pytest.raises(tic.InputError, match="7 items in its weights"):
+        tic.compare(trials, [tic.load("iwl")])
+
+
+def test_a_model_that_learns_from_feedback_needs_some():
+    trials = tic.read_trials(simulate(by_distance, 2, 1, 50), feedback="day == 9", **COLUMNS)
+    with pytest.raises(tic.InputError, match="no trial here gave any"):
+        tic.compare(trials, ["rl_elo"])

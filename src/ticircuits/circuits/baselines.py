@@ -40,6 +40,11 @@ class Baseline:
             raise InputError(f"{method} ablation needs reference episodes to take outputs from.")
         subject.check(reference)
         if method == "resample":
+            if not reference.real_tokens.all():
+                raise InputError(
+                    "Resample ablation would put a donor's padding in place of real tokens. Use "
+                    "episodes of one length without padding, or method='mean'."
+                )
             reference, random = reference[:MAX_DONORS], generator(seed, "donors")
             self._donors = torch.randint(len(reference), (_DRAWS,), generator=random)
         if sites:

@@ -15,6 +15,7 @@ from ticircuits.errors import InputError, require_choice
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting, generator
 from ticircuits.tasks import Episodes, correctness
+from ticircuits.tasks.counterfactuals import with_same_classes
 
 Basis = Float[Tensor, "feature rank"]
 CausalModel = Callable[[Episodes, Episodes], Float[Tensor, " batch"]]
@@ -179,6 +180,7 @@ def interchange(
         raise InputError("interchange needs at least 8 episodes and 1 step.")
     episodes.require_role(role)
     causal = _rank_model(variable) if isinstance(variable, str) else variable
+    episodes = with_same_classes(episodes) if isinstance(variable, str) else episodes
     random = generator(seed, "interchange")
     order = torch.randperm(len(episodes), generator=random)
     train, test = (_paired(episodes[half], causal, random) for half in (order[::2], order[1::2]))

@@ -146,8 +146,7 @@ def _contrasts(
             [corrupt[r] for r in picks] if isinstance(corrupt, Episodes) else [*map(corrupt, parts)]
         )
     first = Contrast(model, parts[0], method if others[0] is None else others[0])
-    first.subject.check(parts[2])
-    return [first.on(part, other) for part, other in zip(parts, others, strict=True)]
+    return [first, *map(first.on, parts[1:], others[1:])]
 
 
 def _curve(

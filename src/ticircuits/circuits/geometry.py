@@ -242,7 +242,13 @@ def find_direction(
         >>> circuits.find_direction(model, run.episodes(84)).shape
         torch.Size([128])
     """
-    centred = _values(episodes, values) - _values(episodes, values).mean()
+    wanted, classes = _values(episodes, values), episodes.answers.classes
+    if values is None and classes is not None and len(classes.unique(dim=0)) > 1:
+        raise InputError(
+            "These episodes answer with different classes, so their answer has no one direction. "
+            "Use interchange, or pass values."
+        )
+    centred = wanted - wanted.mean()
     vectors = site_vectors(model, episodes, site, layer, role)
     return torch.from_numpy(centred @ vectors / (centred @ centred)).float()
 

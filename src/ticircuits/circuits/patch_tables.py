@@ -1,5 +1,6 @@
 """From patched outputs to a table of effects, shared by every kind of patching."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -115,8 +116,8 @@ class Contrast:
 
     def on(self, clean: Episodes, corrupt: Episodes | None) -> "Contrast":
         """For other episodes. An ablation keeps the means or donors that it has."""
-        other = Contrast.__new__(Contrast)
-        vars(other).update(vars(self), clean=clean)
+        other = copy.copy(self)
+        other.clean, other.subject = clean, subject_for(self.subject.model, clean)
         if corrupt is not None:
             check_aligned(clean, corrupt)
             other._other = corrupt

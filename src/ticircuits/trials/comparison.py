@@ -16,7 +16,7 @@ from ticircuits.intervals import mean_interval
 from ticircuits.items import prepare_items
 from ticircuits.model import Transformer
 from ticircuits.run import Run
-from ticircuits.training import load
+from ticircuits.training import load, train
 from ticircuits.trials.fitting import Choices, Fit, fit_margins, fit_trial_model
 from ticircuits.trials.models import MODELS
 from ticircuits.trials.table import Trials
@@ -58,11 +58,24 @@ class Comparison:
         return self.scores.round(3).to_string()
 
 
+def _holds_another_size(learner: Any, n_items: int) -> bool:
+    """Asked about fewer items than it learned, it would not take the last of them for an end."""
+    in_weights = isinstance(learner, Run) and learner.source == "weights"
+    return in_weights and learner.task.n_items != n_items
+
+
 def _evaluation(learner: Any, trials: Trials) -> Evaluation:
     n_items = trials.task.n_items
     if isinstance(learner, str):
         require_choice("learner", learner, DEFAULT_LEARNERS)
         learner = REFERENCES.get(learner) or load(f"shipped:{learner}")
+        if _holds_another_size(learner, n_items):
+            learner = train(learner.config, n_items=n_items, records=1, progress=False)
+    if _holds_another_size(learner, n_items):
+        raise InputError(
+            f"It holds {learner.task.n_items} items in its weights. Train one with "
+            f"n_items={n_items}."
+        )
     if isinstance(learner, Learner):
         return evaluate(learner, min(256, learner.usual_contexts), n_items=n_items)
     if callable(learner):  # a predictor, which needs only items to be asked about

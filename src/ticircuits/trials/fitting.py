@@ -136,6 +136,8 @@ def fit_trial_model(choices: Choices, model: TrialModel, name: str, seed: int) -
 
     items = table[["first", "second"]]
     told = laid_out(table.feedback & table.correct.notna(), kind=bool)
+    if not told.any():
+        raise InputError("It learns from feedback, and no trial here gave any.")
     sessions = Sessions(
         laid_out(items.min(axis=1)), laid_out(items.max(axis=1)), told, choices.trials.task.n_items
     )

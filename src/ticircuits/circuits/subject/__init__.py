@@ -21,7 +21,6 @@ from ticircuits.model.precision import agree
 from ticircuits.tasks import Episodes
 
 Subject = PlainSubject
-_CHECKED_EPISODES = 3
 
 
 def plain_subject(model: Model, *episodes: Episodes) -> Subject:
@@ -35,8 +34,9 @@ def plain_subject(model: Model, *episodes: Episodes) -> Subject:
 
 
 def _sample(episodes: Episodes, subject: Subject) -> Episodes:
-    # The shortest episode is among them, since padding is what a formula is likeliest to miss.
-    rows = episodes.real_tokens.sum(dim=1).argsort(stable=True)[:_CHECKED_EPISODES]
+    # A formula may miss padding on the shortest episode, and a sliding window on the longest.
+    by_length = episodes.real_tokens.sum(dim=1).argsort(stable=True)
+    rows = by_length[[0, len(episodes) // 2, -1]]
     return episodes[rows].to(subject.device)
 
 
