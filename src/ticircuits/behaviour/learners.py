@@ -97,8 +97,8 @@ def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
         return shared.new_tensor([0, (1 - conjunctivity) / 2, 1], dtype=torch.float64)[shared]
 
     def predictor(batch: PairBatch) -> Answers:
-        kernels = (similarity(pairs, batch.shown) for pairs in (batch.shown, batch.asked))
-        return _exact_zeros(_kernel_ridge(next(kernels), next(kernels), batch.labels, 1 / c))
+        among, across = similarity(batch.shown, batch.shown), similarity(batch.asked, batch.shown)
+        return _exact_zeros(_kernel_ridge(among, across, batch.labels, 1 / c))
 
     return predictor
 

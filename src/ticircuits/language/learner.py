@@ -45,12 +45,12 @@ class LanguageModel:
     def __init__(
         self,
         model: HookedTransformer,
-        template: str = TEMPLATE,
-        answers: Sequence[str] = ("yes", "no"),
-        prefix: str = "",
-        words: Sequence[str] | None = None,
-        ordered: Sequence[str] | None = None,
-        remove_bias: bool = True,
+        template: str,
+        answers: Sequence[str],
+        prefix: str,
+        words: Sequence[str] | None,
+        ordered: Sequence[str] | None,
+        remove_bias: bool,
     ) -> None:
         if model.tokenizer is None or not model.tokenizer.is_fast:
             raise InputError(

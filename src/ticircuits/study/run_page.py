@@ -93,12 +93,16 @@ def _about(run: Explanation) -> str:
     return about
 
 
+def _in_words(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return "none" if value == () else str(value).lower()
+
+
 def _as_words(config: Config) -> dict[str, str]:
     values = {**config.flat(), "d_head": config.d_head, "queries": config.sampler.queries or "all"}
     return {
-        key: f"{value:.3g}"
-        if isinstance(value, float)
-        else str(value or ("none" if value == () else value)).lower()
+        key: _in_words(value)
         for key, value in values.items()
         if key not in ("seed", "records", "checkpoints", "ranking")
     }

@@ -105,10 +105,8 @@ def _fit(learner: Any, choices: Choices, seed: int) -> Fit:
 
 def _ceilings(choices: Choices) -> dict[str, Fit]:
     """Group profiles as learners. Half a trial is added each way, so that none is certain."""
-    trials = choices.trials
-    mirror = [trials.task.pairs.index(pair[::-1]) for pair in trials.task.pairs]
-    right = np.nan_to_num(trials.margins + 1) / 2 * trials.n_trials
-    right, count = (cells + cells[:, mirror] for cells in (right, trials.n_trials))
+    margins, count = choices.trials.pooled()
+    right = (margins + count) / 2
     profiles = {UPPER_CEILING: (right.sum(axis=0)[None], count.sum(axis=0)[None])}
     if choices.n_subjects > 1:
         profiles[CEILING] = (right.sum(axis=0) - right, count.sum(axis=0) - count)

@@ -9,10 +9,11 @@ from jaxtyping import Bool, Float
 
 from ticircuits.behaviour import Evaluation
 from ticircuits.config import Task, TaskSettings
-from ticircuits.errors import InputError
+from ticircuits.errors import InputError, require_choice
 from ticircuits.intervals import Interval, mean_interval
 
 Cells = Float[np.ndarray, "subject pair"]
+_DIVISIONS = ("group", "distance", "pair")
 
 
 def pair_numbers(task: Task, first: pd.Series, second: pd.Series) -> np.ndarray:
@@ -93,12 +94,16 @@ class Trials(Evaluation):
         mean, low, high = np.clip(mean_interval(values), 0, 1)
         return float(mean), float(low), float(high)
 
-    def _pair_margins(self) -> Cells:
-        """Both orders are pooled, since files seldom record which item stood where."""
+    def pooled(self) -> tuple[Cells, Cells]:
+        """Each cell's sum of margins and its number of trials, with both orders of a pair pooled,
+        since files seldom record which item stood where."""
         mirror = [self.task.pairs.index(pair[::-1]) for pair in self.task.pairs]
-        totals, weights = np.nan_to_num(self.margins) * self.n_trials, self.n_trials
-        pooled = weights + weights[:, mirror]
-        return (totals + totals[:, mirror]) / np.where(pooled > 0, pooled, np.nan)
+        totals, counts = np.nan_to_num(self.margins) * self.n_trials, self.n_trials
+        return totals + totals[:, mirror], counts + counts[:, mirror]
+
+    def _pair_margins(self) -> Cells:
+        totals, counts = self.pooled()
+        return totals / np.where(counts > 0, counts, np.nan)
 
     def by_pair(self, ordered: bool = False) -> pd.DataFrame:
         """Accuracy and margin for each pair. Its two orders are pooled unless `ordered`."""
@@ -106,9 +111,8 @@ class Trials(Evaluation):
 
     def by_subject(self, by: str = "group") -> pd.DataFrame:
         """Each subject's accuracy, with a column for each "group", "distance" or "pair"."""
+        require_choice("value of by", by, _DIVISIONS)
         rows = self._described()
-        if by not in ("group", "distance", "pair"):
-            raise InputError("by is 'group', 'distance' or 'pair'.")
         return _accuracy(rows[rows.scored], ["subject", by]).unstack().reindex(list(self.subjects))
 
     def missing_cells(self) -> pd.DataFrame:
@@ -140,8 +144,9 @@ class Trials(Evaluation):
         Returns:
             By (trial, `by`), where a trial is a block's last: `accuracy`, with its interval.
         """
-        if by not in ("group", "distance", "pair") or (block is not None and block < 1):
-            raise InputError("by is 'group', 'distance' or 'pair', and block is 1 or more.")
+        require_choice("value of by", by, _DIVISIONS)
+        if block is not None and block < 1:
+            raise InputError(f"block must be at least 1, got {block}.")
         rows = self._described()
         block = block or int(rows.trial.max()) // 10 + 1
         rows["trial"] = (rows.trial // block + 1) * block

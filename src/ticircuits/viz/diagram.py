@@ -15,11 +15,11 @@ _ROW, _HALF_BOX = 95, 21  # pixels
 
 def _boxes(circuit: Circuit) -> dict[Any, tuple[str, str]]:
     """Each head's label and role. The heads of a group share one box."""
-    boxes = {}
-    for head, role in zip(circuit.heads, circuit.table.role, strict=True):
-        group = next((group for group in circuit.groups if head in group), (head,))
-        names = [head_name(each) for each in group if each in circuit.heads]
-        spare = [head_name(each) for each in group if each not in circuit.heads]
+    boxes, heads, groups = {}, circuit.heads, circuit.groups
+    for head, role in zip(heads, circuit.table.role, strict=True):
+        group = next((group for group in groups if head in group), (head,))
+        names = [head_name(each) for each in group if each in heads]
+        spare = [head_name(each) for each in group if each not in heads]
         label = f"<b>{', '.join(names)}</b>" + (f" (or {', '.join(spare)})" if spare else "")
         boxes[head] = label if role == "other" else f"{label}<br>{words(role)}", role
     return boxes

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
+from ticircuits.circuits.nodes import EMBED, INPUTS, MLP, READOUT, Head, Reader
 from ticircuits.circuits.subject.anatomy import ALL, Heads
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
@@ -30,7 +30,7 @@ from ticircuits.model.precision import agree
 from ticircuits.tasks import Episodes, describing
 
 _FLOATS_A_STACK = 2**20
-_ORDER = ("resid_pre", "z", "attn_out", "resid_mid", "mlp_out", "resid_post")
+_SITES_RESUMED_FROM = ("resid_pre", "z", "attn_out", "resid_mid", "mlp_out", "resid_post")
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class FastSubject(PlainSubject):
         return super().prepare(episodes, {*names, *needed})
 
     def outputs_with(self, cache: Cache, edits: Sequence[Edit]) -> Outputs:
-        if not edits or any(name not in _ORDER for (name, _), _ in edits):
+        if not edits or any(name not in _SITES_RESUMED_FROM for (name, _), _ in edits):
             return super().outputs_with(cache, edits)
         layers, tokens = [layer for (_, layer), _ in edits], self._tokens(cache.episodes)
 
@@ -219,7 +219,7 @@ class FastSubject(PlainSubject):
 
     def outputs_rewired(self, episodes: Episodes, wiring: Wiring) -> Outputs:
         tokens = self._tokens(episodes)
-        wiring.write(["embed"], self._embedding(episodes)[None])
+        wiring.write([EMBED], self._embedding(episodes)[None])
         with self.evaluating():
             for layer in range(self.graph.n_layers):
                 nodes = [head for head in self.graph.heads_of(layer) if wiring.runs(head)]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
+from ticircuits.circuits.nodes import EMBED, INPUTS, MLP, READOUT, Head, Reader
 from ticircuits.circuits.subject.anatomy import Anatomy, Model
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
@@ -175,7 +175,7 @@ class PlainSubject(Anatomy):
         def from_mlp(layer: int, written: Resid) -> None:
             wiring.write([MLP(layer)], written[None])
 
-        edits: list[Edit] = [(EMBEDDING, lambda resid: wiring.write(["embed"], resid[None]))]
+        edits: list[Edit] = [(EMBEDDING, lambda resid: wiring.write([EMBED], resid[None]))]
         with ExitStack() as undo:
             for layer, block in enumerate(self.model.blocks):
                 heads = [head.head for head in self.graph.heads_of(layer) if wiring.runs(head)]
