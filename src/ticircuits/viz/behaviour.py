@@ -107,10 +107,10 @@ def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
     figure.update_traces(marker_size=7, selector={"mode": "markers"})
     grey = {"line_color": "#aaa", "marker_line_color": "#999", "zorder": -1}
     figure.update_traces(grey, selector={"name": "macaques"})
-    figure.update_yaxes(title=None, range=[min(0.35, table.accuracy.min() - 0.05), 1.04])
-    return figure.update_xaxes(title=None, tickfont_size=9, ticklen=2).update_layout(
-        showlegend=False
-    )
+    small = {"title_font_size": 11, "title_standoff": 3}
+    figure.update_yaxes(range=[min(0.35, table.accuracy.min() - 0.05), 1.04], **small)
+    figure.update_xaxes(title_text="Pair", tickfont_size=9, ticklen=2, **small)
+    return figure.update_layout(showlegend=False)
 
 
 def _uncrowded(x: np.ndarray, y: np.ndarray, labels: list[str]) -> list[str]:
