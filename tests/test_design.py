@@ -7,9 +7,19 @@ from helpers import ROOT
 SOURCE = ROOT / "src/ticircuits"
 # Each imports only those before it. docs/architecture.md gives the same order.
 ORDER = [
-    *("errors", "config", "workers", "intervals", "files", "runtime", "spreadsheets", "items"),
+    *(
+        "errors",
+        "boundary",
+        "config",
+        "workers",
+        "intervals",
+        "files",
+        "runtime",
+        "spreadsheets",
+        "items",
+    ),
     *("tasks", "model", "folder", "run", "circuits", "behaviour", "language", "training"),
-    *("trials", "viz", "study", "cli"),
+    *("trials", "viz", "study", "pages", "reproduction", "cli"),
 ]
 
 

@@ -12,6 +12,10 @@ class InputError(TicircuitsError, ValueError):
     """A setting, file or argument cannot be used."""
 
 
+class CallError(TicircuitsError, TypeError):
+    """An argument is missing, or is not one that the function has."""
+
+
 class NotFiniteError(InputError):
     """A model holds or gives NaN or infinity."""
 

@@ -9,10 +9,10 @@ from helpers import stock
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.circuits.edges import all_edges
+from ticircuits.circuits.edges.scoring import all_edges
+from ticircuits.circuits.edges.wirings import OnlyEdges
 from ticircuits.circuits.nodes import INPUTS, MLP, Head
 from ticircuits.circuits.subject import FastSubject, PlainSubject, subject_for
-from ticircuits.circuits.wirings import OnlyEdges
 
 pytestmark = pytest.mark.filterwarnings("ignore::ticircuits.circuits.NoGapWarning")
 MLPS = {"attn_only": False, "act_fn": "gelu", "d_mlp": 10}

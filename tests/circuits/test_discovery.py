@@ -7,9 +7,9 @@ from helpers import INDUCTION, PREVIOUS, hand_built, stock
 
 import ticircuits as tic
 from ticircuits import circuits, viz
-from ticircuits.circuits.edges import all_edges
+from ticircuits.circuits.edges.scoring import all_edges
+from ticircuits.circuits.edges.search import connected, random_circuit
 from ticircuits.circuits.nodes import Graph
-from ticircuits.circuits.search import connected, random_circuit
 from ticircuits.circuits.subject import FastSubject
 
 EDGES = {

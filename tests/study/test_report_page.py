@@ -7,10 +7,10 @@ from playwright.sync_api import sync_playwright
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.study.explanation import explain
-from ticircuits.study.explorer import one_context
-from ticircuits.study.run_page import run_page
-from ticircuits.study.story import sentence
+from ticircuits.pages.explanation import explain
+from ticircuits.pages.explorer import one_context
+from ticircuits.pages.run_page import run_page
+from ticircuits.pages.story import sentence
 from ticircuits.tasks.counterfactuals import with_queries
 
 

@@ -9,7 +9,7 @@ from helpers import QUICK, contents, in_browser, quick
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.study.explanation import explain
+from ticircuits.pages.explanation import explain
 from ticircuits.study.measures import measure_run
 from ticircuits.study.verdicts import judge
 

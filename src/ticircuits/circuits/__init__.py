@@ -1,6 +1,9 @@
 """Analyses of a model on episodes. Each returns a labelled table that `viz.plot` can draw."""
 
-from ticircuits.circuits.ablation import (
+from ticircuits.circuits.edges.discovery import Circuit, find_circuit
+from ticircuits.circuits.edges.paths import patch_paths
+from ticircuits.circuits.edges.scoring import edge_agreement, score_edges
+from ticircuits.circuits.intervening.ablation import (
     ablate,
     ablate_each,
     ablate_each_index,
@@ -9,25 +12,17 @@ from ticircuits.circuits.ablation import (
     keep_each,
     keep_only,
 )
-from ticircuits.circuits.attribution import contributions, direct_attribution
-from ticircuits.circuits.causal import interchange
-from ticircuits.circuits.clamps import clamp_to_previous_token
-from ticircuits.circuits.discovery import Circuit, find_circuit
-from ticircuits.circuits.edges import edge_agreement, score_edges
-from ticircuits.circuits.geometry import find_direction, pca, probe, site_vectors, steer
-from ticircuits.circuits.metrics import accuracy, margin, output
-from ticircuits.circuits.nodes import MLP, Head
-from ticircuits.circuits.patch_tables import NoGapWarning
-from ticircuits.circuits.patching import (
+from ticircuits.circuits.intervening.clamps import clamp_to_previous_token
+from ticircuits.circuits.intervening.patch_tables import NoGapWarning
+from ticircuits.circuits.intervening.patching import (
     attribution_agreement,
     attribution_patch,
     patch,
     patch_together,
 )
-from ticircuits.circuits.paths import patch_paths
-from ticircuits.circuits.representations import item_ranks, running_answers, similarity
-from ticircuits.circuits.running import activations, forward, measure, per_episode, written_by
-from ticircuits.circuits.scores import (
+from ticircuits.circuits.intervening.shapley import shapley_values
+from ticircuits.circuits.looking.attribution import contributions, direct_attribution
+from ticircuits.circuits.looking.scores import (
     attention,
     attention_by_role,
     head_scores,
@@ -35,8 +30,7 @@ from ticircuits.circuits.scores import (
     mirror_scores,
     previous_token_scores,
 )
-from ticircuits.circuits.shapley import shapley_values
-from ticircuits.circuits.weights import (
+from ticircuits.circuits.looking.weights import (
     composition_scores,
     ov_blocks,
     ov_circuit,
@@ -44,6 +38,18 @@ from ticircuits.circuits.weights import (
     qk_circuit,
     residual_blocks,
 )
+from ticircuits.circuits.metrics import accuracy, margin, output
+from ticircuits.circuits.nodes import MLP, Head
+from ticircuits.circuits.representations.causal import interchange
+from ticircuits.circuits.representations.geometry import (
+    find_direction,
+    pca,
+    probe,
+    site_vectors,
+    steer,
+)
+from ticircuits.circuits.representations.layers import item_ranks, running_answers, similarity
+from ticircuits.circuits.running import activations, forward, measure, per_episode, written_by
 from ticircuits.tasks.counterfactuals import (
     break_link,
     flip_links,

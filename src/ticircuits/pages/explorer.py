@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from ticircuits import circuits
-from ticircuits.circuits.ablation import scores_without
+from ticircuits.circuits.intervening.ablation import scores_without
 from ticircuits.circuits.subject import Model, subject_for
 from ticircuits.tasks import Episodes
 from ticircuits.tasks.counterfactuals import with_queries

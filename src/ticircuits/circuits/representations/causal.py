@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.circuits.geometry import correlation
+from ticircuits.circuits.representations.geometry import correlation
 from ticircuits.circuits.subject import Model, Site, position_first, subject_for
 from ticircuits.errors import InputError, require_choice
 from ticircuits.model.precision import require_gradients

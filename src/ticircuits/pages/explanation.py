@@ -11,9 +11,9 @@ from ticircuits import circuits
 from ticircuits.config import Config
 from ticircuits.errors import InputError
 from ticircuits.model import has_hooks
+from ticircuits.pages.explorer import one_context, switches
 from ticircuits.run import Run
 from ticircuits.runtime import counting
-from ticircuits.study.explorer import one_context, switches
 from ticircuits.study.measures import Measures, measure_run
 from ticircuits.study.verdicts import LEARNED_LOSS, is_papers_task, judge
 from ticircuits.tasks import Episodes

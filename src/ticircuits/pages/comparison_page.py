@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ticircuits import viz
-from ticircuits.study.page_parts import as_text
+from ticircuits.pages.parts import as_text
 from ticircuits.trials.comparison import CEILING, UPPER_CEILING, Comparison
 from ticircuits.viz.pages import render
 

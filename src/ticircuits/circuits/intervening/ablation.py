@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.circuits.baselines import Baseline
+from ticircuits.circuits.intervening.baselines import Baseline
 from ticircuits.circuits.metrics import Metric, accuracy, margin, metric_name, score
 from ticircuits.circuits.nodes import Head, Node, NodeLike
 from ticircuits.circuits.subject import Cache, Model, Outputs, Subject, plain_subject, subject_for

@@ -5,9 +5,9 @@ import pandas as pd
 from ticircuits import circuits, viz
 from ticircuits.behaviour import Evaluation
 from ticircuits.language import LanguageModel
-from ticircuits.study.explorer import one_context, switches
-from ticircuits.study.page_parts import Figure, Section, behaviour_tables, report_page
-from ticircuits.study.story import sentence
+from ticircuits.pages.explorer import one_context, switches
+from ticircuits.pages.parts import Figure, Section, behaviour_tables, report_page
+from ticircuits.pages.story import sentence
 from ticircuits.tasks import Episodes
 
 _TOP = 12

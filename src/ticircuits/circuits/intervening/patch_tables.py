@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from ticircuits.circuits.baselines import Baseline
+from ticircuits.circuits.intervening.baselines import Baseline
 from ticircuits.circuits.metrics import Metric, PerEpisode, metric_name, score
 from ticircuits.circuits.subject import Cache, Model, Subject, subject_for
 from ticircuits.errors import InputError, require_choice

@@ -5,13 +5,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.circuits.edges.paths import Routes, patch_routes
+from ticircuits.circuits.edges.wirings import Traced
+from ticircuits.circuits.intervening.patch_tables import Contrast, Places, agreement_table
+from ticircuits.circuits.intervening.patching import gradients_of
 from ticircuits.circuits.metrics import Metric, margin, score
 from ticircuits.circuits.nodes import PATH_LEVELS, Edge, Graph
-from ticircuits.circuits.patch_tables import Contrast, Places, agreement_table
-from ticircuits.circuits.patching import gradients_of
-from ticircuits.circuits.paths import Routes, patch_routes
 from ticircuits.circuits.subject import EMBEDDING, Cache, Model, Subject
-from ticircuits.circuits.wirings import Traced
 from ticircuits.errors import InputError
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting

@@ -6,9 +6,9 @@ import pandas as pd
 
 from ticircuits import circuits, viz
 from ticircuits.config import REGIMES, Config, preset
-from ticircuits.study.explanation import Explanation
-from ticircuits.study.page_parts import Figure, Section, as_text, behaviour_tables, report_page
-from ticircuits.study.story import sentence
+from ticircuits.pages.explanation import Explanation
+from ticircuits.pages.parts import Figure, Section, as_text, behaviour_tables, report_page
+from ticircuits.pages.story import sentence
 from ticircuits.viz.diagram import description
 from ticircuits.viz.figures import figure5_panels, learning_panels
 from ticircuits.viz.style import head_name

@@ -10,9 +10,9 @@ from ticircuits.config.experiment import deal_out
 from ticircuits.errors import RunFolderError
 from ticircuits.folder import Identity, RunFolder
 from ticircuits.items import ItemSource, Stimuli, load_stimuli, prepare_items
+from ticircuits.pages.explanation import Explanation, explain
+from ticircuits.pages.run_page import run_page
 from ticircuits.runtime import Device, choose_device
-from ticircuits.study.explanation import Explanation, explain
-from ticircuits.study.run_page import run_page
 from ticircuits.training.jobs import Job, watching
 from ticircuits.training.local import run_here, runs_at_once
 from ticircuits.viz.pages import PAGE_MARK

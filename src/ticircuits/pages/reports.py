@@ -8,14 +8,14 @@ from ticircuits.behaviour import Evaluation, evaluate
 from ticircuits.config import SHIPPED
 from ticircuits.errors import InputError, RunFolderError, TicircuitsError
 from ticircuits.language import LanguageModel
+from ticircuits.pages.comparison_page import comparison_page
+from ticircuits.pages.explanation import explain
+from ticircuits.pages.language_page import language_page
+from ticircuits.pages.run_page import run_page
+from ticircuits.pages.sweep_page import sweep_page
 from ticircuits.run import Run
 from ticircuits.runtime import Device
 from ticircuits.spreadsheets import to_csv
-from ticircuits.study.comparison_page import comparison_page
-from ticircuits.study.explanation import explain
-from ticircuits.study.language_page import language_page
-from ticircuits.study.run_page import run_page
-from ticircuits.study.sweep_page import sweep_page
 from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
 from ticircuits.training.api import load, locate
 from ticircuits.trials import Comparison, Trials

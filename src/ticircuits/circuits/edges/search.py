@@ -7,10 +7,10 @@ from itertools import count, islice
 
 import torch
 
+from ticircuits.circuits.edges.wirings import OnlyEdges
+from ticircuits.circuits.intervening.patch_tables import Contrast
 from ticircuits.circuits.metrics import Metric, PerEpisode, score
 from ticircuits.circuits.nodes import EMBED, OUTPUT, Edge, Graph, Node
-from ticircuits.circuits.patch_tables import Contrast
-from ticircuits.circuits.wirings import OnlyEdges
 from ticircuits.errors import InputError
 
 _ANOTHER_TRY = 20

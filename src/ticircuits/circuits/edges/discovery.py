@@ -8,12 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ticircuits.circuits.edges import edge_scores
-from ticircuits.circuits.metrics import Metric, accuracy, margin, metric_name
-from ticircuits.circuits.nodes import Edge, Graph, Head, Reader
-from ticircuits.circuits.patch_tables import Contrast
-from ticircuits.circuits.scores import head_scores
-from ticircuits.circuits.search import (
+from ticircuits.circuits.edges.scoring import edge_scores
+from ticircuits.circuits.edges.search import (
     Budget,
     Trial,
     connected,
@@ -22,6 +18,10 @@ from ticircuits.circuits.search import (
     random_circuit,
     smallest_found,
 )
+from ticircuits.circuits.intervening.patch_tables import Contrast
+from ticircuits.circuits.looking.scores import head_scores
+from ticircuits.circuits.metrics import Metric, accuracy, margin, metric_name
+from ticircuits.circuits.nodes import Edge, Graph, Head, Reader
 from ticircuits.circuits.subject import Model
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.errors import InputError

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 import torch
 
+from ticircuits.circuits.intervening.patch_tables import Changes, Contrast, Places, effect_table
 from ticircuits.circuits.metrics import Metric, margin, score
 from ticircuits.circuits.nodes import (
     EMBED,
@@ -17,7 +18,6 @@ from ticircuits.circuits.nodes import (
     NodeLike,
     Reader,
 )
-from ticircuits.circuits.patch_tables import Changes, Contrast, Places, effect_table
 from ticircuits.circuits.subject import Cache, Model
 from ticircuits.errors import InputError, require_choice
 from ticircuits.tasks import Episodes

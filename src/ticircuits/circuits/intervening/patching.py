@@ -13,9 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ticircuits.circuits.metrics import Metric, margin, score
-from ticircuits.circuits.nodes import NodeLike
-from ticircuits.circuits.patch_tables import (
+from ticircuits.circuits.intervening.patch_tables import (
     Changes,
     Contrast,
     Patches,
@@ -23,6 +21,8 @@ from ticircuits.circuits.patch_tables import (
     agreement_table,
     effect_table,
 )
+from ticircuits.circuits.metrics import Metric, margin, score
+from ticircuits.circuits.nodes import NodeLike
 from ticircuits.circuits.subject import HEAD_SITES, Cache, Edit, Model, position_first
 from ticircuits.errors import InputError
 from ticircuits.model.precision import require_gradients

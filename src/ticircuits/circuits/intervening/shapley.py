@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from ticircuits.circuits.ablation import scores_without
+from ticircuits.circuits.intervening.ablation import scores_without
 from ticircuits.circuits.metrics import Metric, accuracy, metric_name
 from ticircuits.circuits.subject import Model, subject_for
 from ticircuits.errors import InputError

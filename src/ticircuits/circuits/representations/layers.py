@@ -8,7 +8,12 @@ import torch
 from jaxtyping import Float
 from scipy.spatial.distance import pdist
 
-from ticircuits.circuits.geometry import Vectors, correlation, held_out_predictions, role_vectors
+from ticircuits.circuits.representations.geometry import (
+    Vectors,
+    correlation,
+    held_out_predictions,
+    role_vectors,
+)
 from ticircuits.circuits.subject import Model, plain_subject
 from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval

@@ -1,0 +1,1 @@
+"""Analyses of the edges between parts, up to whole circuits."""

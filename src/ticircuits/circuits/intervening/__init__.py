@@ -1,0 +1,1 @@
+"""Analyses that change a pass: ablation and patching."""

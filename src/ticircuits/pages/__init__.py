@@ -1,0 +1,1 @@
+"""Report pages: sentences and figures, written from a study's tables."""
