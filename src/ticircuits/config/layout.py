@@ -47,6 +47,7 @@ class Layout:
     position_scale: float = 1.0
     label_scale: float = 1.0
     item_length: float = 1.0
+    orthogonal_items: bool = False
 
     @property
     def tokens_an_example(self) -> int:

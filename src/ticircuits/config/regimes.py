@@ -68,7 +68,7 @@ REGIMES = {
     "regression": Regime(
         "After in-context linear regression",
         "sample_regression",
-        reads=("train_sizes", "x_rank", "y_noise"),
+        reads=("train_sizes", "x_rank", "x_distribution", "y_noise"),
         claims=claims.AFTER_REGRESSION,
         figures=(5,),
         as_in_paper="regression-paper",
@@ -76,6 +76,6 @@ REGIMES = {
     "nonlinear": Regime(
         "After in-context non-linear regression",
         "sample_nonlinear",
-        reads=("train_sizes", "x_rank", "y_noise"),
+        reads=("train_sizes", "x_rank", "x_distribution", "y_noise"),
     ),
 }

@@ -66,6 +66,7 @@ class StimulusSettings(Section):
     item_width: Annotated[int, Field(ge=2, le=2048)] = 32
     item_length: Positive = 3.0
     raw_items: bool = False
+    orthogonal_items: bool = False
     ranking: Names = ()
 
 
@@ -105,6 +106,7 @@ class SamplerSettings(Section):
     x_rank: Annotated[Annotated[int, Field(ge=1, le=256)] | None, BeforeValidator(_read_none)] = (
         None
     )
+    x_distribution: Literal["normal", "uniform"] = "normal"
     y_noise: Annotated[float, Field(ge=0)] = 0.1
 
 

@@ -105,14 +105,18 @@ def sample_classification(world: World, n_contexts: int, generator: Generator) -
 def _points(
     world: World, n_contexts: int, generator: Generator
 ) -> tuple[Float[Tensor, "context point width"], Float[Tensor, "context point rank"]]:
-    """Each x, whose coordinates have variance 1, and the standard normal z that it stands for.
+    """Each x, and the z that it stands for. The coordinates of both have variance 1.
 
     With `x_rank`, x is z in a new random basis for each context. Otherwise x is z.
     """
     config = world.config
     width, rank = config.layout.d_pair, config.sampler.x_rank
     n_points = config.n_examples + (config.sampler.queries or 2 * config.n_examples)
-    z = world.normal(generator, n_contexts, n_points, rank or width)
+    shape = n_contexts, n_points, rank or width
+    if config.sampler.x_distribution == "uniform":
+        z = (world.uniform(generator, *shape) - 0.5) * 12**0.5
+    else:
+        z = world.normal(generator, *shape)
     if rank is None:
         return z, z
     basis = F.normalize(world.normal(generator, n_contexts, rank, width), dim=2)
