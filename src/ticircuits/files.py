@@ -1,8 +1,9 @@
-"""Atomic writes, folder locks, and tensor files that notice when they are damaged."""
+"""Writing that loses nothing, folder locks, and tensor files that notice when they are damaged."""
 
 import errno
 import hashlib
 import json
+import os
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,7 @@ PathLike = str | Path
 PACKAGE = Path(__file__).resolve().parent
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 _MARK_BYTES = 1024
+RECORD = ".ticircuits"  # a folder beside the files that we wrote, with the digest of each
 
 
 def _replace(new: Path, path: Path) -> None:
@@ -78,6 +80,48 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             _replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _record_of(path: Path) -> Path:
+    return path.parent / RECORD / f"{path.name}.sha256"
+
+
+def require_writable(path: Path, overwrite: bool = False) -> None:
+    """Refuse now, before the work, whatever `write` would refuse after it."""
+    require_outside_package(path)
+    with _writing(path):
+        place = next(folder for folder in path.absolute().parents if folder.exists())
+        if not place.is_dir():
+            raise RunFolderError(f"{place} is a file, not a folder.")
+        if path.is_dir():
+            raise RunFolderError(f"{path} is a folder, not a file.")
+        if not os.access(place, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if overwrite or not path.exists():
+            return
+        if not (record := _record_of(path)).exists():
+            why = "ticircuits has no record of writing it"
+        elif _digest(path.read_bytes()).encode() not in record.read_bytes():
+            why = "it has been changed since ticircuits wrote it"
+        else:
+            return
+    raise RunFolderError(f"{path} is kept, since {why}. Move or delete it, or write elsewhere.")
+
+
+def write(path: Path, content: bytes | str, overwrite: bool = False) -> None:
+    """Write a page, figure or table. It replaces only what we wrote there, as we wrote it."""
+    require_writable(path, overwrite)
+    content = content.encode() if isinstance(content, str) else content
+    record, digests = _record_of(path), [_digest(content)]
+    if path.exists() and not overwrite:  # it stays ours if we are killed before it is replaced
+        digests.append(_digest(path.read_bytes()))
+    write_atomically(record.with_name(".gitignore"), "*\n")
+    write_atomically(record, "\n".join(digests))
+    write_atomically(path, content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -65,6 +65,6 @@ def test_compare_asks_the_same_episodes(monkeypatch):
         return reference.ridge(0.5)(batch).to(torch.float32)
 
     monkeypatch.setattr(reference, "predict", truth)
-    monkeypatch.setattr("ticircuits.run.predict", truth)
+    monkeypatch.setattr("ticircuits.run.answering.predict", truth)
     evaluations = reference.compare(untrained(), contexts=8)
     assert np.allclose(evaluations["ridge"].outputs, evaluations["transformer"].outputs, atol=0.01)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ticircuits.config.sections import Section, TaskSettings
 from ticircuits.config.settings import Config
-from ticircuits.config.task import Pair
+from ticircuits.config.task import Pair, Task
 from ticircuits.errors import InputError
 
 
@@ -32,6 +32,17 @@ class Experience(Section):
             in_weights=_union(earlier.in_weights, in_weights),
             distances=_union(earlier.distances, map(task.signed_distance, in_context)),
         )
+
+    def trained(self, task: Task, source: str) -> tuple[str, ...]:
+        """For each pair, whether training asked it: "yes", "on other items" or "no"."""
+
+        def state(pair: Pair) -> str:
+            if pair in task.learned or pair[::-1] in task.learned:
+                return "yes"
+            asked = abs(task.signed_distance(pair)) in self.distances
+            return "on other items" if asked and source != "weights" else "no"
+
+        return tuple(map(state, task.pairs))
 
     def require_length(self, n_examples: int) -> None:
         """At any other length the query sits where none ever did, and a test measures only that."""

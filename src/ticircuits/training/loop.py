@@ -11,6 +11,7 @@ from ticircuits import files
 from ticircuits.errors import DivergedError, NotFiniteError
 from ticircuits.folder import History, RunFolder, Weights
 from ticircuits.run import Run
+from ticircuits.run.saving import hooked_tokens
 from ticircuits.runtime import progress_bar
 from ticircuits.tasks import Sampler
 from ticircuits.training.optimiser import Optimiser
@@ -93,7 +94,7 @@ def fit(
     if not (loss := typical_loss(run, sampler)) < _WORST_FINAL_LOSS:
         raise _diverged(run, settings.steps, loss)
     if folder:
-        folder.finish(run.model, history, run.hooked_tokens())
+        folder.finish(run.model, history, hooked_tokens(run))
         checkpoints = folder.checkpoints()
     digest = files.checksum(run.model.weights())
     return replace(run, checkpoints=checkpoints, trained_weights=digest, **history.tables())

@@ -14,8 +14,10 @@ from ticircuits.items import Items, ItemSource, load_stimuli, prepare_items
 from ticircuits.model import Transformer, predict
 from ticircuits.model.hooks import Hook, attach
 from ticircuits.run import Run
+from ticircuits.run.saving import require_storable
 from ticircuits.runtime import Device, choose_device, generator
 from ticircuits.tasks import SAMPLERS, Sampler, draw_batch
+from ticircuits.training.step import training_worlds
 
 _PROBE_CONTEXTS = 16
 
@@ -23,7 +25,7 @@ _PROBE_CONTEXTS = 16
 @torch.no_grad()
 def _probe(run: Run, sampler: Sampler) -> tuple[float, ...]:
     """Try the user's code on one batch. What comes out tells it apart from other code."""
-    world = run.training_worlds()[0]
+    world = training_worlds(run)[0]
     random = generator(run.config.seed, "probe", 0, world.device)
     batch, names = draw_batch(sampler, world, _PROBE_CONTEXTS, random), [n for n, _ in run.hooks]
     fired: set[str] = set()
@@ -61,7 +63,7 @@ def prepare(
         vectors = prepare_items(load_stimuli(items, progress), config, earlier)
     inherited, origin = start.hooks if start else (), None
     if start:
-        start.require_storable()
+        require_storable(start)
         model.load_weights(start.model.weights())
         origin = files.checksum({**model.weights(), "items": vectors.vectors})
     hooks = (*inherited, *(hook for hook in hooks if hook not in inherited))

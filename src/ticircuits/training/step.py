@@ -11,7 +11,7 @@ from ticircuits.model import choose_forward, has_hooks
 from ticircuits.model.predict import for_model
 from ticircuits.run import Run
 from ticircuits.runtime import generator, reuse_freed_memory
-from ticircuits.tasks import AnyBatch, Sampler, correctness, draw_batch
+from ticircuits.tasks import AnyBatch, Sampler, World, correctness, draw_batch
 from ticircuits.training.losses import LOSSES
 from ticircuits.training.optimiser import Optimiser, learning_rate
 
@@ -21,6 +21,13 @@ _LAST_BATCHES = 9
 _STEPS_BETWEEN_CHECKS = 50
 
 
+def training_worlds(run: Run) -> list[World]:
+    """One for each size that it trains on, with the training items, on the model's device."""
+    device, filler = run.model.W_U.device, run.experience.filler
+    configs = (run.config.asking(vars(task)) for task in run.config.training_tasks)
+    return [World(config, run.items, device, filler=filler) for config in configs]
+
+
 class Batches:
     """The batch of any step, as a function of the seed. Many steps are drawn in one call.
 
@@ -28,7 +35,7 @@ class Batches:
     """
 
     def __init__(self, run: Run, sampler: Sampler) -> None:
-        self._worlds, self._sampler, config = run.training_worlds(), sampler, run.config
+        self._worlds, self._sampler, config = training_worlds(run), sampler, run.config
         floats = config.sampler.contexts * config.n_tokens * config.d_content
         self._steps_a_draw = max(1, min(64, _FLOATS_A_DRAW // floats) // len(self._worlds))
         self._drawn: dict[int, tuple[int, AnyBatch]] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,17 +9,17 @@ import pandas as pd
 from torch import Tensor
 
 from ticircuits import files
-from ticircuits.config import Config, Experience, Pair, Task
-from ticircuits.errors import InputError, require_choice
-from ticircuits.folder import History, Identity, RunFolder, Weights
-from ticircuits.items import Items, ItemSource, load_stimuli, prepare_test_items
-from ticircuits.model import Transformer, choose_forward, fast_forward, predict
-from ticircuits.model.hooks import Hook, attach, repeatable_outputs
-from ticircuits.model.precision import agree, require_full_precision
+from ticircuits.config import Config, Experience, Task
+from ticircuits.errors import InputError
+from ticircuits.folder import Identity, RunFolder, Weights
+from ticircuits.items import Items, ItemSource
+from ticircuits.model import Transformer
+from ticircuits.model.hooks import Hook
+from ticircuits.run.answering import answerer
+from ticircuits.run.saving import rebuilt, save
+from ticircuits.run.worlds import held_out_world
 from ticircuits.runtime import generator
-from ticircuits.tasks import SOURCES, Episodes, PairBatch, World, draw_origin
-
-_ROWS_A_PASS = 4096
+from ticircuits.tasks import Episodes, PairBatch, World, draw_origin
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,12 +92,6 @@ class Run:
         names = self.items.names[: self.task.n_items]
         return {self.task.name((item,)): name for item, name in enumerate(names)}
 
-    def training_worlds(self) -> list[World]:
-        """One for each size that it trains on, with the training items, on the model's device."""
-        device, filler = self.model.W_U.device, self.experience.filler
-        configs = (self.config.asking(vars(task)) for task in self.config.training_tasks)
-        return [World(config, self.items, device, filler=filler) for config in configs]
-
     def world(
         self,
         source: str | None = None,
@@ -107,50 +100,13 @@ class Run:
         **task_changes: Any,
     ) -> World:
         """Held-out items, on the CPU so that a seed gives the same episodes on every device."""
-        source, config = source or self.source, self.config.asking(task_changes)
-        require_choice("source", source, SOURCES)
-        self._check_source(source, config, items)
-        pool = self.items
-        if items is not None:
-            pool = prepare_test_items(load_stimuli(items, progress=False), self.items, config)
-        filler = self.experience.filler.model_copy(update={"hold_out_query": False})
-        world = World(config, pool, held_out=True, filler=filler if source == "weights" else None)
-        if source != "context":
-            world.task = replace(world.task, learned=self.experience.in_weights)
-        config.layout.require_room(world.n_examples(source))
-        if not extrapolate:
-            self.experience.require_length(world.n_examples(source))
-        return world
+        return held_out_world(self, source or self.source, items, extrapolate, task_changes)
 
     def trained(self, task: Task, source: str) -> tuple[str, ...]:
-        """For each pair, whether training asked it: "yes", "on other items" or "no"."""
-
-        def state(pair: Pair) -> str:
-            if pair in task.learned or pair[::-1] in task.learned:
-                return "yes"
-            asked = abs(task.signed_distance(pair)) in distances
-            return "on other items" if asked and source != "weights" else "no"
-
-        distances = self.experience.distances
-        return tuple(map(state, task.pairs))
+        return self.experience.trained(task, source)
 
     def answerer(self, sample: PairBatch) -> tuple[Callable[[PairBatch], Tensor], int]:
-        forward, n_queries = choose_forward(self.model, sample), sample.targets.shape[1]
-        n_tokens = self.config.layout.n_tokens(sample.labels.shape[1])
-        rows = n_tokens + n_queries if forward is fast_forward else n_tokens * n_queries
-        return partial(predict, self.model, forward=forward), max(1, _ROWS_A_PASS // rows)
-
-    def _check_source(self, source: str, config: Config, items: ItemSource) -> None:
-        held = max(self.task.n_items, len(self.model.hierarchy))
-        if source != "context" and config.task.n_items > held:
-            raise InputError(f"This model holds only {held} items in its weights.")
-        if source != "context" and items is not None:
-            raise InputError(
-                f"With source='{source}' the queries are about the items that the model learned, "
-                "so it cannot be tested on others. Train it on yours, or pass source='context'."
-            )
-        if source == "weights" and config.task.hold_out_query:
-            raise InputError("hold_out_query needs a source that shows the answer in context.")
+        return answerer(self.model, sample)
 
     def episodes(
         self,
@@ -198,13 +154,7 @@ class Run:
         """
         if step not in self.checkpoints:
             raise InputError(f"No checkpoint at step {step}. There are: {list(self.checkpoints)}.")
-        return replace(self, model=self._built(self.checkpoints[step]()))
-
-    def _built(self, weights: Weights) -> Transformer:
-        model = Transformer(self.config, self.model.W_U.device)
-        model.load_weights(weights)
-        attach(model, self.hooks)
-        return model
+        return replace(self, model=rebuilt(self, self.checkpoints[step]()))
 
     def over_checkpoints(self, analysis: Callable[["Run"], Any]) -> pd.DataFrame:
         """Run any analysis at every checkpoint.
@@ -228,20 +178,6 @@ class Run:
         rows = {step: named_numbers(result) for step, result in results.items()}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("step")
 
-    def require_storable(self) -> None:
-        """Only weights and training hooks can be carried over, so they must be the whole model."""
-        require_full_precision(self.model)
-        tokens, rebuilt = self.episodes(4).tokens, self._built(self.model.weights())
-        ours, theirs = (repeatable_outputs(each, tokens) for each in (rebuilt, self.model))
-        if ours is not None and (theirs is None or not agree(ours, theirs, 1e-3)):
-            raise InputError(
-                "This model has a hook or an edit that its weights do not hold, such as an "
-                "ablation. Remove it, or pass it to train as hooks=[...]."
-            )
-
-    def hooked_tokens(self) -> Tensor | None:
-        return self.episodes(4).tokens if self.hooks else None
-
     def save(self, folder: files.PathLike) -> "Run":
         """Store the run as it now is, with any edits to its weights, for `load` to open.
 
@@ -255,23 +191,7 @@ class Run:
             >>> run.save("runs/copy").folder.name
             'copy'
         """
-        self.require_storable()
-        target, weights = RunFolder(folder), self.model.weights()
-        names = tuple(name for name, _ in self.hooks)
-        identity = self.identity or Identity(self.config, self.items.digest, hooks=names)
-        if self.is_edited:
-            identity = replace(identity, edited=files.checksum(weights))
-        tables = (self.history, self.head_history, self.pair_history)
-        target.check_usable(identity)
-        with files.locked(target.path):
-            target.claim(identity, self.items)
-            for step, read in self.checkpoints.items():
-                target.write_checkpoint(step, read())
-            if not target.finished:
-                target.finish(self.model, History(*map(History.rows, tables)), self.hooked_tokens())
-        return replace(
-            self, folder=target.path, identity=identity, checkpoints=target.checkpoints()
-        )
+        return save(self, RunFolder(folder))
 
 
 def named_numbers(result: Any) -> dict[str, float]:
