@@ -1,7 +1,6 @@
 """The report, used in a browser."""
 
 import numpy as np
-import pytest
 from helpers import browser
 from playwright.sync_api import sync_playwright
 
@@ -10,7 +9,6 @@ from ticircuits import circuits
 from ticircuits.pages.explanation import explain
 from ticircuits.pages.explorer import one_context
 from ticircuits.pages.run_page import run_page
-from ticircuits.pages.story import sentence
 from ticircuits.tasks.counterfactuals import with_queries
 
 
@@ -57,21 +55,3 @@ def test_the_explorer_stores_each_querys_own_attention(built):
     expected = circuits.attention(built.model, with_queries(episode, [(2, 1)]), [(1, 2)])
     head = stored["heads"].index("L1H2")
     assert np.allclose(stored["context"][head] + query["rows"][head], expected, atol=0.006)
-
-
-@pytest.mark.parametrize(
-    ("name", "start", "end"),
-    [
-        ("regression", "It infers", "no induction head."),
-        ("icl", "It does not infer", "induction head"),
-        ("icl-far", "a skill that it was trained in", "induction head"),
-    ],
-)
-def test_a_models_sentence_follows_its_numbers(name, start, end):
-    run = tic.load(name)
-    text = sentence(
-        tic.evaluate(run, 128).by_group(),
-        circuits.head_scores(run.model, run.episodes(48, "adjacent")),
-    )
-    assert start in text and end in text
-    assert ("no induction" in text) == (name == "regression")

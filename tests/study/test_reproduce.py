@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -10,8 +9,6 @@ from helpers import QUICK, contents, in_browser, quick
 import ticircuits as tic
 from ticircuits import circuits
 from ticircuits.pages.explanation import explain
-from ticircuits.study.measures import measure_run
-from ticircuits.study.verdicts import judge
 
 
 def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
@@ -30,7 +27,7 @@ def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
 
     page = in_browser(tmp_path / "report.html")
     assert page.count('class="plot js-plotly-plot"') >= 4 + 6  # the profiles, and the open tab
-    assert page.count("It did not learn its training task") == 4
+    assert page.count("No claim is judged on it") == 4
     assert "s Figure" not in page
     assert "Jensen" in page
     assert "5 layers of 2 heads" in page
@@ -45,29 +42,6 @@ def test_someone_elses_results_are_not_overwritten(tmp_path):
     (tmp_path / "results.json").write_text("mine")
     with pytest.raises(tic.RunFolderError, match="not written by ticircuits"):
         tic.reproduce(tmp_path, **QUICK)
-
-
-def test_verdicts_follow_the_numbers(icl):
-    numbers = measure_run(icl).table()
-
-    def verdict():
-        return (
-            judge(icl.config, numbers, True)
-            .set_index("claim")
-            .verdict["Does not infer transitively"]
-        )
-
-    assert verdict() == "holds"
-    numbers.loc[numbers.name == "inner", "value"] = 0.9
-    assert verdict() == "fails"
-
-
-@pytest.mark.parametrize(("size", "verdict"), [(0.004, "fails"), (0.3, "holds")])
-def test_an_effect_must_be_more_than_merely_precise(size, verdict):
-    row = {"model": "transformer", "measure": "effect", "name": "terminal", "value": size}
-    numbers = pd.DataFrame([{**row, "low": size - 0.001, "high": size + 0.001}])
-    verdicts = judge(tic.preset("iwl"), numbers, True).set_index("claim").verdict
-    assert verdicts["Terminal item effect"] == verdict
 
 
 @pytest.mark.parametrize(
@@ -131,15 +105,3 @@ def test_a_report_keeps_a_users_file_and_gets_past_a_diverged_run(tmp_path):
     page = tic.report(tmp_path).read_text(encoding="utf-8")
     assert "<b>bad</b> is left out" in page
     assert "good: Learning in context" in page
-
-
-def test_figure_4s_numbers_follow_from_its_tables():
-    measures = measure_run(tic.load("classification"))
-    numbers = measures.table().query("model == 'transformer'").set_index(["measure", "name"]).value
-    ablated, kept = (table.accuracy for table in measures.ablations)
-    induction = measures.scores.induction[1].to_numpy()
-    assert numbers["heads", "weakest_last_induction"] == np.sort(induction)[0]
-    assert numbers["ablation", "worst_first_layer"] == np.sort(ablated[0])[0]
-    assert numbers["ablation", "worst_last_layer"] == np.sort(ablated[1])[0]
-    expected = np.corrcoef(kept[1], induction)[0, 1]
-    assert numbers["ablation", "r_induction"] == pytest.approx(expected)

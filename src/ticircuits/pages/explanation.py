@@ -9,13 +9,15 @@ from rich.markup import escape
 
 from ticircuits import circuits
 from ticircuits.config import Config
+from ticircuits.config.claims import HOLDS
 from ticircuits.errors import InputError
+from ticircuits.folder import Identity
 from ticircuits.model import has_hooks
 from ticircuits.pages.explorer import one_context, switches
 from ticircuits.run import Run
 from ticircuits.runtime import counting
-from ticircuits.study.measures import Measures, measure_run
-from ticircuits.study.verdicts import LEARNED_LOSS, is_papers_task, judge
+from ticircuits.study.measures import Measures, measure_run, without_huge
+from ticircuits.study.verdicts import LEARNED_LOSS, departure, inference, judge
 from ticircuits.tasks import Episodes
 
 _EPISODES, _SWITCH_EPISODES = 96, 700
@@ -42,31 +44,18 @@ class Explanation:
 
     @property
     def learned(self) -> bool:
-        return self.measures.final_loss < LEARNED_LOSS
+        """Also where a user's sampler leaves the loss unknown."""
+        return not self.measures.final_loss >= LEARNED_LOSS
 
     def verdicts(self) -> pd.DataFrame:
         table = judge(self.config, self.measures.table(), self.learned)
         return table.iloc[:0] if self.departure else table
 
 
-def _departure(run: Run) -> str | None:
-    reasons = {
-        f"trained by the sampler {run.sampler_name}": run.sampler_name,
-        "fine-tuned from another run": run.identity and run.identity.start,
-        "changed after its training, or taken from a checkpoint": run.is_edited,
-        "run with hooks on it": has_hooks(run.model),
-        "trained on pairs that its context did not show, on other items": run.config.far_share,
-        "given another task": not is_papers_task(run.config),
-    }
-    return next((reason for reason, applies in reasons.items() if applies), None)
-
-
-def _pairs_to_explain(run: Run, measures: Measures) -> str:
+def _pairs_to_explain(measures: Measures) -> str:
     """Inference where the model shows any, and otherwise what it was shown."""
-    groups = measures.evaluation.by_group().accuracy_low.dropna()
-    if groups.get("inner", 0) > 0.55:
-        return "inner"
-    return groups.index[0] if len(groups) else "adjacent"
+    groups = measures.evaluation.by_group().dropna(subset="accuracy")
+    return "inner" if inference(groups) == HOLDS else groups.index[0]
 
 
 def _switches(run: Run) -> dict[str, Any]:
@@ -104,18 +93,20 @@ def explain(run: Run) -> Explanation:
     with counting(f"Explaining {escape(run.name)}", 4) as advance:
         measures = measure_run(run)
         advance(1)
-        pairs = _pairs_to_explain(run, measures)
+        pairs = _pairs_to_explain(measures)
         asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
-        clean, fresh = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
+        drawn = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
+        clean, fresh = (without_huge(run, episodes, measures.limit) for episodes in drawn)
         circuit = _circuit(run, pairs, clean, fresh)
         advance(1)
         maps = _maps(run, pairs, clean)
         advance(1)
         switched = _switches(run)
+    identity = run.identity or Identity(run.config, run.items.digest)
     return Explanation(
         name=run.name,
         config=run.config,
-        departure=_departure(run),
+        departure=departure(identity, run.is_edited, has_hooks(run.model)),
         items=run.items.description,
         item_names=run.item_names if run.experience.in_weights else {},
         history=run.history,

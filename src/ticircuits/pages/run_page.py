@@ -127,7 +127,7 @@ def _section(label: str, run: Explanation) -> Section:
     return Section(
         name=label,
         title=run.config.rules.title if run.name in REGIMES else f"Trained by {run.name}",
-        sentence=sentence(measures.evaluation.by_group(), measures.scores),
+        sentence=sentence(measures.evaluation.by_group(), measures.scores, run.learned),
         about=_about(run),
         evaluation=measures.evaluation,
         tables=[*behaviour_tables(measures.evaluation), fits, *probes],

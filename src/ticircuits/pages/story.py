@@ -1,34 +1,43 @@
-"""What a model does, in sentences that are computed from its numbers."""
+"""What a model does, in sentences that are written from its verdicts."""
 
 import pandas as pd
 
-from ticircuits.config.claims import ROLE_SCORE
+from ticircuits.config.claims import FAILS, HOLDS, ROLE_SCORE, UNCLEAR
+from ticircuits.study.verdicts import NOT_MEASURED, inference
 
-_CLEARLY = 0.05  # above chance, so that a negligible lead is not called inference
+_OPENINGS = {
+    HOLDS: "It infers",
+    FAILS: "It does not infer",
+    UNCLEAR: "Whether it infers is unclear",
+}
 
 
-def _inference(groups: pd.DataFrame) -> str:
-    if "inner" not in groups.index:
+def _inference(groups: pd.DataFrame, learned: bool) -> str:
+    verdict = inference(groups)
+    if not learned:
+        return "It did not learn its training task."
+    if verdict == NOT_MEASURED:
         return "Its task has no inner pairs."
     inner = groups.loc["inner"]
-    if inner.accuracy_low > 0.5 + _CLEARLY:
-        if inner.get("trained", "no") != "no":
-            return f"It gets {inner.accuracy:.0%} of inner pairs, a skill that it was trained in."
-        return f"It infers: {inner.accuracy:.0%} of inner pairs."
-    if inner.accuracy_high > 0.5 + 2 * _CLEARLY:
-        return f"Whether it infers is unclear: {inner.accuracy:.0%} of inner pairs."
-    return f"It does not infer: {inner.accuracy:.0%} of inner pairs."
+    if verdict == HOLDS and inner.get("trained", "no") != "no":
+        return f"It gets {inner.accuracy:.1%} of inner pairs, a skill that it was trained in."
+    return f"{_OPENINGS[verdict]}: {inner.accuracy:.1%} of inner pairs right."
 
 
-def sentence(groups: pd.DataFrame, scores: pd.DataFrame) -> str:
+def _induction(scores: pd.Series) -> str:
+    """It speaks of this task alone: a language model may have induction heads for other text."""
+    count = (scores >= ROLE_SCORE).sum()
+    if count:
+        verb = "acts as an induction head" if count == 1 else "act as induction heads"
+        return f"On this task {count} of its {len(scores)} heads {verb}."
+    return f"On this task no head acts as an induction head: the best score is {scores.max():z.2f}."
+
+
+def sentence(groups: pd.DataFrame, scores: pd.DataFrame, learned: bool = True) -> str:
     """From `by_group` and `head_scores`."""
-    parts = [_inference(groups)]
+    parts = [_inference(groups, learned)]
     if "adjacent" in groups.index:
-        parts.append(f"It gets {groups.accuracy['adjacent']:.0%} of adjacent pairs.")
-    copying = int((scores.induction >= ROLE_SCORE).sum())
-    if copying:
-        heads = "is an induction head" if copying == 1 else "are induction heads"
-        parts.append(f"{copying} of its {len(scores)} heads {heads}.")
-    else:
-        parts.append("It has no induction head.")
+        parts.append(f"It gets {groups.accuracy['adjacent']:.1%} of adjacent pairs.")
+    if scores.induction.notna().any():
+        parts.append(_induction(scores.induction))
     return " ".join(parts)

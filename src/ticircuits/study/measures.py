@@ -1,6 +1,7 @@
 """The standard measurements of a run, as tables and as one flat list of numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import pandas as pd
 from ticircuits import circuits
 from ticircuits.behaviour import Evaluation, evaluate, reference
 from ticircuits.config.claims import ROLE_SCORE
+from ticircuits.intervals import mean_interval
 from ticircuits.run import Run
-from ticircuits.tasks import SAMPLERS, SOURCES
+from ticircuits.tasks import SAMPLERS, SOURCES, Episodes
 from ticircuits.training.recording import score_episodes
 from ticircuits.training.step import typical_loss
 
 COLUMNS = ["model", "measure", "name", "value", "low", "high"]
 _HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
 _CONTEXTS, _MOST_ANSWERS = 1024, 250_000  # which leaves fewer contexts above 16 items
+_HUGE = 5  # times the largest output after a typical context
 
 Row = tuple[Any, ...]
 
@@ -31,6 +34,7 @@ class Measures:
     probes: dict[str, Evaluation]  # of a mixture, by where the answer lies
     losses: pd.Series  # through training, as shares of a guesser's loss
     final_loss: float  # in the same unit, or NaN after a sampler of the user's
+    limit: float  # the most that one output counts for in a mean
 
     @property
     def evaluation(self) -> Evaluation:
@@ -99,6 +103,7 @@ def _ablation_numbers(
     last = scores.index[-1][0]
     heads = circuits.essential_heads(ablated)
     essential = [layer for layer, _ in heads]
+    without_head = ablated.accuracy.reindex(scores.index)  # `ablated` has the MLPs too
     both = kept.join(scores).query(f"layer == {last}")
     with np.errstate(invalid="ignore"):  # equal accuracies have no correlation
         return {
@@ -106,12 +111,19 @@ def _ablation_numbers(
             "essential_previous_token": (scores.previous_token[heads] >= ROLE_SCORE).sum(),
             "essential_in_first_layer": essential.count(0),
             "essential_in_last_layer": essential.count(last),
-            "essential_set_size": len(ablated) - len(kept),
-            "worst_first_layer": ablated.accuracy[0].min(),
-            "worst_last_layer": ablated.accuracy[last].min(),
+            "essential_set_size": len(scores) - len(kept),
+            "worst_first_layer": without_head[0].min(),
+            "worst_last_layer": without_head[last].min(),
             "r_induction": both.accuracy.corr(both.induction),
             "r_induction_or_mirror": both.accuracy.corr(both[["induction", "mirror"]].max(axis=1)),
         }
+
+
+def without_huge(run: Run, episodes: Episodes, limit: float) -> Episodes:
+    """Linear attention is a polynomial of high degree, which a rare context blows up."""
+    if run.config.model.attention != "linear":
+        return episodes
+    return episodes[circuits.per_episode(run.model, episodes, circuits.output).abs() <= limit]
 
 
 def measure_run(run: Run) -> Measures:
@@ -124,13 +136,43 @@ def measure_run(run: Run) -> Measures:
     n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
     sources = SOURCES if len(run.config.rules.trains_on) > 1 else ()
     final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
+    evaluations = reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs))
+    own = evaluations["transformer"]
+    limit = _HUGE * float(np.median(np.abs(own.outputs).max(axis=1))) or np.inf
     return Measures(
-        evaluations=reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs)),
+        evaluations=evaluations
+        | {"transformer": replace(own, outputs=own.outputs.clip(-limit, limit))},
         fits=fits,
         scores=circuits.head_scores(run.model, episodes),
-        pca=circuits.pca(run.model, run.episodes(n_episodes)),
+        pca=circuits.pca(run.model, without_huge(run, run.episodes(n_episodes), limit)),
         ablations=ablations,
         probes={source: evaluate(run, source=source) for source in sources},
         losses=run.history.get("loss", pd.Series()).dropna() / run.config.guessing_loss,
         final_loss=final_loss / run.config.guessing_loss,
+        limit=limit,
     )
+
+
+def _range(measure: str, name: str) -> tuple[float, float]:
+    """The values that one of our numbers can take."""
+    is_share = name.endswith("_variance") or name.startswith("worst_")
+    if measure.endswith("accuracy") or measure == "trained" or is_share:
+        return 0, 1
+    if measure in ("pca", "heads") or name.startswith("r_"):
+        return -1, 1
+    if measure in ("learning", "ablation"):
+        return 0, np.inf
+    return -np.inf, 1 if (measure, name) == ("fit", "r2") else np.inf
+
+
+def over_seeds(by_seed: pd.DataFrame, keys: Sequence[str] = ()) -> pd.DataFrame:
+    """The mean of each number, for each value of `keys`, with an interval inside its range."""
+    rows, by = [], [*keys, *COLUMNS[:3]]
+    for key, values in by_seed.groupby(by, sort=False).value:
+        mean, low, high = mean_interval(values.to_numpy())
+        measure, name = map(str, key[-2:])
+        # Users' numbers have no known range, and linear attention's scores can pass 1.
+        if measure != "own" and values.between(*_range(measure, name)).all():
+            low, high = np.clip([low, high], *_range(measure, name))
+        rows.append((*key, mean, low, high, len(values)))
+    return pd.DataFrame(rows, columns=[*by, *COLUMNS[3:], "seeds"])

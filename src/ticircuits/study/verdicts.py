@@ -3,58 +3,95 @@
 import pandas as pd
 
 from ticircuits.config import Config, TaskSettings
-from ticircuits.config.claims import Claim
+from ticircuits.config.claims import ABOVE_CHANCE, FAILS, HOLDS, UNCLEAR, Claim
+from ticircuits.folder import Identity
+from ticircuits.study.measures import over_seeds
 
 COLUMNS = ["claim", "paper", "measured", "test", "verdict", "figure", "in_words"]
-NOT_LEARNED = "did not learn"
+NOT_LEARNED, NOT_MEASURED = "did not learn", "not measured"
 # A model has learned its training task once its loss is below this share of a guesser's.
 LEARNED_LOSS = 0.8
 
 
-def with_interval(value: float, low: float, high: float) -> str:
+def with_interval(value: float, low: float, high: float, form: str = ".3f") -> str:
     if pd.isna(value):
         return "–"
-    numbers = [f"{round(number, 3) + 0:.3f}".replace("-", "−") for number in (value, low, high)]
+    numbers = [f"{number:z{form}}".replace("-", "−") for number in (value, low, high)]
     return numbers[0] if pd.isna(low) else "{} [{}, {}]".format(*numbers)
 
 
-def is_papers_task(config: Config) -> bool:
-    return config.task == TaskSettings() and not (config.far_share or config.sampler.block_steps)
+def departure(identity: Identity, edited: bool = False, hooked: bool = False) -> str | None:
+    """Why a run is not the kind that the paper's claims are about. None if it is that kind.
+
+    `edited` and `hooked` tell what was done to the model after `identity` was recorded.
+    """
+    config = identity.config
+    reasons = {
+        f"trained by the sampler {identity.sampler}": identity.sampler,
+        "fine-tuned from another run": identity.start,
+        "changed after its training, or taken from a checkpoint": edited or identity.edited,
+        "run with hooks on it": hooked or identity.hooks,
+        "trained on pairs that its context did not show, on other items": config.far_share,
+        "trained on one pair at a time, in blocks": config.sampler.block_steps,
+        "given another task": config.task != TaskSettings(),
+        "trained in a regime that the paper does not have": not config.rules.claims,
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def inference(groups: pd.DataFrame) -> str:
+    """The verdict on "it infers", from `by_group`, for any learner and task."""
+    if "inner" not in groups.index:
+        return NOT_MEASURED
+    return ABOVE_CHANCE.verdict(groups.accuracy_low["inner"], groups.accuracy_high["inner"])
 
 
 def _verdict(claim: Claim, row: pd.Series | None) -> str:
     if claim.rule is None:
         return "no verdict"
-    if row is None or pd.isna(row[claim.rule.of]):
-        return "not measured"
-    return "holds" if claim.rule.passes(row[claim.rule.of]) else "fails"
-
-
-def _in_words(claim: Claim, row: pd.Series) -> str:
-    value, low, high = (
-        f"{x:{claim.number.form}}".replace("-", "−") for x in (row.value, row.low, row.high)
-    )
-    return claim.number.phrase.format(value if pd.isna(row.low) else f"{value} ({low} to {high})")
+    if row is None:
+        return NOT_MEASURED
+    if pd.isna(row.low):  # such as the count of one run's essential heads
+        return claim.rule.verdict(row.value, row.value)
+    return claim.rule.verdict(row.low, row.high)
 
 
 def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
-    """`numbers` has the columns of `Measures.table`. Another task than the paper's gets no rows.
+    """For a run with no `departure`. `numbers` has the columns of `Measures.table`.
 
     An untrained model also lacks induction heads and inference, so it gets no verdicts.
     """
     lookup = numbers[numbers.model == "transformer"].set_index(["measure", "name"])
     rows = []
-    for claim in config.rules.claims if is_papers_task(config) else ():
-        key = (claim.number.measure, claim.number.name)
+    for claim in config.rules.claims if not departure(Identity(config, "")) else ():
+        number = claim.number
+        key = (number.measure, number.name)
         row = lookup.loc[key] if key in lookup.index else None
-        measured = "–" if row is None else with_interval(row.value, row.low, row.high)
+        measured = in_words = "–"
+        if row is not None:
+            measured = with_interval(row.value, row.low, row.high)
+            in_words = number.phrase.format(
+                with_interval(row.value, row.low, row.high, number.form)
+            )
         test = "no rule: it grows with the number of episodes averaged"
         if claim.rule:
-            test = claim.rule.in_words(claim.number)
+            test = claim.rule.in_words(number.form)
         verdict = _verdict(claim, row) if learned else NOT_LEARNED
-        about = (config.rules.figures[claim.figure], "–" if row is None else _in_words(claim, row))
-        rows.append((claim.statement, claim.paper, measured, test, verdict, *about))
+        figure = config.rules.figures[claim.figure]
+        rows.append((claim.statement, claim.paper, measured, test, verdict, figure, in_words))
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def judge_seeds(config: Config, by_seed: pd.DataFrame, n_seeds: int) -> pd.DataFrame:
+    """One cell of a sweep, of whose `n_seeds` only those that learned their task enter a mean."""
+    learned = by_seed.seed[(by_seed.name == "final_loss") & (by_seed.value < LEARNED_LOSS)]
+    counted = by_seed[by_seed.seed.isin(learned)] if len(learned) else by_seed
+    table = judge(config, over_seeds(counted), len(learned) > 0)
+    if len(learned) == 1:  # one seed says nothing of how seeds differ
+        table["verdict"] = table.verdict.replace([HOLDS, FAILS], UNCLEAR)
+    if 0 < len(learned) < n_seeds:
+        table["verdict"] += f" ({n_seeds - len(learned)} of {n_seeds} seeds did not learn)"
+    return table
 
 
 def stacked(verdicts: dict[str, pd.DataFrame]) -> pd.DataFrame:

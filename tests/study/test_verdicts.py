@@ -1,0 +1,156 @@
+"""One rule for each claim, and the numbers that the rules read."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import quick
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ticircuits as tic
+from ticircuits import circuits
+from ticircuits.folder import Identity
+from ticircuits.pages.story import sentence
+from ticircuits.study.measures import measure_run, over_seeds
+from ticircuits.study.verdicts import departure, judge, judge_seeds
+
+SCORES = pd.DataFrame({"induction": [0.1, 0.49]})
+
+
+def verdicts(preset, measure, name, low, high):
+    row = {"model": "transformer", "measure": measure, "name": name, "low": low, "high": high}
+    numbers = pd.DataFrame([row | {"value": (low + high) / 2}])
+    return judge(tic.preset(preset), numbers, True).set_index("claim").verdict
+
+
+def by_seed(measure, name, values, losses=None):
+    rows = [(seed, measure, name, value) for seed, value in enumerate(values)]
+    losses = losses or [0.1] * len(values)
+    rows += [(seed, "learning", "final_loss", loss) for seed, loss in enumerate(losses)]
+    table = pd.DataFrame(rows, columns=["seed", "measure", "name", "value"])
+    return table.assign(model="transformer")
+
+
+@pytest.mark.parametrize(
+    ("preset", "claim", "number", "interval", "verdict"),
+    [
+        ("iwl", "Terminal item effect", ("effect", "terminal"), (0.003, 0.005), "fails"),
+        ("iwl", "Terminal item effect", ("effect", "terminal"), (0.02, 0.22), "unclear"),
+        ("iwl", "Terminal item effect", ("effect", "terminal"), (0.2, 0.4), "holds"),
+        ("iwl", "No memorisation effect", ("effect", "memorisation"), (-0.6, -0.4), "holds"),
+        ("iwl", "No memorisation effect", ("effect", "memorisation"), (-2, 3), "unclear"),
+        ("iwl", "No memorisation effect", ("effect", "memorisation"), (0.1, 0.3), "fails"),
+        ("icl", "PC1 does not order inner pairs", ("pca", "r_inner"), (-0.9, -0.7), "fails"),
+        ("icl", "PC1 does not order inner pairs", ("pca", "r_inner"), (-0.67, -0.36), "unclear"),
+        ("icl", "PC1 does not order inner pairs", ("pca", "r_inner"), (-0.3, 0.2), "holds"),
+    ],
+)
+def test_a_verdict_reads_the_whole_interval(preset, claim, number, interval, verdict):
+    assert verdicts(preset, *number, *interval)[claim] == verdict
+
+
+@given(st.floats(0.4, 0.7), st.floats(0, 0.2))
+def test_a_claim_its_denial_and_the_headline_agree(low, width):
+    interval = ("accuracy", "inner", low, low + width)
+    row = {"accuracy": low + width / 2, "accuracy_low": low, "accuracy_high": low + width}
+    said = (
+        verdicts("iwl", *interval)["Infers transitively"],
+        verdicts("icl", *interval)["Does not infer transitively"],
+        sentence(pd.DataFrame(row, ["inner"]), SCORES).split(":")[0],
+    )
+    assert said in {
+        ("holds", "fails", "It infers"),
+        ("fails", "holds", "It does not infer"),
+        ("unclear", "unclear", "Whether it infers is unclear"),
+    }
+
+
+def test_a_sentence_says_what_was_measured_and_what_was_trained():
+    row = {"accuracy": 0.9, "accuracy_low": 0.88, "accuracy_high": 0.92}
+    groups = pd.DataFrame(row, ["inner"])
+    assert "On this task no head acts as an induction head" in sentence(groups, SCORES)
+    assert "1 of its 2 heads acts" in sentence(groups, SCORES + 0.01)
+    assert "was trained in" in sentence(groups.assign(trained="on other items"), SCORES)
+    assert "infer" not in sentence(groups, SCORES, learned=False)
+
+
+@pytest.mark.parametrize(
+    ("values", "losses", "verdict"),
+    [
+        ([-0.1, 0.5], None, "unclear"),
+        ([-0.5], None, "unclear"),
+        ([-0.5, -0.51, 9], [0.1, 0.1, 1], "holds (1 of 3 seeds did not learn)"),
+        ([-0.5, -0.51], [1, 1], "did not learn"),
+    ],
+)
+def test_few_seeds_do_not_make_a_claim_of_no_effect_hold(values, losses, verdict):
+    rows = by_seed("effect", "memorisation", values, losses)
+    table = judge_seeds(tic.preset("iwl"), rows, len(values)).set_index("claim")
+    assert table.verdict["No memorisation effect"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("measure", "name", "low", "high"),
+    [
+        ("pca", "r_inner", -1, 1),
+        ("pca", "pc1_variance", 0, 1),
+        ("pair_accuracy", "AB", 0, 1),
+        ("ablation", "essential_heads", 0, 5.5825),
+        ("effect", "terminal", -4.5825, 5.5825),  # 0.5 ± 12.706 * 0.4
+    ],
+)
+def test_an_interval_over_seeds_stays_in_its_range(measure, name, low, high):
+    row = over_seeds(by_seed(measure, name, [0.1, 0.9])).iloc[0]
+    assert (row.low, row.high) == pytest.approx((low, high), abs=1e-3)
+
+
+def test_only_a_plain_run_on_the_papers_task_is_the_papers_kind():
+    plain = Identity(tic.preset("icl"), "")
+    assert departure(plain) is None
+    others = [
+        *(replace(plain, **{key: "x"}) for key in ("sampler", "start", "hooks", "edited")),
+        *(Identity(tic.preset(name), "") for name in ("icl-far", "mixture")),
+        Identity(tic.preset("icl", n_items=5), ""),
+        Identity(tic.preset("iwl", block_steps=5), ""),
+    ]
+    assert len({departure(other) for other in others} - {None}) == len(others)
+
+
+def numbers_of(measures):
+    return measures.table().query("model == 'transformer'").set_index(["measure", "name"]).value
+
+
+def test_figure_4s_numbers_count_heads_and_follow_from_its_tables():
+    run = tic.load("icl", device="cpu")
+    measures = measure_run(run)
+    numbers, (ablated, kept) = numbers_of(measures), measures.ablations
+    induction = measures.scores.induction[1].to_numpy()
+    assert numbers["heads", "weakest_last_induction"] == np.sort(induction)[0]
+    assert numbers["ablation", "worst_first_layer"] == np.sort(ablated.accuracy[0])[0]
+    assert numbers["ablation", "worst_last_layer"] == np.sort(ablated.accuracy[1])[0]
+    expected = np.corrcoef(kept.accuracy[1], induction)[0, 1]
+    assert numbers["ablation", "r_induction"] == pytest.approx(expected)
+
+    with_mlps = quick(mlp=True, n_items=3)
+    essential = circuits.essential_set(with_mlps.model, with_mlps.episodes(240, "adjacent"))
+    assert numbers_of(measure_run(with_mlps))["ablation", "essential_set_size"] == len(essential)
+
+
+def test_one_huge_output_decides_no_number():
+    run = quick("regression-linear", n_layers=1, n_items=5)
+    before = numbers_of(measure_run(run))
+
+    def blow_up(resid, hook):
+        """In about one context of 300."""
+        noise = resid[:, :4].sum(dim=(1, 2), keepdim=True).mul(1e4).abs()
+        return resid * torch.where(noise % 300 < 1, 1e6, 1)
+
+    run.model.add_hook("blocks.0.hook_resid_post", blow_up)
+    measures = measure_run(run)
+    after = numbers_of(measures)
+    assert np.abs(tic.evaluate(run).outputs).max() > 1000 * measures.limit
+    assert np.allclose(after["effect"], before["effect"], atol=0.01 * measures.limit)
+    assert after["pca", "pc1_variance"] == pytest.approx(before["pca", "pc1_variance"], abs=0.02)
