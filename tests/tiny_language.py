@@ -23,12 +23,16 @@ CONFIGS = {
 }
 
 
-def save_language_model(kind, path):
-    config, pieces = CONFIGS[kind], {piece: n for n, piece in enumerate([*VOCABULARY, "##s"])}
+def tiny_tokenizer():
+    pieces = {piece: n for n, piece in enumerate([*VOCABULARY, "##s"])}
     tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?\w+|[^\w]"), "isolated")
-    fast = PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>")
-    fast.save_pretrained(path)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>")
+
+
+def save_language_model(kind, path):
+    config = CONFIGS[kind]
+    tiny_tokenizer().save_pretrained(path)
     config.initializer_range, config.bos_token_id, config.eos_token_id = 0.5, 0, 0
     with torch.random.fork_rng():
         torch.manual_seed(0)

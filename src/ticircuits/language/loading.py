@@ -1,20 +1,22 @@
-"""A causal language model from the hub or a folder, as a `HookedTransformer`."""
+"""A causal language model from the hub, a folder or transformers, as a `HookedTransformer`."""
 
-import tempfile
-import warnings
+import copy
+import os
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 import torch
-from transformer_lens import HookedTransformer, loading_from_pretrained
+from transformer_lens import HookedTransformer
 
 from ticircuits.errors import InputError
+from ticircuits.language.families import translate
+from ticircuits.language.weights import with_weights
 from ticircuits.model.precision import agree
 
-# In float32: the hub's copy, TransformerLens's, and the weights on their way between the two.
+# In float32: transformers' copy, TransformerLens's, and room for embeddings that were tied.
 _BYTES_A_PARAMETER = 4 * 3
-_SAFELY = {"trust_remote_code": False}
 
 
 def _free_bytes() -> int:
@@ -24,71 +26,114 @@ def _free_bytes() -> int:
     return min(psutil.virtual_memory().available, int(stated) if stated.isdigit() else 2**62)
 
 
-def _require_room(name: str, n_parameters: int, device: torch.device) -> None:
+def _require_room(n_parameters: int, device: torch.device) -> None:
     needs = [("memory", n_parameters * _BYTES_A_PARAMETER, _free_bytes())]
     if device.type == "cuda":
         needs.append(("GPU memory", n_parameters * 5, torch.cuda.mem_get_info(device)[0]))
     for kind, needed, free in needs:
         if needed > free:
             raise InputError(
-                f"{name} has {n_parameters:,} parameters and needs about {needed / 2**30:.1f} GB "
+                f"It has {n_parameters:,} parameters and needs about {needed / 2**30:.1f} GB "
                 f"of {kind} to load. {free / 2**30:.1f} GB are free."
             )
 
 
-def _converted(name: str, theirs: Any, tokenizer: Any) -> HookedTransformer:
-    """TransformerLens knows a fixed list of names, so it is shown a bare config.json instead."""
-    with tempfile.TemporaryDirectory() as folder:
-        theirs.config.architectures = [type(theirs).__name__]
-        # TransformerLens reads this old name, which GPT-2 models saved of late no longer have.
-        theirs.config.n_ctx = getattr(theirs.config, "max_position_embeddings", None)
-        theirs.config.save_pretrained(folder)
-        source = name if "gemma" in theirs.config.model_type else folder  # known by name alone
-        cfg = loading_from_pretrained.get_pretrained_model_config(
-            source, fold_ln=True, device="cpu"
-        )
-        weights = loading_from_pretrained.get_pretrained_state_dict(source, cfg, theirs)
-    cfg.model_name, cfg.tokenizer_name = name, None
-    cfg.n_ctx = min(cfg.n_ctx, 2048)  # each layer keeps a mask of this length squared
-    model = HookedTransformer(cfg, move_to_device=False)
-    model.tokenizer = tokenizer
-    model.cfg.tokenizer_prepends_bos = len(tokenizer.encode("")) > 0
+def _tokenizer(given: Any, revision: str | None) -> Any:
+    from transformers import AutoTokenizer, PreTrainedTokenizerBase
+
+    if isinstance(given, str | Path):
+        tokenizer = AutoTokenizer.from_pretrained(given, revision=revision, trust_remote_code=False)
+    elif isinstance(given, PreTrainedTokenizerBase):
+        tokenizer = copy.deepcopy(given)
+    else:
+        raise InputError("Give its transformers tokenizer too, as tokenizer=.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     tokenizer.padding_side = "right"
-    is_centred = cfg.normalization_type in ("LN", "LNPre")
-    model.load_and_process_state_dict(
-        weights,
-        fold_ln=cfg.normalization_type in ("LNPre", "RMSPre"),
-        center_writing_weights=is_centred,
-        center_unembed=is_centred,
-    )
-    return model.eval()
+    return tokenizer
+
+
+def _original(source: Any, config: Any, revision: str | None, device: torch.device) -> Any:
+    """transformers' model in float32. A user's own gives its weights, and is not touched."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, GenerationConfig
+
+    kind = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if isinstance(source, str):
+        weights = {"pretrained_model_name_or_path": source, "revision": revision or "main"}
+    elif type(source) is kind:
+        weights = {"pretrained_model_name_or_path": None, "state_dict": source.state_dict()}
+    else:
+        raise InputError(f"It is a {type(source).__name__}, and must be a plain {kind.__name__}.")
+    with torch.device("meta"):
+        _require_room(kind(copy.deepcopy(config)).num_parameters(), device)
+    # Else, where safetensors are missing, a service is asked to open a pull request that adds them.
+    with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
+        model, report = kind.from_pretrained(
+            **weights,
+            config=config,
+            use_safetensors=True,
+            dtype=torch.float32,
+            attn_implementation="eager",  # the others leave out a cap on attention scores
+            generation_config=GenerationConfig(),  # so that none is fetched
+            output_loading_info=True,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"Its checkpoint leaves {len(missing)} of its weights unfilled, such as {missing[0]}."
+        )
+    return model
+
+
+def _converted(
+    source: Any, device: torch.device, tokenizer: Any, revision: str | None
+) -> HookedTransformer:
+    from transformers import AutoConfig
+
+    is_name = isinstance(source, str)
+    if revision is not None and (not is_name or Path(source).is_dir()):
+        raise InputError("revision is for a model that is given by its name on the hub.")
+    if is_name:
+        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
+    else:
+        config = copy.deepcopy(source.config)
+    family, cfg = translate(config)
+    tokenizer = _tokenizer(source, revision) if tokenizer is None else _tokenizer(tokenizer, None)
+    if tokenizer.vocab_size > cfg.d_vocab:
+        raise InputError(
+            f"The tokenizer has {tokenizer.vocab_size:,} tokens, and the model {cfg.d_vocab:,}."
+        )
+    original = _original(source, config, revision, device)
+    model = with_weights(cfg, family.convert(original, cfg))
+    model.tokenizer = tokenizer
+    model.cfg.tokenizer_prepends_bos = len(tokenizer.encode("")) > 0
+
+    # A backstop, for an option that a later transformers adds to a family.
+    tokens = torch.arange(min(24, cfg.n_ctx))[None] % cfg.d_vocab
+    if not agree(model(tokens).log_softmax(-1), original(tokens).logits.log_softmax(-1), 1e-3):
+        raise InputError("TransformerLens does not reproduce its outputs.")
+    return model
 
 
 @torch.no_grad()
-def load_model(name: str, device: torch.device) -> HookedTransformer:
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+def load_model(
+    source: Any, device: torch.device, tokenizer: Any = None, revision: str | None = None
+) -> HookedTransformer:
+    """`source` is a name on the hub, a folder, or a transformers model, which needs `tokenizer`.
 
+    The model, config and tokenizer that are passed in stay as they were.
+    """
+    if isinstance(source, str | Path):
+        name = source = os.path.expanduser(source)  # noqa: PTH111 (a hub's name is no Path)
+    else:
+        name = getattr(source, "name_or_path", "") or type(source).__name__
     try:
-        config = AutoConfig.from_pretrained(name, **_SAFELY)
-        with torch.device("meta"):
-            size = AutoModelForCausalLM.from_config(config, **_SAFELY).num_parameters()
-        _require_room(name, size, device)
-        tokenizer = AutoTokenizer.from_pretrained(name, **_SAFELY)
-        theirs = AutoModelForCausalLM.from_pretrained(
-            name, use_safetensors=True, dtype=torch.float32, **_SAFELY
-        )
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            model = _converted(name, theirs, tokenizer)
-    except InputError:
-        raise
+        model = _converted(source, device, tokenizer, revision)
+    except InputError as error:
+        raise InputError(f"Cannot load {name}. {error}") from None
     except Exception as error:  # the hub's client and the two libraries share no base class
         why = str(error).strip().split("\n")[0][:300]
         raise InputError(
-            f"Cannot load {name}. It must be a causal language model that TransformerLens knows, "
+            f"Cannot load {name}. It must be a causal language model from transformers, "
             f"with safetensors weights and no code of its own. {type(error).__name__}: {why}"
         ) from None
-    tokens = torch.arange(1, 25)[None] % model.cfg.d_vocab
-    if not agree(model(tokens).log_softmax(-1), theirs(tokens).logits.log_softmax(-1), 1e-3):
-        raise InputError(f"TransformerLens does not reproduce the outputs of {name}.")
+    model.cfg.model_name = name
     return model.to(str(device), print_details=False)
