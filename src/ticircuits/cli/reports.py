@@ -33,15 +33,18 @@ def language_model(
 ) -> None:
     """Pose the task as text to a causal language model, and write its report."""
     with plain_errors():
-        from ticircuits.pages.reports import write_language_report
+        from ticircuits import files
+        from ticircuits.pages.language_page import language_page
 
+        path = out.expanduser() / "report.html"
+        files.require_writable(path)
         texts = {"template": template, "prefix": prefix}
         options: dict[str, Any] = {
             k: text.replace("\\n", "\n") for k, text in texts.items() if text
         }
         choices = [answer.strip() for answer in answers.split(",")]
         model = tic.language_model(name, answers=choices, words=words, device=device, **options)
-        print_accuracy(
-            model.name, write_language_report(model, contexts, out).by_group().to_dict("index")
-        )
-        print(f"Report: {out / 'report.html'}")
+        evaluation = tic.evaluate(model, contexts)
+        print_accuracy(model.name, evaluation.by_group().to_dict("index"))
+        files.write(path, language_page(model, evaluation))
+        print(f"Report: {path}")

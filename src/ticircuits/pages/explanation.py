@@ -10,10 +10,11 @@ from rich.markup import escape
 from ticircuits import circuits
 from ticircuits.config import Config
 from ticircuits.config.claims import HOLDS
-from ticircuits.errors import InputError
 from ticircuits.folder import Identity
 from ticircuits.model import has_hooks
+from ticircuits.pages.circuit_section import circuit_of
 from ticircuits.pages.explorer import one_context, switches
+from ticircuits.pages.parts import optional
 from ticircuits.run import Run
 from ticircuits.runtime import counting
 from ticircuits.study.measures import Measures, measure_run, without_huge
@@ -36,11 +37,12 @@ class Explanation:
     head_history: pd.DataFrame
     measures: Measures
     pairs: str  # the group whose answers the circuit and the maps explain
-    circuit: circuits.Circuit | str  # or why there is none
+    circuit: circuits.Circuit | None
     maps: dict[str, pd.DataFrame]
     attention: pd.DataFrame  # of the best previous-token head
-    explorer: dict[str, Any]
-    switches: dict[str, Any]
+    explorer: dict[str, Any] | None
+    switches: dict[str, Any] | None
+    left_out: dict[str, str]
 
     @property
     def learned(self) -> bool:
@@ -64,15 +66,6 @@ def _switches(run: Run) -> dict[str, Any]:
     return switches(run.model, run.episodes(count, names, hold_out_query=False))
 
 
-def _circuit(run: Run, pairs: str, clean: Episodes, fresh: Episodes) -> circuits.Circuit | str:
-    # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
-    metric = circuits.margin if pairs == "inner" else circuits.accuracy
-    try:
-        return circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
-    except InputError as refusal:
-        return str(refusal)
-
-
 def _maps(run: Run, pairs: str, clean: Episodes) -> dict[str, pd.DataFrame]:
     if pairs == "inner" and run.source == "context":
         links = [run.task.name(link) for link in run.task.shown]
@@ -90,6 +83,8 @@ def _maps(run: Run, pairs: str, clean: Episodes) -> dict[str, pd.DataFrame]:
 
 
 def explain(run: Run) -> Explanation:
+    circuit = explorer = switched = None
+    maps, left_out = {}, dict[str, str]()
     with counting(f"Explaining {escape(run.name)}", 4) as advance:
         measures = measure_run(run)
         advance(1)
@@ -97,11 +92,17 @@ def explain(run: Run) -> Explanation:
         asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
         drawn = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
         clean, fresh = (without_huge(run, episodes, measures.limit) for episodes in drawn)
-        circuit = _circuit(run, pairs, clean, fresh)
+        with optional("The circuit", left_out):
+            circuit = circuit_of(run, pairs, clean, fresh, measures.scores)
         advance(1)
-        maps = _maps(run, pairs, clean)
+        with optional("Patching", left_out):
+            maps = _maps(run, pairs, clean)
         advance(1)
-        switched = _switches(run)
+        with optional("The explorer", left_out):
+            episode = run.episodes(1, hold_out_query=False)
+            explorer = one_context(run.model, episode, measures.scores)
+        with optional("Switching heads off", left_out):
+            switched = _switches(run)
     identity = run.identity or Identity(run.config, run.items.digest)
     return Explanation(
         name=run.name,
@@ -116,6 +117,7 @@ def explain(run: Run) -> Explanation:
         circuit=circuit,
         maps=maps,
         attention=circuits.attention(run.model, fresh, [measures.scores.previous_token.idxmax()]),
-        explorer=one_context(run.model, run.episodes(1, hold_out_query=False), measures.scores),
+        explorer=explorer,
         switches=switched,
+        left_out=left_out,
     )

@@ -1,6 +1,7 @@
 """The parts of a report page, and the page that they make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,14 +10,13 @@ import plotly.graph_objects as go
 
 from ticircuits.behaviour import Evaluation
 from ticircuits.config import TaskSettings
+from ticircuits.errors import InputError
+from ticircuits.pages.task_box import ANY_TASK, TaskBox
 from ticircuits.study.verdicts import with_interval
 from ticircuits.trials.macaques import CREDIT, macaques
 from ticircuits.viz.behaviour import profile_plot
 from ticircuits.viz.pages import render
 from ticircuits.viz.style import GROUP_COLOURS
-
-# One context for the drawing of the task, in a shuffled order as in training.
-_DRAWN = ("CD", "BA", "FG", "ED", "AB", "DC", "GF", "BC", "EF", "CB", "DE", "FE")
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ class Section:
     title: str
     sentence: str
     about: str
+    task: TaskBox
     evaluation: Evaluation
     tables: list[pd.DataFrame]
     figures: list[Figure]
-    explorer: dict[str, Any]
-    switches: dict[str, Any]
+    explorer: dict[str, Any] | None
+    switches: dict[str, Any] | None
+    left_out: Mapping[str, str]  # the reason, by the name of the part
     item_names: Mapping[str, str] = field(default_factory=dict)
     settings: pd.DataFrame | None = None
     prompt: str = ""
@@ -47,6 +49,15 @@ class Section:
     @property
     def pairs(self) -> pd.DataFrame:
         return as_text(self.evaluation.by_pair(), "accuracy", "margin", "output")
+
+
+@contextmanager
+def optional(part: str, left_out: dict[str, str]) -> Iterator[None]:
+    """An analysis that refuses this model costs the report one part, and leaves its reason."""
+    try:
+        yield
+    except InputError as refusal:
+        left_out[part] = str(refusal)
 
 
 def as_text(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
@@ -76,11 +87,13 @@ def report_page(sections: Sequence[Section], left_out: Mapping[str, str] | None 
         profiles.append(profile_plot(pairs, macaques() if is_usual else None))
         with_macaques |= is_usual
     present = {group for section in sections for group in section.evaluation.groups}
+    is_one_task = all(section.task == sections[0].task for section in sections)
     return render(
         "report.html",
         sections=sections,
         profiles=profiles,
-        drawn=_DRAWN,
+        task=sections[0].task if is_one_task else None,
+        question=sections[0].task.question if is_one_task else ANY_TASK,
         colours={group: colour for group, colour in GROUP_COLOURS.items() if group in present},
         macaques=CREDIT if with_macaques else "",
         left_out=left_out or {},

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ticircuits import files
-from ticircuits.behaviour import Evaluation, evaluate
+from ticircuits.behaviour import evaluate
+from ticircuits.boundary import checked
 from ticircuits.config import SHIPPED
 from ticircuits.errors import InputError, RunFolderError, TicircuitsError
 from ticircuits.language import LanguageModel
@@ -20,10 +21,9 @@ from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
 from ticircuits.training.api import load, locate
 from ticircuits.trials import Comparison, Trials
 from ticircuits.trials.comparison import DEFAULT_LEARNERS, compare_all
-from ticircuits.viz.pages import PAGE_MARK
 
 
-def _page(folder: Path, device: Device) -> str:
+def _folder_page(folder: Path, device: Device) -> str:
     if (folder / MANIFEST).exists():
         return sweep_page(load_sweep(folder))
     inside = [path.parent for path in sorted(folder.glob("[!.]*/config.json"))]
@@ -42,16 +42,28 @@ def _page(folder: Path, device: Device) -> str:
     return run_page(runs, left_out)
 
 
-def _default_path(folder: Path | None) -> Path:
-    if folder is None:
-        raise InputError("This has no folder, so say where to write: report(..., 'page.html').")
+def _is_as_stored(run: Run) -> bool:
+    """It has the weights that its folder holds, and no hooks but those that it was trained with."""
+    stored = (run.identity and run.identity.edited) or run.trained_weights
+    n_hooks = sum(len(module._forward_hooks) for module in run.model.modules())
+    return n_hooks == len(run.hooks) and files.checksum(run.model.weights()) == stored
+
+
+def _default_path(source: Run | Sweep | Comparison | Trials | LanguageModel | Path) -> Path:
+    folder = source if isinstance(source, Path) else getattr(source, "folder", None)
+    if folder is None or (isinstance(source, Run) and not _is_as_stored(source)):
+        why = "has no folder" if folder is None else "differs from the one in its folder"
+        raise InputError(
+            f"This {type(source).__name__} {why}, so say where to write: report(..., 'page.html')."
+        )
     if folder.resolve().is_relative_to(files.PACKAGE):
         return Path(f"{folder.name}-report.html")
     return folder / "report.html"
 
 
+@checked
 def report(
-    source: Run | Sweep | Comparison | LanguageModel | files.PathLike,
+    source: Run | Sweep | Comparison | Trials | LanguageModel | files.PathLike,
     out: files.PathLike | None = None,
     *,
     device: Device = None,
@@ -59,44 +71,42 @@ def report(
     """Write one page that works offline.
 
     Args:
-        source: A run, a sweep, the folder of either, a folder of runs, a language model, or a
-            comparison.
-        out: By default report.html in that folder, or for a shipped model NAME-report.html here.
-        device: CUDA when present, else the CPU.
+        source: A run, a sweep, the folder of either, a folder of runs, a language model, subjects'
+            trials, or a comparison.
+        out: The page's path. By default report.html in that folder, or for a shipped model
+            NAME-report.html here. A checkpoint, or a run that you have changed, needs one.
+        device: For the runs of a folder. CUDA when present, else the CPU.
 
     Returns:
-        The page's path. A file there that ticircuits did not write is never replaced.
+        The page's path. A file there that you wrote or changed is never replaced.
 
     Examples:
         >>> tic.report(tic.load("icl"))  # doctest: +SKIP
         PosixPath('icl-report.html')
     """
-    folder = (
-        locate(source).expanduser()
-        if isinstance(source, str | Path)
-        else getattr(source, "folder", None)
-    )
-    path = Path(out).expanduser() if out else _default_path(folder)
+    if isinstance(source, str | Path):
+        source = locate(source).expanduser()
+    path = Path(out).expanduser() if out else _default_path(source)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is an .html file, so it cannot be written to {path}.")
-    files.require_ours(path, PAGE_MARK)
+    files.require_writable(path)
     if isinstance(source, Run):
         page = run_page({source.name: explain(source)})
-    elif isinstance(source, Comparison):
+    elif isinstance(source, Comparison | Trials):
         page = comparison_page(source)
     elif isinstance(source, LanguageModel):
         page = language_page(source, evaluate(source))
     elif isinstance(source, Sweep):
         page = sweep_page(source)
     else:
-        page = _page(Path(str(folder)), device)
-    files.write_atomically(path, page)
+        page = _folder_page(source, device)
+    files.write(path, page)
     return path
 
 
 def write_comparison(trials: Trials, runs: Sequence[str], out: Path) -> Comparison:
     """Beside those runs, or else the shipped models, and whichever other learners apply."""
-    files.require_ours(out / "report.html", PAGE_MARK)
+    files.require_writable(out / "report.html")
     files.require_ours(out / "scores.csv", b"learner,log_likelihood,")
     own = {name: load(name) for name in runs}
     usual = [name for name in DEFAULT_LEARNERS if not (own and name in SHIPPED)]
@@ -104,10 +114,3 @@ def write_comparison(trials: Trials, runs: Sequence[str], out: Path) -> Comparis
     files.write_atomically(out / "scores.csv", to_csv(result.scores.reset_index()))
     report(result, out / "report.html")
     return result
-
-
-def write_language_report(model: LanguageModel, contexts: int | None, out: Path) -> Evaluation:
-    files.require_ours(out / "report.html", PAGE_MARK)
-    evaluation = evaluate(model, contexts)
-    files.write_atomically(out / "report.html", language_page(model, evaluation))
-    return evaluation

@@ -6,10 +6,11 @@ import pandas as pd
 
 from ticircuits import circuits, viz
 from ticircuits.config import REGIMES, Config, preset
+from ticircuits.pages.circuit_section import circuit_figure
 from ticircuits.pages.explanation import Explanation
 from ticircuits.pages.parts import Figure, Section, as_text, behaviour_tables, report_page
 from ticircuits.pages.story import sentence
-from ticircuits.viz.diagram import description
+from ticircuits.pages.task_box import task_box
 from ticircuits.viz.figures import figure5_panels, learning_panels
 from ticircuits.viz.style import head_name
 
@@ -49,33 +50,19 @@ def _paper_figures(run: Explanation) -> list[Figure]:
     return figures
 
 
-def _circuit_figure(run: Explanation) -> Figure:
+def _mechanism(run: Explanation) -> list[Figure]:
+    figures = [circuit_figure(run.circuit, run.pairs)] if run.circuit else []
     plots = {
         title + ("" if table.attrs["has_gap"] else " (no gap)"): viz.plot(table)
         for title, table in run.maps.items()
     }
     caption = (
-        "The maps are from patching: one head's activations, at one kind of token, go from an "
-        "ordinary episode into a changed one. Blue is the share of the margin that comes back."
+        "One head's activations, at one kind of token, go from an ordinary episode into a changed "
+        "one. Blue is the share of the margin that comes back."
     )
-    if isinstance(run.circuit, str):
-        caption = f"No circuit is shown. {run.circuit} {caption}"
-    else:
-        performance = run.circuit.performance
-        diagram = viz.plot(run.circuit)
-        plots = {
-            "The circuit": diagram,
-            "Faithfulness by size": viz.plot(run.circuit.curve),
-            **plots,
-        }
-        intact, alone, without = performance[["intact", "circuit", "without"]]
-        caption = (
-            f"{description(run.circuit)} An arrow is a path into a head's query (q), key (k) or "
-            f"value (v); paths outside the circuit carry only their mean. Mean {performance.name}: "
-            f"{intact:z.3f} intact, {alone:z.3f} with the circuit alone, {without:z.3f} without "
-            f"it. {caption}"
-        )
-    return Figure(f"Its circuit for {run.pairs.replace('_', ' ')} pairs", plots, caption)
+    if plots:
+        figures.append(Figure(f"Patching, on {run.pairs.replace('_', ' ')} pairs", plots, caption))
+    return figures
 
 
 def _about(run: Explanation) -> str:
@@ -129,11 +116,13 @@ def _section(label: str, run: Explanation) -> Section:
         title=run.config.rules.title if run.name in REGIMES else f"Trained by {run.name}",
         sentence=sentence(measures.evaluation.by_group(), measures.scores, run.learned),
         about=_about(run),
+        task=task_box(measures.evaluation.task, run.config.task),
         evaluation=measures.evaluation,
         tables=[*behaviour_tables(measures.evaluation), fits, *probes],
-        figures=[*_paper_figures(run), _circuit_figure(run)],
+        figures=[*_paper_figures(run), *_mechanism(run)],
         explorer=run.explorer,
         switches=run.switches,
+        left_out=run.left_out,
         item_names=run.item_names,
         settings=_settings(run.config),
     )

@@ -139,9 +139,9 @@ def measure_run(run: Run) -> Measures:
     evaluations = reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs))
     own = evaluations["transformer"]
     limit = _HUGE * float(np.median(np.abs(own.outputs).max(axis=1))) or np.inf
+    evaluations["transformer"] = replace(own, outputs=own.outputs.clip(-limit, limit))
     return Measures(
-        evaluations=evaluations
-        | {"transformer": replace(own, outputs=own.outputs.clip(-limit, limit))},
+        evaluations=evaluations,
         fits=fits,
         scores=circuits.head_scores(run.model, episodes),
         pca=circuits.pca(run.model, without_huge(run, run.episodes(n_episodes), limit)),

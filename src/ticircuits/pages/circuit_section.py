@@ -1,0 +1,37 @@
+"""A report's section on the circuit: how it is found, and how it is drawn."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from ticircuits import circuits, viz
+from ticircuits.config.claims import ROLE_SCORE
+from ticircuits.pages.parts import Figure
+from ticircuits.run import Run
+from ticircuits.tasks import Episodes
+from ticircuits.viz.diagram import description
+
+
+def circuit_of(
+    run: Run, pairs: str, clean: Episodes, fresh: Episodes, scores: pd.DataFrame
+) -> circuits.Circuit:
+    """Its heads get their roles from `scores`, which the rest of the page shows."""
+    # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
+    metric = circuits.margin if pairs == "inner" else circuits.accuracy
+    circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
+    own = scores.reindex(circuit.table.index).fillna(0)
+    roles = [row.idxmax() if row.max() >= ROLE_SCORE else "other" for _, row in own.iterrows()]
+    return replace(circuit, table=circuit.table.assign(**own, role=roles))
+
+
+def circuit_figure(circuit: circuits.Circuit, pairs: str) -> Figure:
+    plots = {"The circuit": viz.plot(circuit), "Faithfulness by size": viz.plot(circuit.curve)}
+    performance = circuit.performance
+    intact, alone, without = performance[["intact", "circuit", "without"]]
+    caption = (
+        f"{description(circuit)} An arrow is a path into a head's query (q), key (k) or "
+        f"value (v); paths outside the circuit carry only their mean. Mean {performance.name} on "
+        f"those episodes: {intact:z.3f} intact, {alone:z.3f} with the circuit alone, "
+        f"{without:z.3f} without it."
+    )
+    return Figure(f"Its circuit for {pairs.replace('_', ' ')} pairs", plots, caption)
