@@ -1,13 +1,20 @@
 site_name: ticircuits
 site_dir: build/site
 theme:
-  name: material
   font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+extra:
+  polyfills: [assets/iframe-worker.js, assets/names-first.js]
 markdown_extensions:
   - pymdownx.superfences
   - pymdownx.highlight
+  - toc:
+      permalink: true
 plugins:
-  - search
+  - include-markdown
+  - offline
+  - search:
+      separator: '[^\w]+' # a name such as patch_paths is one word
   - mkdocstrings:
       handlers:
         python:
@@ -16,9 +23,7 @@ plugins:
             show_root_heading: true
             show_source: false
             separate_signature: true
-            members_order: __all__
             docstring_options:
-              warn_unknown_params: false # arguments that siblings share are described together
               warn_missing_types: false
               returns_multiple_items: false
 validation:
@@ -41,3 +46,4 @@ nav:
       - run-format.md
       - performance.md
       - architecture.md
+      - changelog.md

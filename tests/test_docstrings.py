@@ -6,16 +6,7 @@ import re
 
 import pytest
 from helpers import ROOT
-
-import ticircuits as tic
-from ticircuits import circuits, viz
-
-PUBLIC = {
-    name: each
-    for module in (tic, tic.reference, circuits, viz)
-    for name in module.__all__
-    if inspect.isfunction(each := getattr(module, name)) or inspect.isclass(each)
-}
+from public_api import PUBLIC
 
 
 @pytest.fixture(scope="module")
