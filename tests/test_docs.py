@@ -38,11 +38,12 @@ def short_training(monkeypatch, tmp_path):
             tic, name, lambda recipe, f=function, **k: f(recipe, **k | short), raising=False
         )
     load = learner.load_model
-    monkeypatch.setattr(
-        learner,
-        "load_model",
-        lambda name, device: load(str(save_language_model("gpt2", tmp_path / name)), device),
-    )
+
+    def load_stand_in(name, *arguments, **options):
+        names = (" Mary", " John", " Ann", " Tom")
+        return load(save_language_model("gpt2", tmp_path / name, names), *arguments, **options)
+
+    monkeypatch.setattr(learner, "load_model", load_stand_in)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

@@ -1,5 +1,7 @@
 """Random language models with a few words, saved as the hub would have them."""
 
+import copy
+
 import torch
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
@@ -23,16 +25,17 @@ CONFIGS = {
 }
 
 
-def tiny_tokenizer():
-    pieces = {piece: n for n, piece in enumerate([*VOCABULARY, "##s"])}
+def tiny_tokenizer(more_words=()):
+    pieces = {piece: n for n, piece in enumerate([*VOCABULARY, "##s", *more_words])}
     tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?\w+|[^\w]"), "isolated")
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>")
 
 
-def save_language_model(kind, path):
-    config = CONFIGS[kind]
-    tiny_tokenizer().save_pretrained(path)
+def save_language_model(kind, path, more_words=()):
+    config = copy.deepcopy(CONFIGS[kind])
+    config.vocab_size += len(more_words)
+    tiny_tokenizer(more_words).save_pretrained(path)
     config.initializer_range, config.bos_token_id, config.eos_token_id = 0.5, 0, 0
     with torch.random.fork_rng():
         torch.manual_seed(0)

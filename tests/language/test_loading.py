@@ -258,8 +258,13 @@ def test_a_users_model_and_tokenizer_stay_as_they_were(dtype):
     assert (tokenizer.padding_side, tokenizer.pad_token) == ("left", None)
 
 
-def test_a_loaded_model_needs_its_head_and_its_tokenizer():
+def test_a_model_needs_its_head_and_its_tokenizer(tmp_path):
     mine = random_model(tiny_config("gpt2", {"vocab_size": 32}))
+    mine.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="has no tokenizer"):
+        loading.load_model(tmp_path, CPU)
+    with pytest.raises(InputError, match="a model from transformers"):
+        loading.load_model(torch.nn.Linear(2, 2), CPU)
     with pytest.raises(InputError, match="tokenizer="):
         loading.load_model(mine, CPU)
     with pytest.raises(InputError, match="must be a plain GPT2LMHeadModel"):

@@ -47,6 +47,8 @@ def _tokenizer(given: Any, revision: str | None) -> Any:
         tokenizer = copy.deepcopy(given)
     else:
         raise InputError("Give its transformers tokenizer too, as tokenizer=.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of no files
+        raise InputError("It has no tokenizer. Give one, as tokenizer=.")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     tokenizer.padding_side = "right"
     return tokenizer
@@ -86,15 +88,17 @@ def _original(source: Any, config: Any, revision: str | None, device: torch.devi
 def _converted(
     source: Any, device: torch.device, tokenizer: Any, revision: str | None
 ) -> HookedTransformer:
-    from transformers import AutoConfig
+    from transformers import AutoConfig, PreTrainedModel
 
     is_name = isinstance(source, str)
     if revision is not None and (not is_name or Path(source).is_dir()):
         raise InputError("revision is for a model that is given by its name on the hub.")
     if is_name:
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
-    else:
+    elif isinstance(source, PreTrainedModel):
         config = copy.deepcopy(source.config)
+    else:
+        raise InputError("Give a name on the hub, a folder, or a model from transformers.")
     family, cfg = translate(config)
     tokenizer = _tokenizer(source, revision) if tokenizer is None else _tokenizer(tokenizer, None)
     if tokenizer.vocab_size > cfg.d_vocab:
