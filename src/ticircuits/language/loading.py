@@ -59,6 +59,7 @@ def _original(source: Any, config: Any, revision: str | None, device: torch.devi
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, GenerationConfig
 
     kind = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    weights: dict[str, Any]
     if isinstance(source, str):
         weights = {"pretrained_model_name_or_path": source, "revision": revision or "main"}
     elif type(source) is kind:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -59,9 +59,9 @@ class _Prompt:
             f"{self.text!r} has {part!r} {len(starts)} times.{hint if starts else ''}"
         )
 
-    def role(self, role: str, place: Place | None) -> Bool[Tensor, " pos"]:
+    def role(self, role: str, place: Place | None) -> list[bool]:
         if place is None:
-            return torch.zeros(len(self.ids), dtype=torch.bool)
+            return [False] * len(self.ids)
         part, number = (place, None) if isinstance(place, str) else place
         part = part.strip(" ")  # a word's token includes the space before it
         low = self._start_of(role, part, number)
@@ -73,7 +73,7 @@ class _Prompt:
                 f"The role {role!r} is {part!r}, which is not whole tokens of {self.text!r}. "
                 f"The tokens there are {covered!r}."
             )
-        return torch.tensor(is_inside)
+        return is_inside
 
 
 def _starts(text: str, part: str) -> list[int]:
@@ -117,8 +117,17 @@ def _answers(name: str, given: Words, prompts: list[_Prompt], d_vocab: int) -> l
     return rows
 
 
-def _padded(rows: Sequence[Sequence[int] | Tensor], filler: int) -> Tensor:
-    return pad_sequence([torch.as_tensor(row) for row in rows], True, filler)
+def _role_masks(role: str, given: Places, prompts: list[_Prompt]) -> list[list[bool]]:
+    if role in ("query", "other"):
+        raise InputError(f"The role {role!r} is always added. Give yours another name.")
+    is_numbered = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], int)
+    is_for_all = is_numbered or isinstance(given, str)
+    places = _for_each(f"The role {role!r}", given, is_for_all, len(prompts))
+    return [prompt.role(role, place) for prompt, place in zip(prompts, places, strict=True)]
+
+
+def _padded(rows: Sequence[Sequence[int]], filler: int) -> Tensor:
+    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=filler)
 
 
 def _classes(
@@ -142,7 +151,7 @@ def from_text(
 ) -> dict[str, Any]:
     """The arguments of `Episodes`, for `Episodes.from_text`, which documents these."""
     model = getattr(model, "model", model)
-    tokenizer = getattr(model, "tokenizer", None)
+    tokenizer: Any = getattr(model, "tokenizer", None)
     if not getattr(tokenizer, "is_fast", False):
         raise InputError(
             "model should come from tic.language_model, or be a HookedTransformer with a fast "
@@ -160,17 +169,9 @@ def from_text(
 
     device, masks = model.W_U.device, {}
     for role, given in (roles or {}).items():
-        if role in ("query", "other"):
-            raise InputError(f"The role {role!r} is always added. Give yours another name.")
-        is_numbered = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], int)
-        places = _for_each(
-            f"The role {role!r}", given, is_numbered or isinstance(given, str), len(each)
-        )
-        found = [
-            torch.nn.functional.pad(prompt.role(role, place), (len(opening), 0))
-            for opening, prompt, place in zip(openings, each, places, strict=True)
-        ]
-        masks[role] = _padded(found, False).to(device)
+        found = zip(openings, _role_masks(role, given, each), strict=True)
+        shifted = [[False] * len(opening) + mask for opening, mask in found]
+        masks[role] = _padded(shifted, False).to(device)
     right, wrong = _classes(each, targets, foils, model.cfg.d_vocab_out)
     return {
         "tokens": _padded(rows, tokenizer.pad_token_id or 0).to(device),
