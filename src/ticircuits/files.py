@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +123,13 @@ def write(path: Path, content: bytes | str, overwrite: bool = False) -> None:
     write_atomically(record.with_name(".gitignore"), "*\n")
     write_atomically(record, "\n".join(digests))
     write_atomically(path, content)
+
+
+def set_aside(path: Path) -> None:
+    """Keep a file under a name that is free, such as results.earlier-1.csv."""
+    names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in count(1))
+    with _writing(path):
+        path.rename(next(name for name in names if not name.exists()))
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ticircuits import files
+from ticircuits.boundary import checked
 from ticircuits.config import REPRODUCED, Config, preset
 from ticircuits.config.experiment import deal_out
 from ticircuits.errors import RunFolderError
@@ -15,9 +16,6 @@ from ticircuits.pages.run_page import run_page
 from ticircuits.runtime import Device, choose_device
 from ticircuits.training.jobs import Job, watching
 from ticircuits.training.local import run_here, runs_at_once
-from ticircuits.viz.pages import PAGE_MARK
-
-_RESULTS_MARK = b'{\n "iwl": {\n  "seed": '
 
 
 def _results(run: Explanation) -> dict[str, Any]:
@@ -48,8 +46,8 @@ def _check_destination(out: Path) -> None:
             raise RunFolderError(
                 f"{out} already holds a {name} of other work. Choose another folder."
             )
-    files.require_ours(out / "report.html", PAGE_MARK)
-    files.require_ours(out / "results.json", _RESULTS_MARK)
+    files.require_writable(out / "report.html")
+    files.require_writable(out / "results.json")
 
 
 def _check_run(folder: RunFolder, config: Config, stimuli: Stimuli | None) -> None:
@@ -65,6 +63,7 @@ def _check_run(folder: RunFolder, config: Config, stimuli: Stimuli | None) -> No
     folder.check_usable(identity)
 
 
+@checked
 def reproduce(
     out: files.PathLike = "runs/reproduce",
     *,
@@ -80,8 +79,10 @@ def reproduce(
 
     Args:
         out: The folder to write into.
-        items, device, progress: As for `train`.
+        items: "gaussian" (the default), "omniglot", an array, or paths of images or vectors.
         seed: Of every run.
+        device: CUDA when present, else the CPU.
+        progress: Show bars.
         changes: Settings, each for those of the regimes that read it.
 
     Returns:
@@ -108,7 +109,6 @@ def reproduce(
                 raise outcome
         runs = dict(zip(REPRODUCED, reversed(outcomes), strict=True))
         results = {name: _results(run) for name, run in runs.items()}
-        _check_destination(out)
-        files.write_json(out / "results.json", results)
-        files.write_atomically(out / "report.html", run_page(runs))
+        files.write(out / "results.json", json.dumps(results, indent=1) + "\n")
+        files.write(out / "report.html", run_page(runs))
     return results

@@ -119,7 +119,7 @@ def sweep(
         if len(result.table):
             print(result.select("accuracy").round(3).to_string())
             for cell in result.table.query("measure == 'trained'").cell.unique():
-                print(f"{cell}: pairs that the context did not show were trained, on other items.")
+                print(f"{cell}: training asked other pairs than those shown. See `trained`.")
         print(f"{result}\nTable: {out / 'results.csv'}")
         for cell, seed, error in result.failures.itertuples(index=False):
             print(f"Failed: {cell}, seed {seed}. {error}", file=sys.stderr)

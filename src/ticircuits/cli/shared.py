@@ -44,5 +44,6 @@ def print_accuracy(name: str, groups: dict[str, dict[str, Any]]) -> None:
     print(
         f"{name:<14}", "  ".join(f"{group} {row['accuracy']:.3f}" for group, row in scored.items())
     )
-    if trained := [group for group, row in scored.items() if row.get("trained", "no") != "no"]:
-        print(f"{'':<14}", f"Trained, on other items: {', '.join(trained)}.")
+    states = [f"{group}: {row['trained']}" for group, row in scored.items() if "trained" in row]
+    if states:
+        print(f"{'':<14}", f"Asked in training? {'; '.join(states)}.")

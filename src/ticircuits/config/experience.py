@@ -1,6 +1,6 @@
 """What training has asked of a model. A test means little unless it is read against this."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ticircuits.config.sections import Section, TaskSettings
 from ticircuits.config.settings import Config
@@ -13,34 +13,67 @@ class Experience(Section):
 
     lengths: tuple[int, ...]  # of the contexts, in examples
     filler: TaskSettings  # the task that a context shows when it is irrelevant to the query
-    in_weights: tuple[Pair, ...] = ()  # pairs of the fixed items that were asked
+    in_weights: tuple[Pair, ...] = ()  # (winner, loser) pairs of the fixed items that were asked
     distances: tuple[int, ...] = ()  # at which pairs of ever new items were asked
+    # The step of this run at which each pair or distance that was new to the model first came.
+    first_asked: tuple[tuple[Pair | int, int], ...] = ()
+    step: int | None = None  # of a checkpoint, which has not been asked what came later
 
     @classmethod
-    def of(cls, config: Config, before: "Experience | None" = None) -> "Experience":
-        """After training with `config`, by a model that had the experience `before`."""
+    def at_start(cls, config: Config, past: "Experience | None" = None) -> "Experience":
+        """Of a model that has had the experience `past`, and is about to train with `config`."""
+        if past is None:
+            return cls(lengths=(), filler=config.task)
+        return cls(
+            lengths=past.lengths,
+            filler=past.filler if config.rules.source == "weights" else config.task,
+            in_weights=past._so_far(past.in_weights),
+            distances=past._so_far(past.distances),
+        )
+
+    @classmethod
+    def of(cls, config: Config, past: "Experience | None" = None) -> "Experience":
+        """What the settings mean training to ask. It stands in until training has asked."""
         task, trains_on = config.task.build(), config.rules.trains_on
-        earlier = before or cls(lengths=(), filler=config.task)
-        ignores_context = config.rules.source == "weights"
-        filler = earlier.filler if ignores_context else config.task
-        contexts = [filler] if ignores_context else config.training_tasks
+        start = cls.at_start(config, past)
+        contexts = [start.filler] if config.rules.source == "weights" else config.training_tasks
         in_weights = config.trained_pairs if "weights" in trains_on else ()
         in_context = config.trained_pairs if "context" in trains_on else ()
-        return cls(
-            lengths=_union(earlier.lengths, (context.n_examples for context in contexts)),
-            filler=filler,
-            in_weights=_union(earlier.in_weights, in_weights),
-            distances=_union(earlier.distances, map(task.signed_distance, in_context)),
+        return start.after(
+            [context.n_examples for context in contexts],
+            dict.fromkeys(in_weights, 0),
+            dict.fromkeys(map(task.signed_distance, in_context), 0),
         )
+
+    def after(
+        self, lengths: Iterable[int], pairs: Mapping[Pair, int], distances: Mapping[int, int]
+    ) -> "Experience":
+        """`pairs` and `distances` give the step at which each was first asked."""
+        known = {*self.in_weights, *self.distances}
+        firsts = [*pairs.items(), *distances.items()]
+        return Experience(
+            lengths=_union(self.lengths, lengths),
+            filler=self.filler,
+            in_weights=_union(self.in_weights, pairs),
+            distances=_union(self.distances, distances),
+            first_asked=tuple((asked, step) for asked, step in firsts if asked not in known),
+        )
+
+    def _so_far(self, asked: tuple) -> tuple:
+        if self.step is None:
+            return asked
+        to_come = {each for each, first in self.first_asked if first >= self.step}
+        return tuple(each for each in asked if each not in to_come)
 
     def trained(self, task: Task, source: str) -> tuple[str, ...]:
         """For each pair, whether training asked it: "yes", "on other items" or "no"."""
+        pairs = () if source == "context" else self._so_far(self.in_weights)
+        distances = () if source == "weights" else self._so_far(self.distances)
 
         def state(pair: Pair) -> str:
-            if pair in task.learned or pair[::-1] in task.learned:
+            if pair in pairs or pair[::-1] in pairs:
                 return "yes"
-            asked = abs(task.signed_distance(pair)) in self.distances
-            return "on other items" if asked and source != "weights" else "no"
+            return "on other items" if abs(task.signed_distance(pair)) in distances else "no"
 
         return tuple(map(state, task.pairs))
 

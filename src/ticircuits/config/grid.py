@@ -87,8 +87,7 @@ def plan(
         flat = experiment.config.flat()
         cells.append(Cell(name, {key: _plain(flat[key]) for key in grid}, experiment))
     checked = [Config().replace(seed=seed).seed for seed in seeds]
-    if len({cell.folder_name.lower() for cell in cells}) < len(cells) or len(set(checked)) < len(
-        checked
-    ):
+    folders = {cell.folder_name.lower() for cell in cells}
+    if len(folders) < len(cells) or len(set(checked)) < len(checked):
         raise InputError("This sweep lists a recipe, a grid value or a seed twice.")
     return cells, checked

@@ -107,9 +107,10 @@ class Task:
 
     @cached_property
     def terminal_items(self) -> frozenset[int]:
-        """Those that only win or only lose."""
-        winners, losers = zip(*self.links, strict=True)
-        return frozenset(winners) ^ frozenset(losers)
+        """Those that do not both win and lose, in what was learned or else in the links."""
+        winners, losers = zip(*(self.learned or self.links), strict=True)
+        linked = frozenset(item for link in self.links for item in link)
+        return linked - (set(winners) & set(losers))
 
     def group(self, pair: Pair) -> str:
         distance = abs(self.signed_distance(pair))
@@ -120,7 +121,7 @@ class Task:
         if not self.is_inferred(pair):
             return "adjacent" if distance == 1 else "shown"
         n_terminal = len(self.terminal_items.intersection(pair))
-        if self._crosses_link(pair):
+        if self._crosses_link(pair) or self._learned_apart(pair):
             return "between_terminal" if n_terminal else "between_inner"
         return _BY_TERMINAL_ITEMS[n_terminal]
 
@@ -129,6 +130,14 @@ class Task:
         if not self.special or self.special[1] != "link":
             return False
         return min(pair) <= self.special[0][0] < max(pair)
+
+    @cached_property
+    def _learned_distances(self) -> dict[Pair, int]:
+        return Task(1 + max(map(max, self.learned)), self.learned)._distances
+
+    def _learned_apart(self, pair: Pair) -> bool:
+        """Nothing that was trained into the weights leads from one item to the other."""
+        return bool(self.learned) and pair not in self._learned_distances
 
     def name(self, pair: Sequence[int]) -> str:
         """Items numbered past the task's own are unrelated to it, and named in lower case."""

@@ -27,7 +27,7 @@ class Items:
     names: tuple[str, ...]  # empty for Gaussian items
     digest: str
     description: str
-    trained_on: tuple[str, ...] = ()  # keys of all that training has seen, in earlier runs too
+    trained_on: tuple[str, ...] = ()  # keys or names of all that any of its training has seen
 
     @property
     def train(self) -> Float[Tensor, "item width"]:
@@ -65,12 +65,9 @@ def _ranked(stimuli: Stimuli, config: Config) -> list[int]:
 
 
 def _seen_before(stimuli: Stimuli, earlier: Items | None) -> set[int]:
-    """Runs of format version 1 kept no keys, so their items are known by name."""
-    if earlier is None:
-        return set()
-    known = set(earlier.trained_on or earlier.names[: earlier.n_train])
-    labels = stimuli.keys if earlier.trained_on else stimuli.names
-    return {item for item, label in enumerate(labels) if label in known}
+    known = set(earlier.trained_on if earlier else ())
+    labels = zip(stimuli.keys, stimuli.names, strict=True)
+    return {item for item, (key, name) in enumerate(labels) if key in known or name in known}
 
 
 def _held_out(stimuli: Stimuli, free: list[int], n_items: int) -> list[int]:
@@ -115,8 +112,14 @@ def _too_few(count: int, n_items: int, needed: int, why: str = "") -> InputError
     )
 
 
+def _require_not_orthogonal(stimuli: Stimuli | None, config: Config) -> None:
+    if stimuli and config.stimuli.orthogonal_items:
+        raise InputError("Give orthogonal_items or your own items, not both.")
+
+
 def prepare_items(stimuli: Stimuli | None, config: Config, earlier: Items | None = None) -> Items:
     """`earlier` are the items of a run that is fine-tuned. What it saw is never held out."""
+    _require_not_orthogonal(stimuli, config)
     if earlier and earlier.digest == (stimuli.digest if stimuli else GAUSSIAN):
         return earlier
     if stimuli is None:
@@ -149,6 +152,7 @@ def prepare_items(stimuli: Stimuli | None, config: Config, earlier: Items | None
 
 def prepare_test_items(stimuli: Stimuli | None, trained: Items, config: Config) -> Items:
     """A run's items, with the user's in place of the held-out ones."""
+    _require_not_orthogonal(stimuli, config)
     if stimuli is None:
         vectors = _gaussian(config).held_out
     elif len(stimuli.names) < config.task.n_items:

@@ -49,10 +49,11 @@ def _directions(vectors: Vectors, names: Sequence[str]) -> Vectors:
             "projected. Leave it out, or keep your vectors as they are with raw_items=true."
         )
     directions = vectors / lengths[:, None]
-    order = (directions @ random_map(vectors.shape[1], 1, 0))[
-        :, 0
-    ].argsort()  # equals end up adjacent
-    for at in (directions[order].diff(dim=0).norm(dim=1) < 1e-6).nonzero()[:1, 0]:
+    along_a_line = directions @ random_map(vectors.shape[1], 1, 0)
+    order = along_a_line[:, 0].argsort()  # equals end up side by side
+    gaps = directions[order].diff(dim=0).norm(dim=1)
+    if gaps.min() < 1e-6:
+        at = gaps.argmin()
         raise InputError(
             f"The items {names[order[at]]} and {names[order[at + 1]]} coincide when they are "
             "projected and brought to one length. Raise item_width, leave one out, or keep your "

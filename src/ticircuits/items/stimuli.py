@@ -13,6 +13,7 @@ from jaxtyping import Float
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError
 from ticircuits.files import PathLike
 from ticircuits.items import resnet
@@ -148,6 +149,7 @@ def _read(entries: list[PathLike | Array], progress: bool) -> Stimuli:
     return _from_images(images + (_download_omniglot() if "omniglot" in words else []), progress)
 
 
+@checked
 def load_stimuli(source: ItemSource, progress: bool = True) -> Stimuli | None:
     """Read images or vectors once, to pass as `items` to any number of runs.
 

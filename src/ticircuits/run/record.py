@@ -9,6 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from ticircuits import files
+from ticircuits.boundary import checked
 from ticircuits.config import Config, Experience, Task
 from ticircuits.errors import InputError
 from ticircuits.folder import Identity, RunFolder, Weights
@@ -16,7 +17,7 @@ from ticircuits.items import Items, ItemSource
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook
 from ticircuits.run.answering import answerer
-from ticircuits.run.saving import rebuilt, save
+from ticircuits.run.saving import has_passing_hooks, rebuilt, save
 from ticircuits.run.worlds import held_out_world
 from ticircuits.runtime import generator
 from ticircuits.tasks import Episodes, PairBatch, World, draw_origin
@@ -34,7 +35,7 @@ class Run:
         head_history: Each head's scores at those steps.
         pair_history: Each pair's held-out accuracy and margin at those steps. It is empty in
             a run stored by 0.1.0, such as the shipped `icl`.
-        hooks: Those that it was trained with. They are part of the model.
+        hooks: Those that it was trained or loaded with. They are part of the model.
         identity: How it was trained, as its folder records it.
     """
 
@@ -108,6 +109,7 @@ class Run:
     def answerer(self, sample: PairBatch) -> tuple[Callable[[PairBatch], Tensor], int]:
         return answerer(self.model, sample)
 
+    @checked
     def episodes(
         self,
         count: int = 256,
@@ -144,8 +146,17 @@ class Run:
         origin = replace(origin, hierarchy=self.model.hierarchy, extrapolate=extrapolate)
         return Episodes.from_origin(origin).to(self.model.W_U.device)
 
+    @checked
     def at_step(self, step: int) -> "Run":
-        """The run as it was at a checkpoint, with its training hooks and no others.
+        """The run as it was at a checkpoint, with its own `hooks`.
+
+        It is refused while `model` has any other hook, such as an ablation, which would be lost.
+
+        Args:
+            step: One of the keys of `checkpoints`.
+
+        Returns:
+            A `Run` with a model of its own, and no folder.
 
         Examples:
             >>> short = tic.train("iwl", steps=4, checkpoints=[0, 3], records=1, progress=False)
@@ -154,8 +165,17 @@ class Run:
         """
         if step not in self.checkpoints:
             raise InputError(f"No checkpoint at step {step}. There are: {list(self.checkpoints)}.")
-        return replace(self, model=rebuilt(self, self.checkpoints[step]()))
+        model = rebuilt(self, self.checkpoints[step]())
+        if has_passing_hooks(self, model):
+            raise InputError(
+                "This run's model has a hook, such as an ablation, that a checkpoint's model would "
+                "not have. Put it on the checkpoint's: `with circuits.ablate(at.model, ...)` "
+                "inside the analysis, where `at` is the run at that step."
+            )
+        experience = self.experience.model_copy(update={"step": step})
+        return with_experience(self, experience, model=model, folder=None)
 
+    @checked
     def over_checkpoints(self, analysis: Callable[["Run"], Any]) -> pd.DataFrame:
         """Run any analysis at every checkpoint.
 
@@ -178,6 +198,7 @@ class Run:
         rows = {step: named_numbers(result) for step, result in results.items()}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("step")
 
+    @checked
     def save(self, folder: files.PathLike) -> "Run":
         """Store the run as it now is, with any edits to its weights, for `load` to open.
 
@@ -192,6 +213,11 @@ class Run:
             'copy'
         """
         return save(self, RunFolder(folder))
+
+
+def with_experience(run: Run, experience: Experience, **changes: Any) -> Run:
+    identity = run.identity or Identity(run.config, run.items.digest)
+    return replace(run, identity=replace(identity, experience=experience), **changes)
 
 
 def named_numbers(result: Any) -> dict[str, float]:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from torch import Tensor
+from torch import nn
 
 from ticircuits import files
-from ticircuits.errors import InputError
-from ticircuits.folder import History, Identity, RunFolder, Weights
+from ticircuits.errors import InputError, RunFolderError
+from ticircuits.folder import History, Identity, RunFolder, Weights, hook_probe
 from ticircuits.model import Transformer
-from ticircuits.model.hooks import attach, repeatable_outputs
+from ticircuits.model.hooks import attach
 from ticircuits.model.precision import agree, require_full_precision
 
 if TYPE_CHECKING:
@@ -23,34 +23,65 @@ def rebuilt(run: "Run", weights: Weights) -> Transformer:
     return model
 
 
+def _count_hooks(model: nn.Module) -> list[int]:
+    """On each module. Those of TransformerLens, and our ablations, are PyTorch's underneath."""
+    return [len(each._forward_hooks) + len(each._forward_pre_hooks) for each in model.modules()]
+
+
+def has_passing_hooks(run: "Run", twin: Transformer) -> bool:
+    """Whether the model's hooks are other than the run's own, which its `rebuilt` twin has."""
+    return _count_hooks(run.model) != _count_hooks(twin)
+
+
 def require_storable(run: "Run") -> None:
-    """Only weights and training hooks can be carried over, so they must be the whole model."""
+    """Only weights and the run's own hooks can be carried over, so they must be the whole model."""
     require_full_precision(run.model)
-    tokens, twin = run.episodes(4).tokens, rebuilt(run, run.model.weights())
-    ours, theirs = (repeatable_outputs(each, tokens) for each in (twin, run.model))
-    if ours is not None and (theirs is None or not agree(ours, theirs, 1e-3)):
+    twin = rebuilt(run, run.model.weights())
+    is_whole = not has_passing_hooks(run, twin)
+    if is_whole and not run.hooks:  # a backstop, for a module that was swapped or patched
+        tokens = run.episodes(4, extrapolate=True).tokens
+        is_whole = agree(run.model(tokens), twin(tokens.to(twin.W_U)), 1e-3)
+    if not is_whole:
         raise InputError(
             "This model has a hook or an edit that its weights do not hold, such as an "
             "ablation. Remove it, or pass it to train as hooks=[...]."
         )
 
 
-def hooked_tokens(run: "Run") -> Tensor | None:
-    return run.episodes(4).tokens if run.hooks else None
+def _identity(run: "Run") -> Identity:
+    """Of the run as it now is: `load` may have given it more hooks than it was trained with."""
+    identity = replace(
+        run.identity or Identity(run.config, run.items.digest),
+        hooks=tuple(name for name, _ in run.hooks),
+        hook_probe=hook_probe(run.config, run.hooks, run.model.W_U.device),
+    )
+    if run.is_edited:
+        return replace(identity, edited=files.checksum(run.model.weights()))
+    return identity
+
+
+def _history(run: "Run") -> History:
+    history = History.of(run.history, run.head_history, run.pair_history)
+    try:
+        history.tables()
+    except KeyError as error:
+        raise InputError(f"A history has lost its index, and would not open: {error}.") from None
+    return history
 
 
 def save(run: "Run", target: RunFolder) -> "Run":
     require_storable(run)
-    names = tuple(name for name, _ in run.hooks)
-    identity = run.identity or Identity(run.config, run.items.digest, hooks=names)
-    if run.is_edited:
-        identity = replace(identity, edited=files.checksum(run.model.weights()))
-    tables = (run.history, run.head_history, run.pair_history)
+    identity, history, weights = _identity(run), _history(run), run.model.weights()
     target.check_usable(identity)
     with files.locked(target.path):
         target.claim(identity, run.items)
-        for step, read in run.checkpoints.items():
-            target.write_checkpoint(step, read())
         if not target.finished:
-            target.finish(run.model, History(*map(History.rows, tables)), hooked_tokens(run))
+            for step, read in run.checkpoints.items():
+                target.write_checkpoint(step, read())
+            target.finish(weights, history, run.experience)
+        elif not target.holds(weights, history):
+            raise RunFolderError(
+                f"{target.path} holds a finished run with other weights or another history. "
+                "Choose a new or empty folder."
+            )
     return replace(run, folder=target.path, identity=identity, checkpoints=target.checkpoints())

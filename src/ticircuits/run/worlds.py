@@ -39,6 +39,9 @@ def held_out_world(
     world = World(config, pool, held_out=True, filler=filler if source == "weights" else None)
     if source != "context":
         world.task = replace(world.task, learned=run.experience.in_weights)
+    if source == "weights":  # the context shows nothing, so only training can have shown a pair
+        shown_up_to = min(world.task.max_distance, run.task.max_distance)
+        world.task = replace(world.task, max_distance=shown_up_to)
     config.layout.require_room(world.n_examples(source))
     if not extrapolate:
         run.experience.require_length(world.n_examples(source))

@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 
 from ticircuits import files
+from ticircuits.boundary import checked
 from ticircuits.config import Config, Task
-from ticircuits.errors import RunFolderError
+from ticircuits.errors import RunFolderError, require_choice
 from ticircuits.folder import Identity, read_versioned
-from ticircuits.intervals import mean_interval
-from ticircuits.study.measures import COLUMNS
-from ticircuits.study.verdicts import LEARNED_LOSS, judge, stacked
+from ticircuits.folder.versions import upgraded_measures, upgraded_own_measures
+from ticircuits.study.measures import COLUMNS, over_seeds
+from ticircuits.study.verdicts import departure, judge_seeds, stacked
 
 MANIFEST, MEASURES, FAILURES = "sweep.json", "measures.json", "failures.json"
 OWN_MEASURES = "own_measures.json"
@@ -32,7 +33,7 @@ class Sweep:
         by_seed: The numbers behind those means.
         failures: The runs that have no result, and why.
         configs: The settings of each cell.
-        plain: The cells trained from scratch by their regime's sampler, with no hooks.
+        departures: For each cell, why the paper's claims are not about it, or None.
     """
 
     folder: Path
@@ -41,7 +42,12 @@ class Sweep:
     by_seed: pd.DataFrame
     failures: pd.DataFrame
     configs: dict[str, Config]
-    plain: list[str]
+    departures: dict[str, str | None]
+
+    @property
+    def plain(self) -> list[str]:
+        """The cells that the paper's claims are about."""
+        return [cell for cell, why in self.departures.items() if not why]
 
     @property
     def tasks(self) -> dict[str, Task]:
@@ -51,9 +57,18 @@ class Sweep:
         finished = len(self.by_seed[["cell", "seed"]].drop_duplicates())
         return f"Sweep({self.folder}: {finished} runs finished, {len(self.failures)} not)"
 
+    @checked
     def select(self, measure: str = "accuracy", model: str = "transformer") -> pd.DataFrame:
-        """One measure's means, with a row for each cell and a column for each name."""
-        rows = self.table[(self.table.measure == measure) & (self.table.model == model)]
+        """One measure's means, with a row for each cell and a column for each name.
+
+        Args:
+            measure: A value of the table's column `measure`, such as "margin" or "own".
+            model: "transformer", or a reference model such as "ridge".
+        """
+        require_choice("model", model, self.table.model.unique())
+        of_model = self.table[self.table.model == model]
+        require_choice("measure", measure, of_model.measure.unique())
+        rows = of_model[of_model.measure == measure]
         wide = rows.pivot_table("value", ["preset", *self.grid_keys], "name", sort=False)
         return wide.rename_axis(columns=measure)
 
@@ -66,39 +81,37 @@ class Sweep:
         return stacked({str(cell): self._judge(str(cell), rows) for cell, rows in finished})
 
     def _judge(self, cell: str, rows: pd.DataFrame) -> pd.DataFrame:
-        learned = rows.seed[(rows.name == "final_loss") & (rows.value < LEARNED_LOSS)]
         failed = self.failures[(self.failures.cell == cell) & (self.failures.error != _UNFINISHED)]
-        n_seeds = len({*rows.seed, *failed.seed})
-        counted = rows[rows.seed.isin(learned)] if len(learned) else rows
-        table = judge(self.configs[cell], _over_seeds(counted, COLUMNS[:3]), len(learned) > 0)
-        if 0 < len(learned) < n_seeds:
-            table["verdict"] += f" ({n_seeds - len(learned)} of {n_seeds} seeds did not learn)"
-        return table
+        return judge_seeds(self.configs[cell], rows, n_seeds=len({*rows.seed, *failed.seed}))
 
 
-def _over_seeds(by_seed: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    rows = [
-        (*key, *mean_interval(values.to_numpy()), len(values))
-        for key, values in by_seed.groupby(keys, sort=False).value
-    ]
-    table = pd.DataFrame(rows, columns=[*keys, "value", "low", "high", "seeds"])
-    shares = table.measure.astype(str).str.endswith("accuracy")
-    table.loc[shares, ["low", "high"]] = table.loc[shares, ["low", "high"]].clip(0, 1)
-    return table
+def cell_identities(manifest: dict[str, Any]) -> dict[str, Identity]:
+    version = manifest["format_version"]
+    return {cell["label"]: Identity.from_json(cell, version) for cell in manifest["cells"]}
 
 
-def _read_measures(path: Path, sampler: str | None) -> list[list[Any]]:
-    rows = [[row[key] for key in COLUMNS[:4]] for row in files.read_json(path)]
-    history = path.with_name("history.json")
-    if not sampler and history.exists() and not any(row[2] == "final_loss" for row in rows):
-        # Format version 1 has it in the history alone, and only losses for which guessing gives 1.
-        last = files.read_json(history)["curves"][-1]["loss"]
-        rows.append(["transformer", "learning", "final_loss", last])
-    if (own := path.with_name(OWN_MEASURES)).exists():
-        rows += [["transformer", "own", *item] for item in files.read_json(own).items()]
-    return [row for row in rows if row[3] is not None]
+def read_own_measures(run: Path) -> dict[str, list[Any]]:
+    path = run / OWN_MEASURES
+    with files.reading(path):
+        return upgraded_own_measures(files.read_json(path)) if path.exists() else {}
 
 
+def _read_measures(run: Path) -> list[list[Any]]:
+    """Rows of a model, a measure, a name, a value, and the call that took it."""
+    with files.reading(run / MEASURES):
+        stored = upgraded_measures(files.read_json(run / MEASURES), run)
+        rows = [[*(row[key] for key in COLUMNS[:4]), 0] for row in stored]
+    own = read_own_measures(run)
+    return rows + [["transformer", "own", name, *taken] for name, taken in own.items()]
+
+
+def _latest(rows: pd.DataFrame) -> pd.DataFrame:
+    """Two calls may give one name to two measures, whose numbers must not be pooled."""
+    is_latest = rows.call == rows.groupby(["measure", "name"]).call.transform("max")
+    return rows[is_latest].dropna(subset="value").drop(columns="call").reset_index(drop=True)
+
+
+@checked
 def load_sweep(folder: files.PathLike) -> Sweep:
     """Gather whatever runs of a sweep have finished.
 
@@ -121,19 +134,22 @@ def load_sweep(folder: files.PathLike) -> Sweep:
     with files.reading(folder / MANIFEST):
         grid_keys = list(manifest["cells"][0]["values"])
         for cell, seed in ((c, seed) for c in manifest["cells"] for seed in manifest["seeds"]):
-            path = run_path(folder, cell["folder"], seed) / MEASURES
-            error = errors.get(f"{cell['label']}/{seed}", None if path.exists() else _UNFINISHED)
-            if error:
+            run = run_path(folder, cell["folder"], seed)
+            is_measured = (run / MEASURES).exists()
+            if error := errors.get(f"{cell['label']}/{seed}", None if is_measured else _UNFINISHED):
                 failures.append((cell["label"], seed, error))
-            if not path.exists():
-                continue
-            with files.reading(path):
+            if is_measured:
                 about = [cell["label"], cell["preset"], *cell["values"].values(), seed]
-                rows += [about + row for row in _read_measures(path, cell["sampler"])]
-        identities = {cell["label"]: Identity.from_json(cell) for cell in manifest["cells"]}
-    configs = {label: identity.config for label, identity in identities.items()}
-    plain = [k for k, each in identities.items() if not (each.sampler or each.hooks or each.start)]
-    by_seed = pd.DataFrame(rows, columns=["cell", "preset", *grid_keys, "seed", *COLUMNS[:4]])
-    table = _over_seeds(by_seed, ["cell", "preset", *grid_keys, *COLUMNS[:3]])
-    failed = pd.DataFrame(failures, columns=["cell", "seed", "error"])
-    return Sweep(folder, grid_keys, table, by_seed, failed, configs, plain)
+                rows += [about + row for row in _read_measures(run)]
+        identities = cell_identities(manifest)
+    keys = ["cell", "preset", *grid_keys]
+    by_seed = _latest(pd.DataFrame(rows, columns=[*keys, "seed", *COLUMNS[:4], "call"]))
+    return Sweep(
+        folder,
+        grid_keys,
+        over_seeds(by_seed, keys),
+        by_seed,
+        pd.DataFrame(failures, columns=["cell", "seed", "error"]),
+        {label: identity.config for label, identity in identities.items()},
+        {label: departure(identity) for label, identity in identities.items()},
+    )

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from ticircuits import files
+from ticircuits.boundary import checked
 from ticircuits.config.grid import Cell, Recipes, plan
 from ticircuits.errors import RunFolderError
 from ticircuits.folder import FORMAT_VERSION, Identity, read_versioned
+from ticircuits.folder.disk import storable
 from ticircuits.items import ItemSource, Stimuli, load_stimuli
 from ticircuits.model.hooks import Hook
 from ticircuits.run import Run, named_numbers
@@ -23,7 +24,9 @@ from ticircuits.study.sweep_results import (
     MEASURES,
     OWN_MEASURES,
     Sweep,
+    cell_identities,
     load_sweep,
+    read_own_measures,
     run_path,
 )
 from ticircuits.tasks import Sampler
@@ -37,30 +40,27 @@ from ticircuits.training.slurm import Slurm
 _TABLES = ("results.csv", "by_seed.csv")
 
 
-def _store_measures(run: Run) -> None:
-    rows = measure_run(run).table().to_json(orient="records", double_precision=6)
-    files.write_atomically(Path(str(run.folder)) / MEASURES, rows)
+def _store_measures(measure: Record | None, call: int, run: Run) -> None:
+    """A user's numbers join those of earlier calls, and replace any of the same name."""
+    folder = Path(str(run.folder))
+    if not (folder / MEASURES).exists():
+        rows = measure_run(run).table().to_dict("records")
+        files.write_json(folder / MEASURES, [storable(row) for row in rows])
+    if measure:
+        numbers = storable(named_numbers(measure(run)))
+        own = {name: [value, call] for name, value in numbers.items()}
+        files.write_json(folder / OWN_MEASURES, read_own_measures(folder) | own)
 
 
-def _store_own(measure: Record, run: Run) -> None:
-    if not (Path(str(run.folder)) / MEASURES).exists():
-        _store_measures(run)
-    numbers = pd.Series(named_numbers(measure(run)), dtype=float)
-    files.write_atomically(Path(str(run.folder)) / OWN_MEASURES, numbers.to_json())
-
-
-def _check_destination(out: Path, cells: list[dict[str, Any]]) -> None:
+def _stored_manifest(out: Path, ours: dict[str, Identity]) -> dict[str, Any]:
     """The folder must be empty or hold this sweep, with any seeds."""
-    for name in _TABLES:
-        files.require_ours(out / name, b"cell,preset,")
     if not (out / MANIFEST).exists():
         if files.visible_entries(out):
             raise RunFolderError(f"{out} holds other files. Choose a new or empty folder.")
-        return
+        return {}
     stored = read_versioned(out / MANIFEST)
     with files.reading(out / MANIFEST):
-        theirs = {cell["label"]: Identity.from_json(cell) for cell in stored["cells"]}
-    ours = {cell["label"]: Identity.from_json(cell) for cell in cells}
+        theirs = cell_identities(stored)
     differences = [f"its cells are {'; '.join(theirs)}"]
     if ours.keys() == theirs.keys():
         differences = [f"in {k}, {d}" for k in ours for d in theirs[k].differences(ours[k])]
@@ -68,8 +68,24 @@ def _check_destination(out: Path, cells: list[dict[str, Any]]) -> None:
         raise RunFolderError(
             f"{out} holds a different sweep ({'; '.join(differences[:3])}). Choose another folder."
         )
+    return stored
 
 
+def _claim(out: Path, cells: list[Cell], identities: dict[str, Identity], seeds: list[int]) -> int:
+    """Write the manifest, and return the number of this call among those into the folder."""
+    stored = _stored_manifest(out, identities)
+    for path in (out / name for name in _TABLES):
+        if path.exists() and not (out / files.RECORD).exists():
+            files.set_aside(path)  # from an earlier format, or copied without its record
+        files.require_writable(path)
+    call = stored.get("calls", 0) + 1
+    entries = [_cell_entry(cell, identities[cell.label]) for cell in cells]
+    manifest = {"format_version": FORMAT_VERSION, "cells": entries, "seeds": seeds, "calls": call}
+    files.write_json(out / MANIFEST, manifest)
+    return call
+
+
+@checked
 def sweep(
     recipes: Recipes,
     /,
@@ -96,15 +112,21 @@ def sweep(
 
     Args:
         recipes: Presets, TOML files or `Config`s: one, a list, or a dictionary by name.
+        out: The sweep's folder.
         seeds: How many, counting from 0, or which.
+        grid: For each setting, a list of values.
+        items: "gaussian" (the default), "omniglot", an array, or paths of images or vectors.
         jobs: Runs at a time on this machine. By default one for each core, or ten on a GPU.
-        slurm: Run on a cluster instead.
-        grid: Lists of values, by setting.
+        slurm: A `Slurm`, to run on a cluster instead.
+        device: CUDA when present, else the CPU.
+        start: A run, or its folder, that every run fine-tunes.
+        sampler: Your own, in place of the regime's.
+        hooks: (name, function) pairs that stay on each model, in training and after it.
         measure: From a trained run to a number, or numbers by name. They join the table under the
             measure "own". Finished runs are measured again, and not trained again.
+        record: From a run so far to a number, or numbers by name, to add to its `history`.
+        progress: Show bars.
         changes: Settings, each for those of the recipes that read it.
-
-    The other arguments are those of `train`.
 
     Returns:
         A `Sweep`. Its tables are also written to results.csv and by_seed.csv in `out`.
@@ -118,41 +140,34 @@ def sweep(
     here = choose_device("cpu" if slurm else device)
     at_once = runs_at_once(jobs, here)
     loaded: dict[str, Stimuli | str | None] = {}
-    described, work = [], {}
-    analyse = _store_measures if measure is None else partial(_store_own, measure)
+    identities, options = {}, {}
     for cell in cells:
         source = cell.experiment.items if items is None else items
         if source is not None and repr(source) not in loaded:
             loaded[repr(source)] = load_stimuli(source, progress) or "gaussian"
-        earlier = open_start(cell.experiment.start if start is None else start, hooks)
-        options: dict[str, Any] = {
+        setup: dict[str, Any] = {
             "items": loaded.get(repr(source)),
-            "start": earlier,
+            "start": open_start(cell.experiment.start if start is None else start, hooks),
             "sampler": sampler,
             "hooks": hooks,
         }
         # Setting up one run finds what settings alone cannot show, such as too few items.
-        identity = prepare(cell.experiment, device="cpu", **options)[1]
-        described.append(_cell_entry(cell, identity))
-        for seed in seeds:
-            config, folder = (
-                identity.config.replace(seed=seed),
-                run_path(out, cell.folder_name, seed),
-            )
-            training = {**options, "device": device, "record": record}
-            work[f"{cell.label}/{seed}"] = Job(cell.label, config, folder, training, analyse)
-    manifest = {"format_version": FORMAT_VERSION, "cells": described, "seeds": seeds}
+        identities[cell.label] = prepare(cell.experiment, device="cpu", **setup).identity
+        options[cell.label] = {**setup, "device": device, "record": record}
 
-    _check_destination(out, described)
+    _stored_manifest(out, identities)  # before the lock, which leaves a file behind
     with files.locked(out):
-        _check_destination(out, described)  # again, now that nobody else can be writing
-        files.write_json(out / MANIFEST, manifest)
+        analyse = partial(_store_measures, measure, _claim(out, cells, identities, seeds))
+        work = {}
+        for cell, seed in product(cells, seeds):
+            config = identities[cell.label].config.replace(seed=seed)
+            folder = run_path(out, cell.folder_name, seed)
+            job = Job(cell.label, config, folder, options[cell.label], analyse)
+            work[f"{cell.label}/{seed}"] = job
         # A user's code may have changed since, so its numbers are always taken anew.
         left = {
             k: j for k, j in work.items() if measure or record or not (j.folder / MEASURES).exists()
         }
-        for job in work.values() if measure else ():
-            (job.folder / OWN_MEASURES).unlink(missing_ok=True)
         with watching(list(work.values()), progress):
             pending = list(left.values())
             outcomes = (
@@ -162,11 +177,10 @@ def sweep(
         files.write_json(out / FAILURES, errors)
         result = load_sweep(out)
         for name, table in zip(_TABLES, (result.table, result.by_seed), strict=True):
-            files.write_atomically(out / name, to_csv(table))
+            files.write(out / name, to_csv(table))
     return result
 
 
 def _cell_entry(cell: Cell, identity: Identity) -> dict[str, Any]:
     about = {"label": cell.label, "folder": cell.folder_name, "preset": cell.preset}
-    probe = [round(value, 3) for value in identity.probe]
-    return {**about, "values": cell.values, **identity.as_json(), "probe": probe}
+    return {**about, "values": cell.values, **identity.as_json()}

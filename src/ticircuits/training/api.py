@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from ticircuits import files
+from ticircuits.boundary import checked
 from ticircuits.config import SHIPPED, Config, resolve
 from ticircuits.config.experiment import Experiment
 from ticircuits.config.presets import SHIPPED_PREFIX
 from ticircuits.errors import InputError, RunFolderError, require_choice
-from ticircuits.folder import RunFolder
+from ticircuits.folder import RunFolder, hook_probe
 from ticircuits.items import ItemSource
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook, attach
@@ -32,6 +33,7 @@ def open_start(start: Run | files.PathLike | None, hooks: Sequence[Hook]) -> Run
     return load(folder.path, device="cpu", hooks=[hook for hook in hooks if hook[0] in needed])
 
 
+@checked
 def train(
     recipe: files.PathLike | Config,
     /,
@@ -88,21 +90,23 @@ def training(
     require_gradients("Training")
     experiment.check(own_sampler=sampler is not None)
     start = open_start(experiment.start if start is None else start, hooks)
-    run, identity = prepare(experiment, items, start, sampler, hooks, device, progress)
+    run, identity, before = prepare(experiment, items, start, sampler, hooks, device, progress)
     sampler = sampler or SAMPLERS[run.config.regime]
     if out is None:
-        return (yield from fit(run, sampler, None, record, progress))
+        return (yield from fit(run, before, sampler, None, record, progress))
     folder = RunFolder(out)
     folder.check_usable(identity)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
         vectors = folder.claim(identity, run.items)
-        if folder.finished:
-            finished = load(folder.path, device=device, hooks=run.hooks)
-            require_recorded(finished, record, finished.history)
-            return finished
         # A resumed run goes on as it began.
         run = replace(run, items=vectors, identity=folder.identity(), folder=folder.path)
-        return (yield from fit(run, sampler, folder, record, progress))
+        if folder.finished:
+            finished = load(folder.path, device=device, hooks=run.hooks)
+            require_recorded(finished, record, folder.read_history().curves[-1])
+            return finished
+        if record and (curves := folder.read_resume()[2].curves):
+            require_recorded(run, record, curves[0])
+        return (yield from fit(run, before, sampler, folder, record, progress))
 
 
 def locate(where: files.PathLike) -> Path:
@@ -122,12 +126,13 @@ def locate(where: files.PathLike) -> Path:
     return files.PACKAGE / "pretrained" / name
 
 
+@checked
 def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] = ()) -> Run:
     """Open a run folder, or a shipped model.
 
     Args:
-        where: A folder, or "iwl", "icl", "classification", "regression" or "icl-far". Where a
-            run folder has one of those names, write "./icl" or "shipped:icl".
+        where: A folder, or a shipped model, such as "iwl", "icl" or "regression". Where a run
+            folder has a shipped model's name, write "./icl" or "shipped:icl".
         device: CUDA when present, else the CPU.
         hooks: Those that the run was trained with, since a folder stores no code.
 
@@ -153,9 +158,17 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
     model, items = Transformer(identity.config, choose_device(device)), folder.read_items()
     with files.reading(folder.model):
         model.load_weights(folder.read_tensors(folder.model))
-    attach(model, [hook for hook in hooks if hook[0] in identity.hooks])
-    folder.check_hooks(model)
-    attach(model, [hook for hook in hooks if hook[0] not in identity.hooks])
+    own = [hook for hook in hooks if hook[0] in identity.hooks]
+    attach(model, own)
+    probe = hook_probe(identity.config, own, model.W_U.device)
+    if identity.has_other_hooks(probe) or not folder.answers_as_stored(model):
+        raise RunFolderError(
+            f"{folder.path} was stored with other hooks: these do not do what those did."
+        )
+    attach(model, [hook for hook in hooks if hook not in own])
+    history = folder.read_history()
+    with files.reading(folder.path / "history.json"):
+        tables = history.tables()
     return Run(
         identity.config,
         model,
@@ -164,7 +177,7 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
         sampler_name=identity.sampler,
         checkpoints=folder.checkpoints(),
         hooks=tuple(hooks),
-        identity=identity,
+        identity=replace(identity, experience=folder.read_experience()),
         trained_weights=files.checksum(model.weights()),
-        **folder.read_history(),  # type: ignore[arg-type]
+        **tables,  # type: ignore[arg-type]
     )

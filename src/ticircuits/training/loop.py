@@ -4,14 +4,15 @@ import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import replace
 from typing import TypeVar
 
+from torch import Tensor
+
 from ticircuits import files
+from ticircuits.config import Experience
 from ticircuits.errors import DivergedError, NotFiniteError
 from ticircuits.folder import History, RunFolder, Weights
-from ticircuits.run import Run
-from ticircuits.run.saving import hooked_tokens
+from ticircuits.run import Run, with_experience
 from ticircuits.runtime import progress_bar
 from ticircuits.tasks import Sampler
 from ticircuits.training.optimiser import Optimiser
@@ -40,19 +41,34 @@ def _diverged(run: Run, step: int, loss: float) -> DivergedError:
     )
 
 
+def _resumed(folder: RunFolder, state: dict[str, Tensor], batches: Batches) -> tuple[int, History]:
+    """Restore `state` in place."""
+    start, saved, history = folder.read_resume()
+    for name, tensor in saved.items():
+        state[name].detach().copy_(tensor)
+    if saved.keys() != state.keys():  # an earlier format kept no tally, so it is taken again
+        for step in range(start):
+            batches[step]
+    return start, history
+
+
 def fit(
-    run: Run, sampler: Sampler, folder: RunFolder | None, record: Record | None, progress: bool
+    run: Run,
+    before: Experience,
+    sampler: Sampler,
+    folder: RunFolder | None,
+    record: Record | None,
+    progress: bool,
 ) -> Steps[Run]:
     """Train `run.model` in place, from wherever `folder` says it had got to."""
     settings = run.config.training
     optimiser = Optimiser(run.model, settings)
+    batches = Batches(run, sampler)
     totals = run.model.W_U.new_zeros(2)  # loss and accuracy since the last record
-    state = {**optimiser.parameters, **optimiser.state, "totals": totals}
-    start, history = folder.read_resume(state) if folder else (0, History())
-    stepper, recorder = (
-        Stepper(run, Batches(run, sampler), optimiser),
-        Recorder(run, history, record),
-    )
+    state = {**optimiser.parameters, **optimiser.state, **batches.tally.state, "totals": totals}
+    start, history = _resumed(folder, state, batches) if folder else (0, History())
+    stepper = Stepper(run, batches, optimiser)
+    recorder = Recorder(run, batches.tally, history, record)
     record_steps = _chosen_steps(settings.steps, settings.records)
     checkpoint_steps = _chosen_steps(settings.steps, settings.checkpoints)
     checkpoints: dict[int, Callable[[], Weights]] = {}
@@ -85,19 +101,21 @@ def fit(
             bar.advance(task)
             if folder and (began := time.monotonic()) > next_save:
                 folder.write_resume(step, state, history)
-                cost = time.monotonic() - began
-                next_save = time.monotonic() + max(
-                    _SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * cost
-                )
+                pause = max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVE * (time.monotonic() - began))
+                next_save = time.monotonic() + pause
             yield
 
     if not (loss := typical_loss(run, sampler)) < _WORST_FINAL_LOSS:
         raise _diverged(run, settings.steps, loss)
+    weights = run.model.weights()
+    experience = batches.tally.experience(before, settings.steps)
     if folder:
-        folder.finish(run.model, history, hooked_tokens(run))
+        folder.finish(weights, history, experience)
         checkpoints = folder.checkpoints()
-    digest = files.checksum(run.model.weights())
-    return replace(run, checkpoints=checkpoints, trained_weights=digest, **history.tables())
+    digest = files.checksum(weights)
+    return with_experience(
+        run, experience, checkpoints=checkpoints, trained_weights=digest, **history.tables()
+    )
 
 
 def finish(steps: Steps[Result]) -> Result:

@@ -1,21 +1,22 @@
 """What is measured at each recorded step of training."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import torch
-from jaxtyping import Float
 
 from ticircuits.behaviour import evaluate
 from ticircuits.circuits import head_scores
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History
+from ticircuits.folder.disk import storable
 from ticircuits.model.predict import Forward, predict
-from ticircuits.run import Run, named_numbers
-from ticircuits.tasks import Episodes, correctness
+from ticircuits.run import Run, named_numbers, with_experience
+from ticircuits.tasks import Episodes
+from ticircuits.training.tally import Tally
 
 Record = Callable[[Run], Any]
 _CONTEXTS, _HEAD_EPISODES = 24, 24
@@ -27,58 +28,64 @@ def score_episodes(run: Run, count: int) -> Episodes:
     return run.episodes(count, "adjacent", source="context", **task)
 
 
-def _own_numbers(run: Run, record: Record | None) -> dict[str, float | None]:
-    with torch.no_grad():
-        numbers = named_numbers(record(run)) if record else {}
-    return {name: value if math.isfinite(value) else None for name, value in numbers.items()}
+@torch.no_grad()
+def _own_numbers(run: Run, record: Record | None) -> dict[str, float]:
+    return named_numbers(record(run)) if record else {}
 
 
-def require_recorded(run: Run, record: Record | None, columns: Iterable[str]) -> None:
-    if missing := set(_own_numbers(run, record)) - set(columns):
+def require_recorded(run: Run, record: Record | None, row: Mapping[str, Any]) -> None:
+    """A stored history must be that of `record`, which for `run` must give its `row` again."""
+    numbers, again = _own_numbers(run, record), _own_numbers(run, record)
+    for name, value in storable(numbers).items():
+        is_repeatable = numbers[name] == again.get(name)  # unlike a time, or a random number
+        if name not in row:
+            fault = f"without recording '{name}'"
+        elif is_repeatable and not _is_close(value, row[name]):
+            fault = f"with another record, whose '{name}' is {row[name]} where this gives {value}"
+        else:
+            continue
         raise RunFolderError(
-            f"{run.folder} was trained without recording '{min(missing)}'. Use over_checkpoints, "
-            "or train into another folder."
+            f"{run.folder} was trained {fault}. Use over_checkpoints, or train into another folder."
         )
 
 
+def _is_close(first: float | None, second: float | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return math.isclose(first, second, rel_tol=1e-2)  # another machine rounds otherwise
+
+
 class Recorder:
-    def __init__(self, run: Run, history: History, record: Record | None) -> None:
-        self._run, self._history, self._record = run, history, record
+    def __init__(self, run: Run, tally: Tally, history: History, record: Record | None) -> None:
+        self._run, self._tally, self._history, self._record = run, tally, history, record
         self._episodes = score_episodes(run, _HEAD_EPISODES)
-        if history.curves:
-            require_recorded(run, record, history.curves[0])
 
     def __call__(
         self, step: int, loss: float | None, accuracy: float | None, forward: Forward
     ) -> None:
         """`forward` is the pass that training has found to be right for this model."""
-        run, history = self._run, self._history
+        history = self._history
+        # A pair that a user's sampler has asked is no test of inference, whatever the settings say.
+        run = with_experience(self._run, self._tally.experience(self._run.experience, step))
         answer = partial(predict, run.model, forward=forward)
         evaluation = evaluate(run, _CONTEXTS, source=run.source, predictor=answer)
-        task, margins = evaluation.task, evaluation.margins
-        groups = _means_by(evaluation.groups, correctness(margins))
-        row = {"step": step, "loss": loss, "train_accuracy": accuracy, **groups}
+
+        groups = _numbers(evaluation.by_group())
+        row = {"step": step, "loss": loss, "train_accuracy": accuracy}
+        for end in ("", "_low", "_high"):
+            row |= {f"{group}{end}": each[f"accuracy{end}"] for group, each in groups.items()}
         own = _own_numbers(run, self._record)
         if taken := row.keys() & own.keys():
             raise InputError(f"The history already has '{min(taken)}'. Give yours another name.")
-        history.curves.append(row | own)
+        history.curves.append(storable(row | own))
 
-        names = [task.name(sorted(pair)) for pair in task.pairs]
-        right, margin = (_means_by(names, each) for each in (correctness(margins), margins))
-        history.pairs += [
-            {"step": step, "pair": name, "accuracy": right[name], "margin": margin[name]}
-            for name in right
-        ]
-        scores = head_scores(run.model, self._episodes)
-        for (layer, head), values in zip(
-            scores.index, scores.to_numpy().round(4).tolist(), strict=True
-        ):
-            named = {k: None if math.isnan(v) else v for k, v in zip(scores, values, strict=True)}
-            history.heads.append({"step": step, "layer": int(layer), "head": int(head), **named})
+        for pair, numbers in _numbers(evaluation.by_pair(ordered=False)).items():
+            history.pairs.append(storable({"step": step, "pair": pair, **numbers}))
+        scores = head_scores(run.model, self._episodes).astype(float).round(4).reset_index()
+        history.heads += [storable({"step": step, **head}) for head in scores.to_dict("records")]
 
 
-def _means_by(keys: list[str], values: Float[np.ndarray, "context pair"]) -> dict[str, float]:
-    """Undetermined pairs have no mean, and are left out."""
-    of_pairs, names = values.mean(axis=0), np.array(keys)
-    means = {key: float(of_pairs[names == key].mean()) for key in dict.fromkeys(keys)}
-    return {key: round(mean, 4) for key, mean in means.items() if not math.isnan(mean)}
+def _numbers(table: pd.DataFrame) -> dict[Any, dict[Any, float]]:
+    """Undetermined pairs have none, and are left out."""
+    scored = table.filter(regex="^(accuracy|margin)").dropna(subset="accuracy")
+    return scored.round(4).to_dict("index")

@@ -2,38 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-
-import torch
+from typing import NamedTuple
 
 from ticircuits import files
 from ticircuits.config import Experience
 from ticircuits.config.experiment import Experiment
-from ticircuits.errors import InputError
-from ticircuits.folder import Identity
+from ticircuits.folder import Identity, hook_probe
+from ticircuits.folder.identity import Probe, summary
 from ticircuits.items import Items, ItemSource, load_stimuli, prepare_items
-from ticircuits.model import Transformer, predict
+from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook, attach
 from ticircuits.run import Run
 from ticircuits.run.saving import require_storable
 from ticircuits.runtime import Device, choose_device, generator
-from ticircuits.tasks import SAMPLERS, Sampler, draw_batch
+from ticircuits.tasks import Sampler, draw_batch
 from ticircuits.training.step import training_worlds
 
 _PROBE_CONTEXTS = 16
 
 
-@torch.no_grad()
-def _probe(run: Run, sampler: Sampler) -> tuple[float, ...]:
-    """Try the user's code on one batch. What comes out tells it apart from other code."""
+class Prepared(NamedTuple):
+    run: Run
+    identity: Identity
+    before: Experience  # what its model has been asked so far
+
+
+def _probe(run: Run, sampler: Sampler) -> Probe:
+    """Try the user's sampler on one batch. What comes out tells it apart from another."""
     world = training_worlds(run)[0]
     random = generator(run.config.seed, "probe", 0, world.device)
-    batch, names = draw_batch(sampler, world, _PROBE_CONTEXTS, random), [n for n, _ in run.hooks]
-    fired: set[str] = set()
-    with run.model.hooks([(name, lambda _, hook: fired.add(hook.name)) for name in names]):
-        outputs = predict(run.model, batch)
-    if silent := [name for name in names if name not in fired]:
-        raise InputError(f"The hook point {silent[0]} never fires in this model.")
-    return tuple(torch.cat([batch.targets.sum(dim=1), outputs.sum(dim=1)]).tolist())
+    batch = draw_batch(sampler, world, _PROBE_CONTEXTS, random)
+    inputs = (*summary(batch.examples), *summary(batch.labels), *summary(batch.queries))
+    return (*batch.targets.sum(dim=1).tolist(), *inputs)
 
 
 def _past(start: Run | None, items: Items) -> Experience | None:
@@ -52,7 +52,7 @@ def prepare(
     hooks: Sequence[Hook] = (),
     device: Device = None,
     progress: bool = False,
-) -> tuple[Run, Identity]:
+) -> Prepared:
     config = experiment.continuing(start.config) if start else experiment.config
     model = Transformer(config, choose_device(device))
     items = experiment.items if items is None else items
@@ -61,7 +61,8 @@ def prepare(
     else:
         earlier = start.items if start else None
         vectors = prepare_items(load_stimuli(items, progress), config, earlier)
-    inherited, origin = start.hooks if start else (), None
+    inherited = start.hooks if start else ()
+    origin = None
     if start:
         require_storable(start)
         model.load_weights(start.model.weights())
@@ -69,16 +70,18 @@ def prepare(
     hooks = (*inherited, *(hook for hook in hooks if hook not in inherited))
     attach(model, hooks)
     name = getattr(sampler, "__name__", type(sampler).__name__) if sampler else None
+    past = _past(start, vectors)
     identity = Identity(
         config,
         vectors.digest,
         origin,
         name,
         tuple(point for point, _ in hooks),
-        experience=Experience.of(config, _past(start, vectors)),
+        experience=Experience.of(config, past),
+        hook_probe=hook_probe(config, hooks, model.W_U.device),
     )
     run = Run(config, model, vectors, sampler_name=name, hooks=hooks, identity=identity)
     run.world()  # too few held-out items should be found now, not after training
-    if sampler or hooks:
-        identity = replace(identity, probe=_probe(run, sampler or SAMPLERS[config.regime]))
-    return replace(run, identity=identity), identity
+    if sampler:
+        identity = replace(identity, probe=_probe(run, sampler))
+    return Prepared(replace(run, identity=identity), identity, Experience.at_start(config, past))

@@ -14,6 +14,7 @@ from ticircuits.runtime import generator, reuse_freed_memory
 from ticircuits.tasks import AnyBatch, Sampler, World, correctness, draw_batch
 from ticircuits.training.losses import LOSSES
 from ticircuits.training.optimiser import Optimiser, learning_rate
+from ticircuits.training.tally import Tally
 
 Descend = Callable[[AnyBatch], Float[Tensor, "2"]]
 _FLOATS_A_DRAW = 2**21
@@ -39,6 +40,9 @@ class Batches:
         floats = config.sampler.contexts * config.n_tokens * config.d_content
         self._steps_a_draw = max(1, min(64, _FLOATS_A_DRAW // floats) // len(self._worlds))
         self._drawn: dict[int, tuple[int, AnyBatch]] = {}
+        turns = torch.arange(self._steps_a_draw, device=self._worlds[0].device)
+        self._turns = turns.repeat_interleave(config.sampler.contexts)  # of a draw's contexts
+        self.tally = Tally(self._worlds, run.experience.filler)
 
     def __getitem__(self, step: int) -> AnyBatch:
         turn, which = divmod(step, len(self._worlds))
@@ -50,6 +54,7 @@ class Batches:
             stream = draw * len(self._worlds) + which
             random = generator(world.config.seed, "batches", stream, world.device)
             batch = draw_batch(self._sampler, world, size * self._steps_a_draw, random)
+            self.tally.add(batch, world, world.first_step + self._turns * world.step_stride)
             self._drawn[which] = draw, batch
         return self._drawn[which][1][offset * size : (offset + 1) * size]
 
