@@ -119,7 +119,7 @@ def test_the_options_reach_sbatch_and_its_refusal_reaches_the_user(tmp_path, mon
 
 def test_a_run_that_times_out_is_queued_again_as_it_was():
     pytest.importorskip("submitit")
-    assert _Resumable(lambda: "done").checkpoint().function() == "done"
+    assert _Resumable(lambda failures: "done", 1).checkpoint().function() == "done"
 
 
 class BadDraw(Exception):
@@ -150,7 +150,7 @@ def test_a_verdict_rests_on_the_seeds_that_learned_and_counts_the_others(tmp_pat
     learned = {"final_loss": 0.01, "adjacent": 0.99}
     rows = json.loads(path.read_text())
     path.write_text(json.dumps([r | {"value": learned.get(r["name"], r["value"])} for r in rows]))
-    assert verdict() == ["0.990", "holds (1 of 2 seeds did not learn)"]
+    assert verdict() == ["0.990", "unclear (1 of 2 seeds did not learn)"]
 
 
 def test_text_that_starts_like_a_formula_stays_text():

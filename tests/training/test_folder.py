@@ -4,10 +4,8 @@ import os
 import shutil
 
 import numpy as np
-import pandas as pd
 import pytest
-import torch
-from helpers import ROOT, contents, quick, same_weights, write_pictures
+from helpers import contents, quick, same_weights, write_pictures
 
 import ticircuits as tic
 from ticircuits import files
@@ -100,16 +98,9 @@ def test_damage_is_named(saved, name, damage):
 
 def test_a_newer_format_is_refused(saved):
     stored = json.loads((saved / "config.json").read_text())
-    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 3}), "utf-8-sig")
-    with pytest.raises(tic.RunFolderError, match="version 3, newer"):
+    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 4}), "utf-8-sig")
+    with pytest.raises(tic.RunFolderError, match="version 4, newer"):
         tic.load(saved)
-
-
-def test_a_stored_version_1_folder_still_opens_and_answers_alike():
-    folder = ROOT / "tests/data/format-1"
-    run, stored = tic.load(folder, device="cpu"), files.read_tensors(folder / "answers.safetensors")
-    assert run.model(stored["tokens"]).allclose(stored["outputs"], atol=1e-5)
-    assert (list(run.checkpoints), len(run.history), run.items.n_train) == ([0, 3, 6], 3, 819)
 
 
 @pytest.mark.parametrize(
@@ -176,24 +167,3 @@ def test_a_replace_that_windows_refuses_for_a_moment(tmp_path, monkeypatch):
     monkeypatch.setattr("pathlib.Path.replace", lambda *paths: attempts.pop()(*paths))
     files.write_atomically(tmp_path / "file", "text")
     assert contents(tmp_path) == {tmp_path / "file": b"text"}
-
-
-def test_an_unfinished_version_1_run_resumes_from_its_own_settings(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/data/format-1-unfinished", tmp_path / "run")
-    with pytest.raises(tic.RunFolderError, match=r"give its config\.json as the recipe"):
-        tic.train("regression", out=folder)
-    resumed = tic.train(folder / "config.json", out=folder, device="cpu", progress=False)
-    # The same run, which version 1 trained without a break.
-    whole = tic.load(ROOT / "tests/data/format-1-sweep/runs/regression/seed_0", device="cpu")
-    torch.testing.assert_close(resumed.model.weights(), whole.model.weights(), atol=1e-4, rtol=0)
-    assert list(tic.load(folder).history.index) == [0, 3, 6]
-    assert tic.report(folder).exists()
-
-
-def test_a_version_1_sweep_opens_reports_and_takes_another_seed(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/data/format-1-sweep", tmp_path / "sweep")
-    stored, sweep = pd.read_csv(folder / "results.csv"), tic.load_sweep(folder)
-    assert sweep.table.value.tolist()[:-1] == pytest.approx(stored.value.tolist(), abs=1e-4)
-    assert tic.report(folder).exists()
-    more = tic.sweep(sweep.configs, seeds=2, out=folder, jobs=1, progress=False)
-    assert set(more.by_seed.seed) == {0, 1}

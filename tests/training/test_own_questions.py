@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from helpers import QUICK, batches_for, quick, same_weights, untrained
 
 import ticircuits as tic
@@ -23,6 +24,9 @@ def test_what_is_recorded_equals_the_same_measure_at_checkpoints(tmp_path):
     assert list(viz.plot(run.history, "size").data[0].y) == later.value.tolist()
     with pytest.raises(tic.RunFolderError, match="without recording 'other'"):
         quick(record=lambda at: {"other": 1}, out=tmp_path)
+    assert quick(record=lambda at: {"size": size(at)}, out=tmp_path).history.equals(run.history)
+    with pytest.raises(tic.RunFolderError, match="another record"):
+        quick(record=lambda at: {"size": -1}, out=tmp_path)
     with pytest.raises(tic.InputError, match="already has 'loss'"):
         quick(record=lambda at: {"loss": 1})
 
@@ -41,10 +45,13 @@ def test_a_sweeps_own_measure_is_taken_anew_without_training(tmp_path):
     first = tic.sweep("icl", measure=size, **options).select("own")
     runs = [tic.load(path) for path in tmp_path.glob("runs/icl/seed_*")]
     assert first.value.item() == pytest.approx(np.mean([size(run).item() for run in runs]))
-    assert tic.sweep("icl", measure=lambda run: {"two": 2}, **options).select("own").to_dict(
-        "list"
-    ) == {"two": [2]}
-    assert len(tic.sweep("icl", measure=lambda run: "text", **options).failures) == 2
+    both = tic.sweep("icl", measure=lambda run: {"tiny": 3e-22}, **options).select("own")
+    assert both.to_dict("list") == {"value": [first.value.item()], "tiny": [3e-22]}
+    failed = tic.sweep("icl", measure=lambda run: "text", **options)
+    assert len(failed.failures) == 2 and failed.select("own").equals(both)
+    # Seed 0 fails, and its number from the first measure must not be pooled with the new one's.
+    half = tic.sweep("icl", measure=lambda run: 1 / run.config.seed, **options)
+    assert half.by_seed.query("name == 'value'")[["seed", "value"]].values.tolist() == [[1, 1]]
 
 
 def test_a_run_is_saved_as_it_is(tmp_path):
@@ -79,3 +86,25 @@ def test_a_sampler_knows_the_step_of_each_context():
 
     batches = Batches(untrained("regression"), stamped)
     assert all((batches[step].targets == step).all() for step in (150, *range(200)))
+
+
+def test_what_is_saved_opens(tmp_path):
+    hooks = [circuits.clamp_to_previous_token(1, 0)]
+    run = tic.load(quick(out=tmp_path / "plain").folder, device="cpu", hooks=hooks)
+    run.history["condition"], run.history["tiny"] = "control", 3e-22
+    run.save(tmp_path / "copy")
+    assert tic.load(tmp_path / "copy", hooks=hooks).history.equals(run.history)
+    with pytest.raises(tic.RunFolderError, match="with a hook"):
+        tic.load(tmp_path / "copy")
+    run.history["later"] = 1
+    with pytest.raises(tic.RunFolderError, match="another history"):
+        run.save(tmp_path / "copy")
+    run.history.reset_index(drop=True, inplace=True)
+    with pytest.raises(tic.InputError, match="lost its index"):
+        run.save(tmp_path / "other")
+
+
+def test_a_run_with_a_random_hook_or_record_opens_with_the_same_call(tmp_path):
+    hooks = [("blocks.0.attn.hook_z", lambda z, hook: torch.nn.functional.dropout(z, 0.1))]
+    options = {"hooks": hooks, "record": lambda run: torch.rand(()), "out": tmp_path}
+    assert same_weights(quick(**options), quick(**options))

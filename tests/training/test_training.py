@@ -203,14 +203,15 @@ def test_a_run_keeps_its_training_hooks_on_every_route(tmp_path):
         tic.train("icl", start=tmp_path / "first", **tuning)
 
 
-def test_an_ablation_reaches_neither_a_checkpoint_nor_a_fine_tuned_run():
+def test_an_ablation_is_never_lost_in_a_checkpoint_or_a_fine_tuned_run():
     run = quick()
     expected = tic.evaluate(run, 2).outputs
     with circuits.ablate(run.model, [(0, 0)]):
-        last = run.at_step(6)
+        with pytest.raises(tic.InputError, match="such as an ablation"):
+            run.over_checkpoints(lambda at: 0)
         with pytest.raises(tic.InputError, match="such as an ablation"):
             tic.train("icl", start=run, steps=1)
-    assert np.array_equal(tic.evaluate(last, 2).outputs, expected)
+    assert np.array_equal(tic.evaluate(run.at_step(6), 2).outputs, expected)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ticircuits.config.idle import require_effect
 from ticircuits.config.presets import PRESETS, SHIPPED, SHIPPED_PREFIX, preset
 from ticircuits.config.sections import KEYS, SECTION_OF, SECTIONS
 from ticircuits.config.settings import Config
@@ -26,9 +27,9 @@ class Experiment:
     def check(self, own_sampler: bool = False) -> None:
         """Refuse a change that would do nothing. A user's sampler may read what it likes."""
         changed = self.config.differences(self.base)
-        self.config.require_effect(
-            key for key in changed if not (own_sampler and SECTION_OF.get(key) == "sampler")
-        )
+        if own_sampler:
+            changed = [key for key in changed if SECTION_OF.get(key) != "sampler"]
+        require_effect(self.config, changed)
 
     def continuing(self, earlier: Config) -> Config:
         """Fine-tuning keeps the architecture and the items' form, whatever the preset says."""
@@ -40,10 +41,10 @@ class Experiment:
         kept = _architecture(earlier)
         chosen = {**self._chosen_in_config(earlier), **self.changes}
         asked = earlier.updated({k: v for k, v in chosen.items() if k in kept})
-        for key in asked.differences(earlier):
-            raise InputError(f"{key} cannot change in fine-tuning: it is {kept[key]}.")
-        for key in {"init", "init_scale"} & set(self.config.differences(self.base)):
-            raise InputError(f"{key} would do nothing in fine-tuning, which keeps the weights.")
+        if keys := asked.differences(earlier):
+            raise InputError(f"{keys[0]} cannot change in fine-tuning: it is {kept[keys[0]]}.")
+        if idle := {"init", "init_scale"} & set(self.config.differences(self.base)):
+            raise InputError(f"{min(idle)} would do nothing in fine-tuning: the weights are kept.")
         return self.config.updated(kept)
 
     def _chosen_in_config(self, earlier: Config) -> dict[str, Any]:

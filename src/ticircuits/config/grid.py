@@ -15,7 +15,7 @@ from ticircuits.errors import InputError, require_choice
 
 MAX_RUNS = 10_000
 Recipe = str | Path | Config
-Recipes = Recipe | Sequence[Recipe] | Mapping[str, Recipe]
+Recipes = Recipe | Mapping[str, Recipe] | Sequence[Recipe]
 
 
 def _label(name: str, values: Mapping[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +37,8 @@ class Stimuli:
     summary: str  # of what was read, merged and skipped
 
 
-ItemSource: TypeAlias = PathLike | Array | Sequence[PathLike | Array] | Stimuli | None
+# A list is named, or `checked` would stack its arrays into one.
+ItemSource: TypeAlias = PathLike | Array | list | tuple | Iterable[PathLike] | Stimuli | None
 _KEY_LENGTH = 16
 
 

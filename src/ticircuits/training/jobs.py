@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from rich.markup import escape
+from threadpoolctl import threadpool_limits
 
 from ticircuits.config import Config, resolve
 from ticircuits.errors import TicircuitsError
@@ -17,6 +19,17 @@ from ticircuits.run import Run
 from ticircuits.runtime import progress_bar, without_bars
 from ticircuits.training.api import training
 from ticircuits.training.loop import Steps, finish
+
+
+@contextmanager
+def with_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def portable(error: BaseException) -> TicircuitsError:
@@ -38,11 +51,11 @@ class Job:
     options: dict[str, Any]  # for `train`
     analyse: Callable[[Run], Any]
 
-    def __call__(self) -> Any:
+    def __call__(self, failures: tuple[type[BaseException], ...] = (Exception, SystemExit)) -> Any:
         try:
             with without_bars():
                 return finish(self.steps())
-        except (Exception, SystemExit) as error:  # one failure must not stop the other jobs
+        except failures as error:  # one failure must not stop the other jobs
             return portable(error)
 
     def steps(self) -> Steps[Any]:

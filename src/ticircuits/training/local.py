@@ -1,21 +1,20 @@
 """Many runs on this machine: a process for each core, or side by side on one GPU."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from typing import Any
 
 import joblib
 import torch
 from joblib.externals import loky
-from threadpoolctl import threadpool_limits
 
 from ticircuits import workers
 from ticircuits.errors import InputError, TicircuitsError
 from ticircuits.runtime import without_bars
-from ticircuits.training.jobs import Job, portable
+from ticircuits.training.jobs import Job, portable, with_threads
 
 _MOST_THREADS = 4  # these models are too small to gain from more
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -28,17 +27,6 @@ def runs_at_once(wanted: int | None, device: torch.device) -> int:
     if device.type == "cuda":
         return min(wanted or _RUNS_ON_A_GPU, _MOST_STREAMS)
     return wanted or joblib.cpu_count()
-
-
-@contextmanager
-def _with_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _in_processes(jobs: Sequence[Job], n_workers: int) -> list[Any]:
@@ -64,7 +52,7 @@ def _in_processes(jobs: Sequence[Job], n_workers: int) -> list[Any]:
     with ThreadPoolExecutor(n_workers - 1) as feeders:
         try:
             fed = [feeders.submit(work_through, elsewhere) for _ in range(n_workers - 1)]
-            with _with_threads(threads):
+            with with_threads(threads):
                 results[0] = jobs[0]()
                 work_through(Job.__call__)
             for each in fed:
@@ -110,5 +98,5 @@ def run_here(jobs: Sequence[Job], at_once: int, device: torch.device) -> list[An
         return _in_processes(jobs, min(len(jobs), at_once))
     torch.cuda.synchronize(device)  # other streams do not wait for what the caller has queued
     groups = [jobs[first : first + at_once] for first in range(0, len(jobs), at_once)]
-    with _with_threads(1):  # what is left for the CPU is too small to divide
+    with with_threads(1):  # what is left for the CPU is too small to divide
         return [result for group in groups for result in take_turns(group, device)]

@@ -1,0 +1,46 @@
+"""A page, figure or table replaces only what we wrote there, as we wrote it."""
+
+import pytest
+
+import ticircuits as tic
+from ticircuits import files
+
+
+def test_our_file_is_replaced_until_the_user_changes_it(tmp_path):
+    path = tmp_path / "new/page.html"
+    files.write(path, "first")
+    files.write(path, "second")
+    path.write_text("second, with my notes")
+    with pytest.raises(tic.RunFolderError, match="has been changed"):
+        files.write(path, "third")
+    assert path.read_text() == "second, with my notes"
+    files.write(path, "third", overwrite=True)
+    files.write(path, "fourth")
+    assert path.read_text() == "fourth"
+
+
+def test_a_copy_of_our_file_is_the_users(tmp_path):
+    files.write(tmp_path / "page.html", "ours")
+    (tmp_path / "copy.html").write_text("ours")
+    with pytest.raises(tic.RunFolderError, match="no record"):
+        files.require_writable(tmp_path / "copy.html")
+
+
+def test_a_file_stays_ours_if_its_replacement_is_interrupted(tmp_path, monkeypatch):
+    path, write = tmp_path / "page.html", files.write_atomically
+    files.write(path, "first")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write_atomically", lambda p, text: p == path or write(p, text))
+        files.write(path, "lost")
+    files.write(path, "second")
+    assert path.read_text() == "second"
+
+
+def test_a_destination_is_checked_without_making_anything(tmp_path):
+    (tmp_path / "file").touch()
+    files.require_writable(tmp_path / "a/b/page.html")
+    with pytest.raises(tic.RunFolderError, match="is a file, not a folder"):
+        files.require_writable(tmp_path / "file/b/page.html")
+    with pytest.raises(tic.RunFolderError, match="is a folder, not a file"):
+        files.require_writable(tmp_path, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
