@@ -24,7 +24,7 @@ PathLike = str | Path
 PACKAGE = Path(__file__).resolve().parent
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 _MARK_BYTES = 1024
-RECORD = ".ticircuits"  # a folder beside the files that we wrote, with the digest of each
+_RECORD = ".ticircuits"  # a folder beside the files that we wrote, with the digest of each
 
 
 def _replace(new: Path, path: Path) -> None:
@@ -88,7 +88,7 @@ def _digest(content: bytes) -> str:
 
 
 def _record_of(path: Path) -> Path:
-    return path.parent / RECORD / f"{path.name}.sha256"
+    return path.parent / _RECORD / f"{path.name}.sha256"
 
 
 def require_writable(path: Path, overwrite: bool = False) -> None:
@@ -125,8 +125,10 @@ def write(path: Path, content: bytes | str, overwrite: bool = False) -> None:
     write_atomically(path, content)
 
 
-def set_aside(path: Path) -> None:
-    """Keep a file under a name that is free, such as results.earlier-1.csv."""
+def set_aside_unrecorded(path: Path) -> None:
+    """Keep a file of which we have no record under a free name, such as results.earlier-1.csv."""
+    if not path.is_file() or _record_of(path).exists():
+        return
     names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in count(1))
     with _writing(path):
         path.rename(next(name for name in names if not name.exists()))

@@ -46,8 +46,6 @@ def _check_destination(out: Path) -> None:
             raise RunFolderError(
                 f"{out} already holds a {name} of other work. Choose another folder."
             )
-    files.require_writable(out / "report.html")
-    files.require_writable(out / "results.json")
 
 
 def _check_run(folder: RunFolder, config: Config, stimuli: Stimuli | None) -> None:
@@ -98,6 +96,8 @@ def reproduce(
     stimuli = load_stimuli(items, progress)
     for name, config in configs.items():
         _check_run(RunFolder(out / name), config, stimuli)
+    files.require_writable(out / "report.html")
+    files.require_writable(out / "results.json")
     options = {"items": stimuli, "device": device}
     # The longest starts first, and the shortest fills what time is left.
     jobs = [Job(name, configs[name], out / name, options, explain) for name in reversed(REPRODUCED)]

@@ -1,5 +1,7 @@
 """A user's own measure, over time and over seeds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -99,9 +101,8 @@ def test_what_is_saved_opens(tmp_path):
     run.history["later"] = 1
     with pytest.raises(tic.RunFolderError, match="another history"):
         run.save(tmp_path / "copy")
-    run.history.reset_index(drop=True, inplace=True)
     with pytest.raises(tic.InputError, match="lost its index"):
-        run.save(tmp_path / "other")
+        replace(run, history=run.history.reset_index(drop=True)).save(tmp_path / "other")
 
 
 def test_a_run_with_a_random_hook_or_record_opens_with_the_same_call(tmp_path):

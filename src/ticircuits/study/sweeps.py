@@ -75,8 +75,7 @@ def _claim(out: Path, cells: list[Cell], identities: dict[str, Identity], seeds:
     """Write the manifest, and return the number of this call among those into the folder."""
     stored = _stored_manifest(out, identities)
     for path in (out / name for name in _TABLES):
-        if path.exists() and not (out / files.RECORD).exists():
-            files.set_aside(path)  # from an earlier format, or copied without its record
+        files.set_aside_unrecorded(path)  # the table of an earlier format must not stop its sweep
         files.require_writable(path)
     call = stored.get("calls", 0) + 1
     entries = [_cell_entry(cell, identities[cell.label]) for cell in cells]
