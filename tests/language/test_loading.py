@@ -38,18 +38,14 @@ PLAIN = {"rope_type": "default", "rope_theta": 300.0}
 LINEAR = {"rope_type": "linear", "rope_theta": 900.0, "factor": 4.0}
 YARN = LINEAR | {"rope_type": "yarn", "original_max_position_embeddings": 1024}
 LLAMA3 = YARN | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-
-
-def by_layer(full):
-    return {"rope_parameters": {"sliding_attention": PLAIN, "full_attention": full}}
-
+BY_LAYER = {"sliding_attention": PLAIN, "full_attention": LINEAR}
 
 LOADED = [
     ("apertus", SHARED | {"rope_parameters": LLAMA3}),
     ("bloom", {}),
     ("gemma", SHARED | {"head_dim": 16}),
     ("gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
-    ("gemma3_text", GEMMA | by_layer(LINEAR)),
+    ("gemma3_text", GEMMA | {"rope_parameters": BY_LAYER}),
     ("gpt2", {"n_inner": 48, "scale_attn_by_inverse_layer_idx": True}),
     ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "window_size": 32}),
     ("gpt_neox", {"intermediate_size": 48, "rotary_pct": 0.5, "rotary_emb_base": 300}),
@@ -64,7 +60,7 @@ LOADED = [
     ("olmo", WIDE | {"clip_qkv": 1.5}),
     ("olmo2", WIDE),
     ("olmo2", SHARED),
-    ("olmo3", SHARED | MIXED | by_layer(YARN)),
+    ("olmo3", SHARED | MIXED | {"rope_scaling": YARN}),
     ("olmoe", WIDE | {"num_experts": 3, "num_experts_per_tok": 2, "clip_qkv": 1.5}),
     ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 32}),
     ("phi", WIDE),
