@@ -1,9 +1,9 @@
-import io
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from drawn import cells, drawn, through_csv
 from helpers import browser, in_browser, quick
 from PIL import Image
 
@@ -12,11 +12,6 @@ from ticircuits import circuits, viz
 from ticircuits.viz.heads import ablation_scatter
 
 HOSTILE = "<b>x</b><img src=x onerror=oops()></script>"
-
-
-def drawn(figure):
-    values = (trace.z if trace.type == "heatmap" else trace.y for trace in figure.data)
-    return [number for each in values for number in np.ravel(each).astype(float)]
 
 
 def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
@@ -66,7 +61,7 @@ def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
         assert figure.layout.xaxis.title.text, table
         assert figure.layout.yaxis.title.text, table
         for levels in (None, list(range(table.index.nlevels))):
-            stored = pd.read_csv(io.StringIO(table.to_csv()), index_col=levels)
+            stored = through_csv(table, index_col=levels)
             assert drawn(viz.plot(stored)) == pytest.approx(drawn(figure), nan_ok=True), table
         column = table.select_dtypes("number").iloc[:, -1]
         for changed in (column, pd.concat([table, table]), pd.concat({"a": table, "b": table})):
@@ -80,6 +75,31 @@ def test_a_map_shows_the_tables_numbers_in_their_places(built):
     row, column = np.unravel_index(np.argmax(trace.z), trace.z.shape)
     assert (trace.y[row], trace.x[column]) == ("L1H2", "matching label")
     assert trace.z.max() == table.normalised.max()
+
+
+def test_a_selection_is_drawn_whole_and_a_standard_error_stays_with_its_column(built):
+    clean = built.episodes(24, "adjacent")
+    table = circuits.patch(built.model, clean, circuits.flip_links(clean), by=None)
+    assert cells(viz.plot(table.effect.unstack())).equals(cells(viz.plot(table, "effect")))
+    assert cells(viz.plot(table)).loc["L1", "H2"] == table.normalised[1, 2]
+    assert len(drawn(viz.plot(table[["effect", "normalised"]]))) == 2 * len(table)
+    with pytest.raises(tic.TicircuitsError, match="`stderr` is that of `effect`"):
+        viz.plot(table[["normalised", "stderr"]])
+    best = table.nlargest(1, "effect")
+    assert viz.plot(best).data[0].error_y.array is None
+    assert viz.plot(best, "effect").data[0].error_y.array == pytest.approx(1.96 * best.stderr)
+
+
+def test_attention_shows_every_head_and_names_the_rows_that_were_selected(icl):
+    table = circuits.attention(icl.model, icl.episodes(1, "BC"))
+    shown = cells(viz.plot(table))
+    assert shown.notna().sum(axis=None).sum() == table.size
+    assert shown.loc["L1 BC?", "H7 BC"] == table.loc[(1, 7, "BC?"), "BC"].item()
+    queries = table.xs("BC?", level="token", drop_level=False)
+    shown = cells(viz.plot(queries))
+    assert list(shown.index[:2]) == ["L0H0 BC?", "L0H1 BC?"]
+    assert shown.columns.is_unique
+    assert np.array_equal(shown, queries)
 
 
 def test_saved_pages_work_offline_and_keep_users_text_as_text(built, tmp_path):
@@ -97,7 +117,9 @@ def test_joined_tables_a_users_table_and_a_matrix(built):
     clean = built.episodes(24, "adjacent")
     ablated = circuits.ablate_each(built.model, clean)
     joined = circuits.head_scores(built.model, clean).join(ablated)
-    assert drawn(viz.plot(joined)) == ablated.accuracy.tolist()
+    whole = joined.drop(columns=["accuracy_low", "accuracy_high"])
+    assert drawn(viz.plot(joined)) == whole.T.stack([0, 1]).tolist()
+    assert drawn(viz.plot(joined, "accuracy")) == ablated.accuracy.tolist()
     assert drawn(viz.plot(joined, "induction")) == joined.induction.tolist()
     sideways = pd.concat({"a": ablated, "b": ablated}, axis=1)
     assert sorted(drawn(viz.plot(sideways))) == sorted(2 * ablated.accuracy.tolist())
@@ -142,6 +164,6 @@ def test_static_export_at_a_journals_width(icl, tmp_path):
 @pytest.mark.parametrize("name", ["mine.html", "mine.png"])
 def test_a_users_file_is_not_replaced(icl, tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(tic.RunFolderError, match="not written by ticircuits"):
+    with pytest.raises(tic.RunFolderError, match="no record of writing"):
         viz.save(viz.plot(icl.history), tmp_path / name)
     assert (tmp_path / name).read_text() == "mine"

@@ -1,39 +1,49 @@
 """Plots of learning curves, pair tables and principal components."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from ticircuits.boundary import checked
 from ticircuits.config import GROUPS, SHOWN_GROUPS
+from ticircuits.errors import InputError
+from ticircuits.viz.generic import lines
+from ticircuits.viz.labels import name_points
+from ticircuits.viz.marks import Marks
 from ticircuits.viz.style import (
     GROUP_COLOURS,
     canvas,
     colour,
     colour_bar,
+    estimates,
+    fit_axes,
     guide_line,
-    interval_bars,
-    text,
+    literal,
+    name_every_column,
+    title_of,
+    with_intervals,
     words,
 )
 
 
+@literal
 def loss_curve(history: pd.DataFrame) -> go.Figure:
-    figure = canvas("Training step", "Loss").update_yaxes(rangemode="tozero")
-    line = {"color": colour(0)}
-    return figure.add_scatter(
-        x=history.index, y=history.loss, mode="lines", line=line, showlegend=False
-    )
+    figure = lines(Marks.of(history, ["loss"], "step"), "step", "Loss")
+    return figure.update_xaxes(title="Training step").update_yaxes(rangemode="tozero")
 
 
+@literal
 def accuracy_curves(history: pd.DataFrame) -> go.Figure:
     """Training accuracy, and accuracy on held-out episodes by group."""
-    figure = canvas("Training step", "Accuracy").update_yaxes(range=[-0.02, 1.03])
-    lines = {group: {"color": GROUP_COLOURS[group]} for group in GROUPS if group in history}
-    for name, line in {**lines, "train_accuracy": {"color": "black", "dash": "dot"}}.items():
-        label = "training" if name == "train_accuracy" else words(name)
-        figure.add_scatter(x=history.index, y=history[name], name=label, mode="lines", line=line)
+    table = history.rename(columns={"train_accuracy": "training"})
+    marks = Marks.of(table, [name for name in (*GROUPS, "training") if name in table], "step")
+    marks.colours["training"] = "#000000"
+    figure = lines(marks, "step", "Accuracy").update_xaxes(title="Training step")
+    figure.update_traces(line_dash="dot", selector={"name": "training"})
     guide_line(figure, 0.5)
-    return figure
+    return figure.update_yaxes(range=[-0.02, 1.03])
 
 
 def _within_distance(table: pd.DataFrame, column: str) -> dict[str, list[object]]:
@@ -51,8 +61,12 @@ def _was_trained(part: pd.DataFrame) -> bool:
     return is_unshown and "trained" in part and (part.trained != "no").any()
 
 
+@checked
+@literal
 def pair_plot(
-    table: pd.DataFrame, column: str = "margin", references: dict[str, pd.DataFrame] | None = None
+    table: pd.DataFrame,
+    column: str = "margin",
+    references: Mapping[str, pd.DataFrame] | None = None,
 ) -> go.Figure:
     """One measure for each pair, nearest first.
 
@@ -68,24 +82,28 @@ def pair_plot(
         >>> ridge = tic.evaluate(run, 8, predictor=tic.reference.ridge()).by_pair()
         >>> figure = viz.pair_plot(tic.evaluate(run, 8).by_pair(), references={"ridge": ridge})
     """
-    table = table.rename(index=text)
-    figure = canvas("Query pair, by symbolic distance", words(column).capitalize())
-    figure.update_xaxes(type="category", categoryarray=table.index, tickangle=-90, tickfont_size=11)
-    if len(table) <= 42:
-        figure.update_xaxes(dtick=1)
+    references = references or {}
+    for each in (table, *references.values()):
+        if not {"group", "distance", column} <= set(each) or each.index.nlevels > 1:
+            raise InputError(
+                f"pair_plot needs tables from `by_pair`, with group, distance and {column}."
+            )
+    is_in_order = table.distance.dropna().is_monotonic_increasing
+    x_title = "Query pair, by symbolic distance" if is_in_order else "Query pair"
+    figure = name_every_column(canvas(x_title, title_of(column)), len(table))
+    figure.update_xaxes(categoryarray=table.index, tickangle=-90)
     grey = {"color": "#bbb", "width": 1}
     joined = _within_distance(table, column)
     figure.add_scatter(**joined, mode="lines", line=grey, showlegend=False, hoverinfo="skip")
-    for group, part in table.dropna(subset=column).groupby("group", sort=False):
+    for group, part in table.dropna(subset=column).groupby("group", sort=False, dropna=False):
         figure.add_scatter(
             x=part.index,
-            y=part[column],
-            name=words(group) + ("<br>(trained)" if _was_trained(part) else ""),
+            name=words(group) + ("\n(trained)" if _was_trained(part) else ""),
             mode="markers",
             marker={"color": GROUP_COLOURS.get(str(group)), "size": 8},
-            error_y=interval_bars(part, column),
+            **with_intervals(part.index, estimates(part, column)),
         )
-    for number, (name, reference) in enumerate((references or {}).items()):
+    for number, (name, reference) in enumerate(references.items()):
         figure.add_scatter(
             **_within_distance(reference, column),
             name=words(name),
@@ -98,9 +116,11 @@ def pair_plot(
             },
         )
     guide_line(figure, 0.5 if column == "accuracy" else 0)
-    return figure.update_yaxes(range=[-0.02, 1.05]) if column == "accuracy" else figure
+    is_share = column == "accuracy" and table.accuracy.dropna().between(0, 1).all()
+    return figure.update_yaxes(range=[-0.02, 1.05]) if is_share else figure
 
 
+@literal
 def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
     """A small plot of accuracy by pair, whose key is given elsewhere."""
     figure = pair_plot(table, "accuracy", None if behind is None else {"macaques": behind})
@@ -113,31 +133,23 @@ def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
     return figure.update_layout(showlegend=False)
 
 
-def _uncrowded(x: np.ndarray, y: np.ndarray, labels: list[str]) -> list[str]:
-    """Blank each label that would cover a point or an earlier label. Hovering shows them all."""
-    points = np.stack([x / (np.ptp(x) or 1) / 0.062, y / (np.ptp(y) or 1) / 0.055], axis=1)
-    taken, kept = np.empty((0, 2)), []
-    for point, label in zip(points, labels, strict=True):
-        place = point + np.array([0, 0.85])
-        clear = (np.abs(points - place).max(axis=1) > 0.62).all()
-        if free := clear and (np.abs(taken - place).max(axis=1) > 1).all():
-            taken = np.vstack([taken, place])
-        kept.append(label if free else "")
-    return kept
+def _component_title(table: pd.DataFrame, name: str) -> str:
+    shares = table.get(f"{name}_explained", pd.Series()).unique()
+    return f"{name} ({shares[0]:.1%} of variance)" if len(shares) == 1 else name
 
 
-def _component_title(table: pd.DataFrame, number: int) -> str:
-    shares = table.attrs.get("explained", ())
-    share = f" ({shares[number]:.1%} of variance)" if number < len(shares) else ""
-    return f"PC{number + 1}{share}" if f"PC{number + 1}" in table else ""
-
-
+@literal
 def pca_plot(table: pd.DataFrame) -> go.Figure:
     """Coloured by signed distance. Inner pairs, the test of inference, are diamonds."""
-    figure = canvas(_component_title(table, 0), _component_title(table, 1))
-    x, y = table.PC1.to_numpy(), table.PC2.to_numpy() if "PC2" in table else np.zeros(len(table))
+    y_title = _component_title(table, "PC2") if "PC2" in table else ""
+    figure = canvas(_component_title(table, "PC1"), y_title)
+    xy = table.reindex(columns=["PC1", "PC2"], fill_value=0).to_numpy()
     by = next(name for name in ("signed_distance", "target", "PC1") if name in table)
-    limit, names = table[by].abs().max(), list(map(text, table.get("pair", table.index)))
+    limit, names = table[by].abs().max(), list(map(str, table.get("pair", table.index)))
+    details = [
+        "\n".join([name, *(f"{words(column)}: {value:.3g}" for column, value in row.items())])
+        for name, row in zip(names, table.select_dtypes("number").to_dict("records"), strict=True)
+    ]
     outline = {"width": 0.7, "color": "#444"}
     marker = {
         "color": table[by],
@@ -146,22 +158,14 @@ def pca_plot(table: pd.DataFrame) -> go.Figure:
         "cmax": limit,
         "size": 9,
         "line": outline,
-        "colorbar": colour_bar(words(by).capitalize()) | {"y": 0, "yanchor": "bottom", "len": 0.8},
+        "colorbar": colour_bar(title_of(by)) | {"y": 0, "yanchor": "bottom", "len": 0.8},
     }
     if "group" in table:
         marker["symbol"] = np.where(table.group == "inner", "diamond", "circle")
-    figure.add_scatter(
-        x=x,
-        y=y,
-        mode="markers+text",
-        marker=marker,
-        text=_uncrowded(x, y, names) if table.index.name == "pair" else None,
-        textposition="top center",
-        textfont_size=10,
-        hovertext=names,
-        showlegend=False,
-        cliponaxis=False,
-    )
+    figure.add_scatter(x=xy[:, 0], y=xy[:, 1], mode="markers", marker=marker, showlegend=False)
+    figure.update_traces(hovertext=details, hoverinfo="text")
+    if table.index.name == "pair":
+        name_points(fit_axes(figure, xy), names, xy)
     symbols = {"inner pair": "diamond", "other pair": "circle"} if "group" in table else {}
     for name, symbol in symbols.items():
         key = {"symbol": symbol, "size": 9, "color": "white", "line": outline}

@@ -20,8 +20,8 @@ def _boxes(circuit: Circuit) -> dict[Any, tuple[str, str]]:
         group = next((group for group in groups if head in group), (head,))
         names = [head_name(each) for each in group if each in heads]
         spare = [head_name(each) for each in group if each not in heads]
-        label = f"<b>{', '.join(names)}</b>" + (f" (or {', '.join(spare)})" if spare else "")
-        boxes[head] = label if role == "other" else f"{label}<br>{words(role)}", role
+        label = ", ".join(names) + (f" (or {', '.join(spare)})" if spare else "")
+        boxes[head] = label if role == "other" else f"{label}\n{words(role)}", role
     return boxes
 
 
@@ -43,7 +43,7 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
     edges = circuit.edges.assign(weight=weights).nlargest(_MOST_EDGES, "weight")
     boxes, rows = _boxes(circuit), dict[float, list[str]]()
     for node in sorted({*edges.sender, *edges.receiver}, key=lambda n: (_depth(n), str(n))):
-        label = boxes.setdefault(node, (f"<b>{node}</b>", "other"))[0]
+        label = boxes.setdefault(node, (str(node), "other"))[0]
         rows[_depth(node)] = list(dict.fromkeys([*rows.get(_depth(node), ()), label]))
     # Rows lean by turns, so that an arrow past a row does not run through its boxes.
     places = {
@@ -54,7 +54,7 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
         for y, row in enumerate(rows.values())
         for n, label in enumerate(row)
     }
-    title = "<br>".join(textwrap.wrap(description(circuit), 95))
+    title = "\n".join(textwrap.wrap(description(circuit), 95))
     figure = canvas("", "", title).update_layout(
         height=110 + _ROW * len(rows),
         title_font_size=13,

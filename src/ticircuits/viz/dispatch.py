@@ -1,180 +1,153 @@
-"""`plot`: the figure for a table, chosen by its own index and columns."""
+"""`plot`: our own tables as their schemas say, and any other table whole."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.circuits import Circuit
-from ticircuits.config import GROUPS
 from ticircuits.errors import InputError, require_choice
-from ticircuits.viz.behaviour import accuracy_curves, loss_curve, pair_plot, pca_plot
 from ticircuits.viz.diagram import circuit_diagram
-from ticircuits.viz.generic import bars, heatmap, lines, matrix_plot
-from ticircuits.viz.heads import attention_plot, score_curves
-from ticircuits.viz.style import canvas, row_names, text, words
+from ticircuits.viz.generic import MOST_NAMES, bars, heatmap, lines, matrix_plot, scatter
+from ticircuits.viz.heads import attention_in, attention_map, head_map, is_grid_of_heads
+from ticircuits.viz.marks import MEASURE, Marks
+from ticircuits.viz.schemas import QUANTITIES, Schema, is_number, schema_of, tidy
+from ticircuits.viz.special import DRAWERS
+from ticircuits.viz.style import PALETTE, interval_columns, literal, title_of
 
-_SCORES = ("induction", "previous_token", "mirror")
-_ALONG = (
-    "step",
-    "trial",
-    "strength",
-    "n_edges",
-)  # levels that are quantities, and so drawn as lines
-_ACROSS = ("other", "role", "position", "receiver", "input", "query", "key", "read", "written")
-_LEVELS = (
-    *("layer", "head", "sender", "token", "episode", "part", "site", "model"),
-    *("item", "subspace", "learner", "group", "pair", "distance", "effect", *_ALONG, *_ACROSS),
+_ACROSS = (
+    *("role", "position", "receiver", "input", "other_model", "other_layer"),
+    *("query", "key", "read", "written"),
 )
-_FIRST_CHOICES = (
-    "normalised",
-    "when_changed",
-    "log_likelihood",
-    "effect",
-    "accuracy",
-    "r2",
-    "norm",
-)
-_LABELS = {"normalised": "Share of the gap", "effect": "Raw effect", "r2": "R²"}
-_BESIDE = {"Score": _SCORES, "Cross-validated R²": ("r2", "shuffled_r2", "untrained_r2")}
+_MOST_BARS, _MOST_LINES = 200, 48
 
 
-def _is_level(name: object) -> bool:
-    return str(name).split("_")[0] in _LEVELS or name in _LEVELS
+def _ask(why: str, table: pd.DataFrame) -> InputError:
+    names = ", ".join(map(repr, list(table)[:12]))
+    return InputError(f"{why} Say what to draw with x= and y=. The columns are {names}.")
 
 
-def _with_index(table: pd.DataFrame) -> pd.DataFrame:
-    """After `reset_index` or a CSV file, the levels are the first columns."""
-    if table.index.names != [None] or not pd.api.types.is_integer_dtype(table.index):
-        return table
-    table = table.drop(columns="Unnamed: 0", errors="ignore")
-    levels: list = []
-    for name in table.columns[:-1]:
-        is_text = not pd.api.types.is_numeric_dtype(table[name])
-        if not (_is_level(name) or is_text) or (levels and not table.duplicated(levels).any()):
-            break
-        levels.append(name)
-    return table.set_index(levels) if levels else table
+def _measures(table: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    """The columns of numbers, but for those that are drawn as another's interval."""
+    numbers = [name for name in columns if name in table and is_number(table[name])]
+    ends = {end for name in numbers for end in interval_columns(table, name)}
+    return [name for name in numbers if name not in ends]
 
 
-def _tidy(result: pd.DataFrame | pd.Series) -> pd.DataFrame:
-    """With flat columns, and an index that tells the rows apart, as after a concat it may not."""
-    table = result.to_frame(result.name or "value") if isinstance(result, pd.Series) else result
-    if table.columns.nlevels > 1:
-        table = table.stack(list(range(table.columns.nlevels - 1)), future_stack=True)
-        table = table.rename_axis([name or "table" for name in table.index.names])
-    table = _with_index(table)
-    if "token" in table.index.names:
-        return table
-    table = table.rename(columns=str)
-    if table.columns.has_duplicates:
-        repeats = pd.Series(table.columns).groupby(table.columns).cumcount()
-        names = (f"{name}_{n + 1}" if n else name for name, n in zip(table, repeats, strict=True))
-        table = table.set_axis(list(names), axis=1)
-    if table.index.has_duplicates:
-        copy = table.groupby(level=list(range(table.index.nlevels))).cumcount() + 1
-        table = table.set_index(pd.Index(copy, name="table"), append=True)
-    return table
+def _shown(table: pd.DataFrame, schema: Schema | None) -> list[str]:
+    if schema and schema.is_all_in(table):
+        main = _measures(table, schema.main)
+        if table[main].notna().any(axis=None):
+            return main
+        # As when a patch has no gap to be a share of.
+        others = _measures(table.dropna(axis="columns", how="all"), schema.columns)
+        return others[:1] or main
+    for name, column in table.items():
+        is_text = column.dtype.kind not in "Ocm" or all(isinstance(c, str) for c in column.dropna())
+        if not is_text and not (schema and name in schema.sometimes.split()):
+            raise _ask(f"The column {name!r} is neither plain numbers nor text.", table)
+    return _measures(table, list(table))
 
 
-def _default_column(table: pd.DataFrame, numbers: list[str]) -> str:
-    by_distance = {"pair", "distance"} & set(table.index.names)
-    for name in (*(["margin"] if by_distance else []), *_FIRST_CHOICES, "loss", "induction"):
-        if name in numbers and table[name].notna().any():
-            return name
-    return next((name for name in numbers if name != "distance"), numbers[0])
+def _with_stderr(table: pd.DataFrame, of: str) -> pd.DataFrame:
+    if of not in table:
+        raise _ask(f"`stderr` is that of `{of}`, which this table lacks.", table)
+    reach = 1.96 * table.stderr
+    return table.assign(**{f"{of}_low": table[of] - reach, f"{of}_high": table[of] + reach})
 
 
-def _label(column: str) -> str:
-    return _LABELS.get(column, words(column).capitalize())
+def _quantity(index: pd.Index, x: str | None) -> str | None:
+    """The level to draw lines along, if there is one."""
+    levels = index.to_frame(index=False).dropna(axis="columns")
+    for name, values in levels.items():
+        is_continuous = values.dtype.kind in "fM" or len(values) > _MOST_BARS
+        is_wanted = name == x if x else name in QUANTITIES or (index.nlevels == 1 and is_continuous)
+        if is_wanted and values.dtype.kind in "iufM":
+            return str(name)
+    return None
 
 
-def _agreement(table: pd.DataFrame) -> go.Figure:
-    figure = canvas("Exact effect", "Estimate", f"r = {table.exact.corr(table.estimate):.3f}")
-    both = table[["exact", "estimate"]]
-    ends = [both.min(axis=None), both.max(axis=None)]
-    figure.add_scatter(x=ends, y=ends, mode="lines", line={"color": "#999", "dash": "dot"})
-    figure.add_scatter(
-        x=table.exact, y=table.estimate, mode="markers", hovertext=row_names(table.index)
-    )
-    return figure.update_layout(showlegend=False)
+def _whole(table: pd.DataFrame, measures: list[str], title: str, x: str | None) -> go.Figure:
+    """Lines along a quantity, a map of heads or of two kinds of label, or else bars."""
+    along = _quantity(table.index, x)
+    if along is None and x is None and is_grid_of_heads(table):
+        return head_map(table, measures, title)
+    marks = Marks.of(table, measures, along)
+    if along is not None:
+        is_legible = marks.names(marks.besides([along])).nunique() <= _MOST_LINES
+        return lines(marks, along, title) if is_legible else heatmap(marks, [along], title)
+    keys = list(marks.keys)
+    across = [key for key in keys if key in _ACROSS]
+    if x is None and across and set(marks.besides(across)) - {MEASURE}:
+        return heatmap(marks, across, title)
+    n_colours = marks.names(keys[:-1]).nunique()
+    if n_colours <= len(PALETTE) and len(table) <= (_MOST_BARS if keys[1:] else MOST_NAMES):
+        return bars(marks, title)
+    return heatmap(marks, [MEASURE] if keys[:-1] == [MEASURE] else keys[-1:], title)
 
 
-def _spread(table: pd.DataFrame) -> go.Figure:
-    long = table.melt(var_name="part", value_name="amount")
-    figure = canvas("Part", "Contribution to the output")
-    return figure.add_box(x=long.part.map(text), y=long.amount, boxpoints=False)
+def _against(table: pd.DataFrame, x: str, measures: list[str], title: str) -> go.Figure:
+    require_choice("column or level for x", x, [*table.index.names, *table])
+    if x in table and is_number(table[x]):
+        return scatter(Marks.of(table, measures), table[x], title_of(x), title)
+    if x not in table.index.names:
+        table = table.set_index(x, append=table.index.names != ["row"])
+    if table.index.nlevels > 1:
+        table = table.reorder_levels([*(name for name in table.index.names if name != x), x])
+    return _whole(table, measures, title, x)
 
 
-def _against_the_last(answers: pd.DataFrame) -> go.Figure:
-    by_layer = answers.unstack("layer")
-    final = by_layer[answers.columns[0]].iloc[:, -1]
-    return lines(by_layer.corrwith(final).unstack(0), "Correlation with the output")
+def _table_plot(table: pd.DataFrame, x: str | None, chosen: list[str]) -> go.Figure:
+    for name in chosen:
+        require_choice(
+            "column of numbers", name, [each for each in table if is_number(table[each])]
+        )
+    schema = schema_of(table, joined=bool(chosen))
+    measures = chosen or [name for name in _shown(table, schema) if name != x]
+    if schema and schema.stderr_of and "stderr" in table and measures != ["stderr"]:
+        if schema.stderr_of in table or not chosen:
+            table = _with_stderr(table, schema.stderr_of)
+        measures = chosen or [name for name in measures if name != "stderr"]
+    if not measures:
+        raise _ask("This table has no column of numbers besides its labels.", table)
+    if np.isinf(table[measures].astype(float)).any(axis=None):
+        raise InputError("An infinite number cannot be drawn. Replace it, or leave out its row.")
+    title = "Value" if measures[1:] else title_of(measures[0])
+    if schema and schema.is_all_in(table) and set(measures) <= set(schema.main):
+        title = schema.title or title
+    if x is not None:
+        return _against(table, x, measures, title)
+    if measures[1:] and not chosen and table.index.names == ["row"] and is_number(table.index):
+        raise _ask("Nothing labels the rows of this table.", table)
+    has_own_index = schema and table.index.is_unique and table.index.names in schema.indexes
+    if schema and has_own_index and schema.kind in DRAWERS:
+        return DRAWERS[schema.kind](table, measures) or _whole(table, measures, title, None)
+    return _whole(table, measures, title, None)
 
 
-def _along(table: pd.DataFrame, level: str, column: str, numbers: list[str]) -> go.Figure:
-    """`numbers` are the columns that may be drawn side by side."""
-    others = [n for n, name in enumerate(table.index.names) if name != level]
-    if table.index.names == ["step", "layer", "head"] and column in _SCORES:
-        return score_curves(table, column)
-    if others:
-        return lines(table[column].unstack(others, sort=False), _label(column))
-    if level == "n_edges":
-        ticks = [first * 10**power for power in range(7) for first in (1, 2, 5)]
-        figure = lines(table[numbers], "Faithfulness")
-        return figure.update_xaxes(type="log", title="Edges", tickvals=ticks)
-    if column == "loss":
-        return loss_curve(table)
-    if "train_accuracy" in table and column in ("train_accuracy", *GROUPS):
-        return accuracy_curves(table)
-    shown = [name for name in numbers if not name.endswith(("_low", "_high"))]
-    return lines(table[shown], _label(table.attrs.get("metric", "value" if shown[1:] else column)))
-
-
-def _draw(table: pd.DataFrame, chosen: str | None) -> go.Figure:
-    levels, numbers = list(table.index.names), list(table.select_dtypes("number"))
-    if "token" in levels:
-        return attention_plot(table)
-    if not numbers or table.empty:
-        raise InputError("This table has no numbers to draw.")
-    if chosen is not None:
-        require_choice("column of numbers", chosen, numbers)
-    column = chosen or _default_column(table, numbers)
-    for level in _ALONG:
-        if level in levels:
-            return _along(table, level, column, [chosen] if chosen else numbers)
-    if levels == ["pair"] and {"group", "distance"} <= set(table) and "PC1" not in table:
-        return pair_plot(table, column)
-    if chosen is None:
-        if "PC1" in table:
-            return pca_plot(table)
-        if {"exact", "estimate"} <= set(table):
-            return _agreement(table)
-        if levels == ["episode"]:
-            return _spread(table[numbers])
-        if levels == ["episode", "layer"]:
-            return _against_the_last(table[numbers])
-        if levels == ["layer", "learner"]:
-            return lines(table[column].unstack(sort=False), _label(column))
-        for title, names in _BESIDE.items():
-            if len(numbers) > 1 and set(numbers) <= set(names):
-                return bars(table, numbers, title)
-    across = [level for level in levels if str(level).startswith(_ACROSS)]
-    if 0 < len(across) < len(levels):
-        return heatmap(table[column], across, _label(column))
-    return bars(table, [column], _label(column))
-
-
+@checked
+@literal
 def plot(
-    result: pd.DataFrame | pd.Series | Tensor | np.ndarray | Circuit, column: str | None = None
+    result: pd.DataFrame | pd.Series | Tensor | np.ndarray | Circuit,
+    column: str | int | None = None,
+    *,
+    x: str | int | None = None,
+    y: str | int | Sequence[str | int] | None = None,
 ) -> go.Figure:
-    """Draw a result, going by its index and columns: bars, lines, a map or a scatter.
+    """Draw a result as bars, lines, a map or a scatter.
 
-    A table that was joined, concatenated, cut to one column or read back from CSV is drawn too.
+    One of our tables shows its main measure, also after a concat, a selection of rows or a trip
+    through CSV. Any other table has all its numbers drawn, or you are asked for `x` and `y`.
+    Columns such as `accuracy_low` and `accuracy_high` are drawn as the interval of `accuracy`.
 
     Args:
         result: A table of ours or yours, a matrix such as a QK circuit, or a `Circuit`.
-        column: What to show, where a table has several measures.
+        column: The one column to show. It is the same as `y`.
+        x: The column, or level of the index, to put along the x axis.
+        y: The column of numbers to show, or a list of them.
 
     Returns:
         A plotly figure.
@@ -182,17 +155,26 @@ def plot(
     Examples:
         >>> viz.plot(tic.load("icl").history, "loss").layout.yaxis.title.text
         'Loss'
+        >>> scores = circuits.head_scores(model, episodes)
+        >>> viz.plot(scores, x="previous_token", y="induction").layout.xaxis.title.text
+        'Previous token'
     """
-    if isinstance(result, Circuit | Tensor | np.ndarray) and column is not None:
-        raise InputError("Only a table has columns to choose from.")
-    if isinstance(result, Circuit):
-        return circuit_diagram(result)
-    if isinstance(result, Tensor | np.ndarray):
-        return matrix_plot(result.detach().cpu().numpy() if isinstance(result, Tensor) else result)
+    if column is not None and y is not None:
+        raise InputError("Give `column` or `y`, not both.")
+    y = column if y is None else y
     if not isinstance(result, pd.DataFrame | pd.Series):
-        raise InputError(f"plot needs a table, a matrix or a Circuit, not {type(result).__name__}.")
-    figure, notes = _draw(_tidy(result), column), result.attrs
-    if {"site", "direction", "has_gap"} <= set(notes):
+        if (x, y) != (None, None):
+            raise InputError("Only a table has columns to choose from.")
+        if isinstance(result, Circuit):
+            return circuit_diagram(result)
+        return matrix_plot(result.detach().cpu().numpy() if isinstance(result, Tensor) else result)
+    if result.empty:
+        raise InputError("This table is empty, so there is nothing to draw.")
+    if (x, y) == (None, None) and (patterns := attention_in(result)) is not None:
+        return attention_map(patterns)
+    chosen = [] if y is None else list(map(str, y if isinstance(y, list) else [y]))
+    figure = _table_plot(tidy(result, chosen), None if x is None else str(x), chosen)
+    if {"site", "direction", "has_gap"} <= set(notes := result.attrs):
         remark = "" if notes["has_gap"] else ": clean and corrupt outputs hardly differ"
-        figure.update_layout(title=text(f"Patching {notes['site']} ({notes['direction']}){remark}"))
+        figure.update_layout(title=f"Patching {notes['site']} ({notes['direction']}){remark}")
     return figure

@@ -6,14 +6,14 @@ from importlib import util
 from pathlib import Path
 
 import plotly.graph_objects as go
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from ticircuits import files
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError, require_choice
-from ticircuits.viz.pages import PAGE_MARK, AttentionView, render
+from ticircuits.viz.pages import AttentionView, render
 from ticircuits.viz.style import PANELS_WIDTH
 
-_PICTURE_MARK = "Made by ticircuits"
 _MM_AN_INCH, _CSS_DPI = 25.4, 96
 _PIXELS_A_MM = PANELS_WIDTH / 183  # at which our text is 6 points high
 _MAX_PIXELS = 100_000_000
@@ -49,24 +49,22 @@ def _picture(figure: go.Figure, kind: str, width: float | None, dpi: float | Non
     pixels = figure.layout.width
     inches = width / _MM_AN_INCH if width else pixels / _CSS_DPI
     if kind == "pdf":
-        return _draw(figure, kind, inches * _CSS_DPI / pixels) + f"\n%{_PICTURE_MARK}\n".encode()
+        return _draw(figure, kind, inches * _CSS_DPI / pixels)
     if kind == "svg":
         mm = inches * _MM_AN_INCH
         size = f'width="{mm:.1f}mm" height="{mm * figure.layout.height / pixels:.1f}mm"'
         svg = re.sub(r'width="\d+" height="\d+"', size, _draw(figure, kind, 1).decode(), count=1)
-        return f"{svg}\n<!-- {_PICTURE_MARK} -->\n".encode()
+        return svg.encode()
     dpi = dpi or (300 if width else 2 * _CSS_DPI)
     scale = inches * dpi / pixels
     if scale**2 * pixels * figure.layout.height > _MAX_PIXELS:
         raise InputError(f"That size and dpi come to more than {_MAX_PIXELS:,} pixels.")
-    notes, saved = PngImagePlugin.PngInfo(), io.BytesIO()
-    notes.add_text("Software", _PICTURE_MARK)
-    Image.open(io.BytesIO(_draw(figure, kind, scale))).save(
-        saved, "png", pnginfo=notes, dpi=(dpi, dpi)
-    )
+    saved = io.BytesIO()
+    Image.open(io.BytesIO(_draw(figure, kind, scale))).save(saved, "png", dpi=(dpi, dpi))
     return saved.getvalue()
 
 
+@checked
 def save(
     drawing: go.Figure | AttentionView,
     path: files.PathLike,
@@ -79,12 +77,12 @@ def save(
     """Write a figure as offline HTML, or with the `export` extra and a Chrome as a picture.
 
     Args:
-        drawing: A plotly figure, or an attention view.
+        drawing: A plotly figure, such as `viz.plot(table)`, or an attention view.
         path: Ending in .html, .png, .svg or .pdf.
         width: Of a picture, in millimetres. Journals ask for about 89 or 183.
         height: In millimetres. By default the figure keeps its shape.
         dpi: Of a PNG. By default 300 when `width` is given.
-        overwrite: Also replace a file that ticircuits did not write.
+        overwrite: Also replace a file that ticircuits did not write, or that has changed since.
 
     Returns:
         The path.
@@ -103,8 +101,7 @@ def save(
         raise InputError("Give a width with the height.")
     if any(not 20 <= size <= 2400 for size in (width, height, dpi) if size is not None):
         raise InputError("width and height (in millimetres) and dpi must be from 20 to 2,400.")
-    if not overwrite:
-        files.require_ours(path, PAGE_MARK if kind == "html" else _PICTURE_MARK.encode())
+    files.require_writable(path, overwrite)
     content: str | bytes
     if isinstance(drawing, AttentionView):
         content = render("single.html", figure=None, view=drawing)
@@ -112,5 +109,5 @@ def save(
         content = render("single.html", figure=drawing, view=None)
     else:
         content = _picture(_sized(drawing, width, height), kind, width, dpi)
-    files.write_atomically(path, content)
+    files.write(path, content, overwrite)
     return path

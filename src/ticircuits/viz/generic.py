@@ -1,87 +1,158 @@
-"""Bars, lines and heatmaps of labelled tables."""
+"""Bars, lines and maps. Each draws every number that it is given."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from plotly.colors import hex_to_rgb
 
 from ticircuits.errors import InputError
+from ticircuits.viz.marks import Marks
 from ticircuits.viz.style import (
-    GROUP_COLOURS,
     canvas,
     colour,
     colour_bar,
-    interval_bars,
-    row_names,
-    words,
+    hover,
+    name_every_column,
+    with_intervals,
 )
 
+MOST_NAMES = 2000  # along one axis
+_MOST_DOTS, _MOST_PRINTED = 30, 250
+_DASHES = ("solid", "dash", "dashdot", "dot")
 
-def _axis_title(index: pd.Index) -> str:
-    return ", ".join(words(name) for name in index.names if isinstance(name, str))
+
+def _series(marks: Marks, x: str) -> Iterator[tuple[str, str, pd.DataFrame]]:
+    """The name, colour and numbers of each line, or set of bars."""
+    names = marks.names(marks.besides([x]))
+    have_colours = set(names) <= set(marks.colours)
+    rows = marks.numbers.assign(x=marks.keys[x])
+    for number, (name, part) in enumerate(rows.groupby(names, sort=False)):
+        yield str(name), marks.colours[str(name)] if have_colours else colour(number), part
 
 
-def bars(table: pd.DataFrame, columns: list[str], y_title: str) -> go.Figure:
-    figure = canvas(_axis_title(table.index), y_title).update_xaxes(type="category")
-    names = row_names(table.index)
-    if "trained" in table:
-        states = zip(names, table.trained, strict=True)
-        names = [name if state == "no" else f"{name} (trained)" for name, state in states]
-    for number, column in enumerate(columns):
+def bars(marks: Marks, y_title: str) -> go.Figure:
+    """The last key goes along the x axis, and the others get a colour for each value."""
+    x = marks.keys.columns[-1]
+    figure = canvas(marks.title([x]), y_title)
+    for name, shade, rows in _series(marks, x):
+        has_own = not name and set(rows.x) & set(marks.colours)
         figure.add_bar(
-            x=names,
-            y=table[column],
-            name=words(column),
-            error_y=interval_bars(table, column),
-            marker_color=colour(number),
-            showlegend=len(columns) > 1,
-        )
-    return figure.update_yaxes(zeroline=True, zerolinecolor="#333", zerolinewidth=1)
-
-
-def lines(table: pd.DataFrame, y_title: str) -> go.Figure:
-    """One line for each column."""
-    figure = canvas(_axis_title(table.index), y_title)
-    are_groups = set(table.columns) <= set(GROUP_COLOURS)
-    for number, name in enumerate(row_names(table.columns)):
-        shade = GROUP_COLOURS.get(name.replace(" ", "_")) if are_groups else colour(number)
-        figure.add_scatter(
-            x=table.index,
-            y=table.iloc[:, number],
+            x=rows.x,
             name=name,
-            mode="lines+markers",
-            line={"color": shade, "dash": ("solid", "dot", "dash")[number // 8 % 3]},
+            marker_color=[marks.colours.get(each, "#999") for each in rows.x] if has_own else shade,
+            showlegend=bool(name),
+            **with_intervals(f"{name} " + rows.x, rows),
+        )
+    figure.update_yaxes(zeroline=True, zerolinecolor="#333", zerolinewidth=1)
+    figure.update_layout(legend_title_text=marks.title(marks.besides([x])))
+    return name_every_column(figure, marks.keys[x].nunique())
+
+
+def _band(rows: pd.DataFrame, shade: str, opacity: float) -> go.Scatter:
+    return go.Scatter(
+        x=[*rows.x, *rows.x[::-1]],
+        y=[*rows.high, *rows.low[::-1]],
+        mode="none",
+        fill="toself",
+        fillcolor=f"rgba{(*hex_to_rgb(shade), opacity)}",
+        zorder=-1,
+        hoverinfo="skip",
+        showlegend=False,
+    )
+
+
+def lines(marks: Marks, along: str, y_title: str) -> go.Figure:
+    """A line for each value of the other keys, with its interval as a band."""
+    figure, series = canvas(marks.title([along]), y_title), list(_series(marks, along))
+    bands, used = [], list[str]()
+    for name, shade, rows in series:
+        rows = rows.sort_values("x")
+        # A point between two gaps has no line, so only a dot shows it.
+        has_gaps = rows.value.iloc[1:].isna().any()
+        figure.add_scatter(
+            x=rows.x,
+            y=rows.value,
+            name=name,
+            legendgroup=name,
+            showlegend=bool(name),
+            mode="lines+markers" if has_gaps or len(rows) <= _MOST_DOTS else "lines",
+            line={"color": shade, "dash": _DASHES[used.count(shade) % len(_DASHES)]},
+            **hover([f"{name} at {marks.title([along]).lower()} {x}" for x in rows.x], rows),
+        )
+        used.append(shade)
+        if len(known := rows.dropna(subset=["low", "high"])):
+            bands.append(_band(known, shade, min(0.18, 0.5 / len(series))).update(legendgroup=name))
+    if marks.keys[along].dtype.kind == "i" and np.ptp(marks.keys[along]) < 8:
+        figure.update_xaxes(dtick=1)
+    return figure.add_traces(bands).update_layout(legend_tracegroupgap=0)
+
+
+def colour_scale(values: np.ndarray, title: str) -> dict:
+    """White is zero, and blue is above it."""
+    limit = float(np.nanmax(np.abs(values), initial=0)) or 1
+    if (values < 0).any():
+        scale = {"colorscale": "RdBu", "zmin": -limit}
+    else:
+        scale = {"colorscale": [[0, "#f7f7f7"], [0.5, "#56a0ce"], [1, "#053061"]], "zmin": 0}
+    return {**scale, "zmax": limit, "colorbar": colour_bar(title), "hoverongaps": False}
+
+
+def heatmap(
+    marks: Marks, across: Sequence[str], title: str, order: Sequence[str] = ()
+) -> go.Figure:
+    """The keys `across` go along the x axis, in any given `order`, and the others down."""
+    down = marks.besides(across)
+    rows, columns = marks.names(down), marks.names(across)
+    y, x = list(rows.unique()), list(order or columns.unique())
+    if max(len(x), len(y)) > MOST_NAMES:
+        raise InputError(
+            f"An axis cannot name {max(len(x), len(y)):,} things. Select some rows, or name the "
+            "axes with x= and y=."
+        )
+    places = pd.Index(y).get_indexer(rows), pd.Index(x).get_indexer(columns)
+    z, notes = np.full((len(y), len(x)), np.nan), np.full((len(y), len(x)), "", dtype=object)
+    z[places] = marks.numbers.value
+    figure = canvas(marks.title(across) or "Column", marks.title(down))
+    figure.add_heatmap(z=z, x=x, y=y, **colour_scale(z, title))
+    if marks.numbers.low.notna().any():
+        notes[places] = hover(rows + ", " + columns, marks.numbers)["hovertext"]
+        figure.update_traces(hovertext=notes, hoverinfo="text")
+    else:
+        figure.update_traces(hovertemplate="%{y}, %{x}: %{z:.4g}<extra></extra>")
+    if z.size <= _MOST_PRINTED and len(x) <= 16:
+        style = "z.2f" if 0.1 <= figure.data[0].zmax < 100 else ".2g"
+        printed = [[format(value, style) for value in row] for row in np.nan_to_num(z)]
+        printed = [[cell if float(cell) else "" for cell in row] for row in printed]
+        figure.update_traces(text=printed, texttemplate="%{text}")
+    figure.update_yaxes(type="category", dtick=1, autorange="reversed", tickfont_size=11)
+    height = max(160 + 14 * len(y), min(440, 160 + 50 * len(y)))
+    return name_every_column(figure, len(x)).update_layout(height=height)
+
+
+def scatter(marks: Marks, x: pd.Series, x_title: str, y_title: str) -> go.Figure:
+    """Each measure against `x`, which has a number for each row of the table."""
+    figure, names = canvas(x_title, y_title), marks.names(list(marks.keys))
+    for number, start in enumerate(range(0, len(names), len(x))):
+        own = slice(start, start + len(x))
+        figure.add_scatter(
+            x=x,
+            mode="markers",
+            name=marks.keys.iloc[start, 0] if len(names) > len(x) else None,
+            marker_color=colour(number),
+            **with_intervals(
+                [f"{name}, at {at:.4g}" for name, at in zip(names[own], x, strict=True)],
+                marks.numbers[own],
+            ),
         )
     return figure
 
 
-def heatmap(values: pd.Series, across: list[str], title: str) -> go.Figure:
-    """The levels `across` go along the x axis, and the others down the y axis."""
-    keys = values.index.to_frame(index=False)
-    down = [level for level in keys if level not in across]
-    rows, columns = (row_names(keys.set_index(levels).index) for levels in (down, across))
-    grid = pd.Series(values.to_numpy(), [rows, columns]).unstack()
-    grid = grid.loc[list(dict.fromkeys(rows)), list(dict.fromkeys(columns))]
-    limit = float(np.nanmax(np.abs(grid.to_numpy()), initial=1e-9))
-    figure = canvas(*(_axis_title(keys.set_index(levels).index) for levels in (across, down)))
-    figure.add_heatmap(
-        z=grid.to_numpy(),
-        x=grid.columns,
-        y=grid.index,
-        colorscale="RdBu",
-        zmin=-limit,
-        zmax=limit,
-        colorbar=colour_bar(title),
-    )
-    figure.update_xaxes(type="category", tickfont_size=11)
-    figure.update_yaxes(type="category", autorange="reversed", tickfont_size=11)
-    return figure.update_layout(
-        width=max(680, 200 + 16 * len(grid.columns)), height=max(440, 160 + 16 * len(grid))
-    )
-
-
 def matrix_plot(matrix: np.ndarray) -> go.Figure:
-    if matrix.ndim != 2 or not matrix.size:
-        raise InputError(f"Only a matrix can be drawn, and this has the shape {matrix.shape}.")
-    figure = canvas("Column", "Row").update_yaxes(autorange="reversed")
-    scale = {"colorscale": "RdBu", "zmid": 0, "colorbar": colour_bar("Value")}
-    return figure.add_heatmap(z=matrix, **scale).update_layout(height=600)
+    if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
+        raise InputError(
+            f"Only a matrix of numbers can be drawn, and this is {matrix.shape} of {matrix.dtype}."
+        )
+    figure = canvas("Column", "Row").update_yaxes(autorange="reversed").update_layout(height=600)
+    return figure.add_heatmap(z=matrix.astype(float), **colour_scale(matrix.astype(float), "Value"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError
 from ticircuits.viz.style import PANELS_WIDTH, TEMPLATE, text
 
@@ -52,8 +53,9 @@ def _heading(words: str, x: float, y: float, size: int) -> dict[str, Any]:
     return {"text": words, "showarrow": False, "font": {"size": size}, **place, **anchors}
 
 
+@checked
 def panels(
-    plots: Mapping[str, go.Figure],
+    plots: Mapping[Any, go.Figure],
     columns: int = 2,
     height: int = 280,
     letters: Sequence[str] = ascii_uppercase,
@@ -62,7 +64,7 @@ def panels(
     """Several plots as one figure, each with its legend, or with one legend if all agree.
 
     Args:
-        plots: By title, row by row.
+        plots: A dictionary of figures by title, row by row.
         columns: Plots in a row.
         height: Of one plotting area, in pixels.
         letters: To put before the titles.

@@ -1,115 +1,207 @@
-"""Plots about heads: attention, scores over training, and ablations."""
+"""Plots about heads: maps of layer by head, attention, scores over training, and ablations."""
 
 import re
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.viz.labels import name_heads
+from ticircuits.errors import InputError
+from ticircuits.viz.generic import colour_scale, heatmap, lines
+from ticircuits.viz.labels import name_points
+from ticircuits.viz.marks import REPEAT, Marks, distinct, part_name
+from ticircuits.viz.schemas import is_number, tidy
 from ticircuits.viz.style import (
     canvas,
     colour,
-    colour_bar,
+    estimates,
     guide_line,
+    head_colour,
     head_name,
-    interval_bars,
-    text,
+    literal,
+    name_every_column,
+    title_of,
+    with_intervals,
     words,
 )
 
 _NOTABLE_MIRROR = 0.3
+_ENDS = ("embed", "output", "bias")
+_MOST_ATTENTION = 1_000_000
+_FROM_TO = "%{y} → %{x}: %{z:.3g}<extra></extra>"
+_SYMBOLS = ("circle", "square", "triangle-up", "cross", "star")
 
 
+def is_grid_of_heads(table: pd.DataFrame) -> bool:
+    """A few heads from here and there, or a ranking of them, are better drawn as bars."""
+    if table.index.names[-2:] != ["layer", "head"]:
+        return False
+    parts = table.index.to_frame(index=False)[["layer", "head"]].drop_duplicates()
+    heads = parts[parts["head"].astype(str).str.isdigit()]
+    is_full = 2 * len(heads) >= heads.layer.nunique() * heads["head"].nunique() > 1
+    return is_full and is_number(parts.layer) and parts.layer.is_monotonic_increasing
+
+
+def head_map(table: pd.DataFrame, measures: list[str], title: str) -> go.Figure:
+    """A row for each layer. The embedding and the output, which are in none, get their own."""
+    marks = Marks.of(table, measures)
+    parts = list(zip(*map(table.index.get_level_values, ("layer", "head")), strict=True))
+    rows = [head if head in _ENDS else f"L{layer}" for layer, head in parts]
+    names = {"mlp": "MLP", **dict.fromkeys(_ENDS, "none")}
+    columns = [
+        f"H{head}" if str(head).isdigit() else names.get(head, str(head)) for _, head in parts
+    ]
+    keys = marks.keys.drop(columns="head")
+    keys = keys.assign(layer=rows * len(measures), head=columns * len(measures))
+    order = sorted(set(columns), key=lambda name: (not name[1:].isdigit(), len(name), name))
+    return heatmap(replace(marks, keys=keys), ["head"], title, order)
+
+
+def attention_in(result: pd.DataFrame | pd.Series) -> pd.DataFrame | None:
+    """A table from `circuits.attention` is known by its columns, which are its rows' tokens."""
+    if isinstance(result, pd.Series):
+        return None
+    table = result
+    if "token" in (columns := list(table)[:6]) and table.index.names == [None]:
+        table = table.set_index(columns[: columns.index("token") + 1])
+    if table.index.names[-1] != "token" or not all(map(is_number, table.dtypes)):
+        return None
+    tokens = set(map(str, table.index.get_level_values("token")))
+    return table if tokens <= set(map(str, table.columns)) else None
+
+
+def _side_by_side(patterns: dict[tuple[int, int], np.ndarray], tokens: list[str]) -> go.Figure:
+    """Each head's pattern is a tile, in a map of layer by head."""
+    layers, heads = (sorted(set(numbers)) for numbers in zip(*patterns, strict=True))
+    side = len(tokens) + 1  # with a gap
+    z = np.full((len(layers), side, len(heads), side), np.nan)
+    for (layer, head), pattern in patterns.items():
+        z[layers.index(layer), :-1, heads.index(head), :-1] = pattern
+    figure, names = canvas("Head, and token attended to", "Layer, and attending token"), {}
+    for axis, tiles in (("x", [f"H{n}" for n in heads]), ("y", [f"L{n}" for n in layers])):
+        names[axis] = distinct(f"{tile} {token}" for tile in tiles for token in [*tokens, ""])
+        ticks = {"tickvals": names[axis][side // 2 :: side], "ticktext": tiles}
+        figure.layout[f"{axis}axis"].update(type="category", **ticks)
+    figure.add_heatmap(z=z.reshape(len(layers) * side, -1), **names, **colour_scale(z, "Attention"))
+    return figure.update_layout(width=220 + 110 * len(heads), height=130 + 110 * len(layers))
+
+
+def attention_map(table: pd.DataFrame) -> go.Figure:
+    """Every row of a table from `circuits.attention`."""
+    if table.size > _MOST_ATTENTION:
+        raise InputError("That is too much attention for one plot. Select some heads' rows.")
+    rows = list(map(str, table.index.get_level_values("token")))
+    columns = list(map(str, table.columns))
+    # read_csv numbers a repeated name, as in "+1.1".
+    plain = [re.sub(r"\.\d+$", "", name) for name in columns]
+    tokens = [name if name in rows else bare for name, bare in zip(columns, plain, strict=True)]
+    if table.index.names == ["layer", "head", "token"]:
+        patterns = {head: part.to_numpy() for head, part in table.groupby(level=["layer", "head"])}
+        if len(patterns) > 1 and rows == tokens * len(patterns):
+            figure = _side_by_side(patterns, list(map(words, tokens)))
+            return figure.update_traces(hovertemplate=_FROM_TO).update_yaxes(autorange="reversed")
+    names = [words(token) for token in rows]
+    if table.index.nlevels > 1 and table.index.droplevel("token").nunique() > 1:
+        owners = Marks.of(tidy(table.droplevel("token").iloc[:, 0].rename(None), []), ["value"])
+        owned = owners.names(owners.besides([REPEAT]))
+        names = [f"{owner} {name}" for owner, name in zip(owned, names, strict=True)]
+    figure, z = canvas("Token attended to", "Attending token"), table.to_numpy(float)
+    places = {"x": distinct(map(words, tokens)), "y": distinct(names)}
+    figure.add_heatmap(z=z, hovertemplate=_FROM_TO, **places, **colour_scale(z, "Attention"))
+    figure.update_yaxes(type="category", tickvals=places["y"], ticktext=names, autorange="reversed")
+    figure.update_yaxes(tickfont_size=9, ticklen=2)
+    figure.update_layout(height=max(440, 150 + 10 * len(names)))
+    return name_every_column(figure, len(tokens)).update_xaxes(tickangle=-90, ticklen=2)
+
+
+@literal
 def attention_plot(table: pd.DataFrame) -> go.Figure:
     """The first head of a table from `circuits.attention`."""
-    n_tokens = len(table.columns)
-    names = [text(re.sub(r"\.\d+$", "", str(name))) for name in table]  # read_csv numbers repeats
-    ticks = {"tickvals": list(range(n_tokens)), "ticktext": names}
-    figure = canvas("Token attended to", "Attending token")
-    figure.update_xaxes(**ticks, tickangle=-90, tickfont_size=9, ticklen=2)
-    figure.update_yaxes(**ticks, autorange="reversed", tickfont_size=9, ticklen=2)
-    pattern = table.iloc[:n_tokens].to_numpy()
-    scale = {"colorscale": "RdBu", "zmid": 0} if pattern.min() < 0 else {"colorscale": "Blues"}
-    return figure.add_heatmap(z=pattern, colorbar=colour_bar("Attention"), **scale)
+    return attention_map(table.iloc[: len(table.columns)])
 
 
+@literal
 def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Figure:
-    """Each head through training. The first layer, which cannot do induction, is grey.
+    """Each head through training. The first layer, which cannot do induction, has one legend entry.
 
     Beside induction, a dotted line shows the mirror score of each head that has a notable one.
     """
-    figure = canvas("Training step", f"{words(score).capitalize()} score")
-    is_deep, number = head_history.index.get_level_values("layer").max() > 0, 0
-    for (layer, head), rows in head_history.groupby(["layer", "head"]):
-        name, steps = head_name((layer, head)), rows.index.get_level_values("step")
-        if layer == 0 and is_deep and score != "previous_token":
-            grey = {"name": "layer 0", "line": {"color": "#ccc", "width": 1}}
-            figure.add_scatter(
-                x=steps, y=rows[score], mode="lines", showlegend=bool(head == 0), **grey
+    marks = Marks.of(head_history, [score], "step")
+    figure = lines(marks, "step", f"{title_of(score)} score").update_xaxes(title="Training step")
+    is_deep = head_history.index.get_level_values("layer").max() > 0
+    for number, (head, rows) in enumerate(head_history.groupby(["layer", "head"])):
+        name = head_name(head)
+        if head[0] == 0 and is_deep and score != "previous_token":
+            quiet = {"name": "layer 0", "legendgroup": "layer 0", "showlegend": number == 0}
+            figure.update_traces(quiet, line_width=1, selector={"name": name})
+        elif score == "induction" and "mirror" in rows and rows.mirror.max() > _NOTABLE_MIRROR:
+            steps, line = (
+                rows.index.get_level_values("step"),
+                {"color": head_colour(*head), "dash": "dot"},
             )
-            continue
-        line = {"color": colour(number), "dash": ("solid", "dash", "dashdot")[number // 8 % 3]}
-        figure.add_scatter(x=steps, y=rows[score], mode="lines", name=name, line=line)
-        if score == "induction" and "mirror" in rows and rows.mirror.max() > _NOTABLE_MIRROR:
-            dotted = {"name": f"{name} mirror", "line": {**line, "dash": "dot"}}
-            figure.add_scatter(x=steps, y=rows.mirror, mode="lines", **dotted)
-        number += 1
-    return figure.update_yaxes(range=[min(-0.1, head_history[score].min()), 1.02])
+            figure.add_scatter(
+                x=steps, y=rows.mirror, mode="lines", name=f"{name} mirror", line=line
+            )
+    scores = head_history[score]
+    return figure.update_yaxes(range=[min(-0.1, scores.min()), max(1.02, scores.max())])
 
 
 def _against_induction(table: pd.DataFrame, metric: str, x_title: str) -> go.Figure:
     """An empty plot with the lines for chance and for the intact model."""
-    figure = canvas(x_title, words(metric).capitalize()).update_xaxes(range=[-0.25, 1.1])
+    across = [min(0, table.induction.min()) - 0.25, max(1, table.induction.max()) + 0.1]
+    figure = canvas(x_title, title_of(metric)).update_xaxes(range=across)
     intact = (table[metric] - table.change).iloc[0]
     line = {"color": "#999", "width": 1, "dash": "dash"}
-    figure.add_scatter(x=[-0.25, 1.1], y=[intact] * 2, mode="lines", name="intact", line=line)
-    low, high = min(table[metric].min(), intact), max(table[metric].max(), intact)
+    figure.add_scatter(x=across, y=[intact] * 2, mode="lines", name="intact", line=line)
+    values = estimates(table, metric)
+    low, high = min(values.min(axis=None), intact), max(values.max(axis=None), intact)
     if metric == "accuracy":
         guide_line(figure, 0.5)
-        return figure.update_yaxes(range=[min(0.4, low - 0.1), 1.08], tick0=0.5, dtick=0.1)
+        return figure.update_yaxes(range=[min(0.4, low - 0.05), 1.08], tick0=0.5, dtick=0.1)
     room = 0.15 * (high - low) or 1
     return figure.update_yaxes(range=[low - room, high + room])
 
 
-def _points(table: pd.DataFrame, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    ends = table.filter([f"{metric}_low", f"{metric}_high"])
-    reach = ends.sub(table[metric], axis=0).abs().max(axis=1).fillna(0)
-    return table[["induction", metric]].fillna(0).to_numpy(), reach.to_numpy()
+def _name_heads(figure: go.Figure, table: pd.DataFrame, metric: str) -> None:
+    values = estimates(table, metric)
+    reach = values.sub(values.value, axis=0).abs().max(axis=1).fillna(0).to_numpy()
+    xy = table[["induction", metric]].fillna(0).to_numpy()
+    name_points(figure, list(table.name), xy, reach, are_heads=True)
 
 
+def _add_heads(
+    figure: go.Figure, table: pd.DataFrame, metric: str, name: str, **marker: Any
+) -> None:
+    heights = with_intervals(table.name, estimates(table, metric))
+    figure.add_scatter(x=table.induction, mode="markers", name=name, marker=marker, **heights)
+    figure.data[-1].update(marker_size=8, marker_line_width=0.7, error_y_color="#999")
+
+
+@literal
 def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
     """Accuracy against induction score. Mirror heads, which that score misses, are marked."""
     metric, table = ablations.columns[0], ablations.join(scores)
+    table["name"] = [part_name(*part) for part in table.index]
     figure = _against_induction(table, metric, "Induction score")
     is_mirror = table.mirror > table.induction.clip(lower=_NOTABLE_MIRROR)
     for (layer, mirror), part in table.groupby(["layer", is_mirror]):
-        figure.add_scatter(
-            x=part.induction,
-            y=part[metric],
-            error_y=interval_bars(part, metric),
-            name=f"layer {layer}, mirror" if mirror else f"layer {layer}",
-            mode="markers",
-            marker={"color": colour(layer), "size": 8, "symbol": "diamond-open" if mirror else 0},
-            hovertext=list(map(head_name, part.index)),
-        )
-    name_heads(figure, list(table.index), *_points(table, metric))
+        name = f"layer {layer}, mirror" if mirror else f"layer {layer}"
+        symbol = "diamond" if mirror else _SYMBOLS[layer % len(_SYMBOLS)]
+        shades = ["#999" if head == "mlp" else head_colour(layer, head) for _, head in part.index]
+        _add_heads(figure, part, metric, name, color=shades, symbol=symbol)
+    _name_heads(figure, table, metric)
     return figure
 
 
+@literal
 def index_scatter(by_index: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
     """Heads of one index ablated in every layer, against the induction of the last of them."""
     last, metric = scores.index[-1][0], by_index.columns[0]
     table = by_index.join(scores.loc[last])
+    table["name"] = [part_name("*", head) for head in table.index]
     figure = _against_induction(table, metric, f"Induction score of the head in layer {last}")
-    figure.add_scatter(
-        x=table.induction,
-        y=table[metric],
-        error_y=interval_bars(table, metric),
-        name="all layers",
-        mode="markers",
-        marker={"color": colour(2), "size": 8},
-    )
-    heads = [("*", head) for head in table.index]
-    name_heads(figure, heads, *_points(table, metric))
+    _add_heads(figure, table, metric, "all layers", color=list(map(colour, table.index)))
+    _name_heads(figure, table, metric)
     return figure

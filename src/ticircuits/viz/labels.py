@@ -1,15 +1,13 @@
 """Naming the points of a scatter plot so that no name covers a point or another name."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import plotly.graph_objects as go
-
-from ticircuits.viz.style import head_name
+from jaxtyping import Float
 
 _AREA = np.array([340, 230])  # in pixels: the plotting area of a panel, the smallest that we draw
-_LETTER, _LINE, _CROWD = 6.2, 12, 11
+_LETTER, _LINE, _CROWD, _DOT = 6.6, 12, 11, 4
 _LEADER = {
     "standoff": 4,
     "borderpad": 0,
@@ -18,50 +16,58 @@ _LEADER = {
     "font_size": 10,
     "bgcolor": "rgba(255,255,255,0.75)",
 }
-_DIRECTIONS = [(math.cos(a), math.sin(a)) for a in np.radians([0, 90, 270, 45, 315, 180, 135, 225])]
+_ANGLES = np.radians([0, 90, 270, 45, 315, 180, 135, 225])
+_DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
+_GAPS = (7, 18, 32, 48, 66)
 
 
-def _crowds(points: np.ndarray, layers: Sequence[object]) -> list[list[int]]:
-    """Points of one layer that lie on top of each other share a name."""
+def _crowds(points: np.ndarray, names: Sequence[str]) -> dict[str, list[int]]:
+    """Heads of one layer that lie on top of each other share a name, such as "L0H1,4"."""
+    stems = [name.rstrip("0123456789") for name in names]
     crowds: list[list[int]] = []
     for number, point in enumerate(points):
         near = (c for c in crowds if np.hypot(*(points[c[0]] - point)) < _CROWD)
-        if crowd := next((c for c in near if layers[c[0]] == layers[number]), None):
+        if crowd := next((c for c in near if stems[c[0]] == stems[number]), None):
             crowd.append(number)
         else:
             crowds.append([number])
-    return crowds
+    return {
+        stems[crowd[0]] + ",".join(names[n].removeprefix(stems[n]) for n in crowd): crowd
+        for crowd in crowds
+    }
 
 
-def _place(point: np.ndarray, half: np.ndarray, boxes: list[tuple]) -> np.ndarray:
-    """The nearest centre at which a box of that half-size is inside the plot and covers none."""
-
-    def overlaps(centre: np.ndarray) -> int:
-        outside = ((centre < half) | (centre > _AREA - half)).any()
-        return 10 * outside + sum((abs(centre - at) < half + size).all() for at, size in boxes)
-
-    options = [
-        point + np.array(direction) * (half + gap)
-        for gap in (7, 18, 32, 48, 66)
-        for direction in _DIRECTIONS
-    ]
-    return min(options, key=overlaps)
+def _place(point: np.ndarray, half: np.ndarray, boxes: np.ndarray, gaps: Sequence[int]) -> tuple:
+    """The nearest centre where a box of that half-size covers least, and how much it covers."""
+    options = np.concatenate([point + _DIRECTIONS * (half + gap) for gap in gaps])
+    is_outside = ((options < half) | (options > _AREA - half)).any(axis=1)
+    covers = (abs(options[:, None] - boxes[:, 0]) < half + boxes[:, 1]).all(axis=2)
+    cost = 10 * is_outside + covers.sum(axis=1)
+    return options[cost.argmin()], cost.min()
 
 
-def name_heads(
-    figure: go.Figure, heads: Sequence[tuple[object, int]], xy: np.ndarray, reach: np.ndarray
+def name_points(
+    figure: go.Figure,
+    names: Sequence[str],
+    xy: Float[np.ndarray, "point 2"],
+    reach: Float[np.ndarray, " point"] | float = 0,
+    are_heads: bool = False,
 ) -> None:
-    """`reach` is the length of each point's error bar. The axes must have their ranges set."""
+    """Every head is named. Other points are, where there is room close by: hovering names them all.
+
+    `reach` is the length of each point's error bar. The axes must have their ranges set.
+    """
     low, high = np.array([figure.layout.xaxis.range, figure.layout.yaxis.range]).T
     points = (xy - low) / (high - low) * _AREA
-    heights = np.maximum(4, reach / (high - low)[1] * _AREA[1])
-    boxes = [(point, np.array([4, height])) for point, height in zip(points, heights, strict=True)]
-    notes = []
-    for crowd in _crowds(points, [layer for layer, _ in heads]):
-        name = ",".join([head_name(heads[crowd[0]]), *(str(heads[n][1]) for n in crowd[1:])])
+    halves = np.full_like(points, _DOT)
+    halves[:, 1] = np.maximum(_DOT, reach / (high - low)[1] * _AREA[1])
+    boxes, notes = np.stack([points, halves], axis=1), []
+    crowds = _crowds(points, names) if are_heads else {name: [n] for n, name in enumerate(names)}
+    for name, crowd in crowds.items():
         point, half = points[crowd].mean(axis=0), np.array([_LETTER * len(name), _LINE]) / 2
-        centre = _place(point, half, boxes)
-        boxes.append((centre, half))
-        (x, y), (right, up) = xy[crowd].mean(axis=0), centre - point
-        notes.append({"text": name, "x": x, "y": y, "ax": right, "ay": -up, **_LEADER})
+        centre, covered = _place(point, half, boxes, _GAPS if are_heads else _GAPS[:2])
+        if are_heads or not covered:
+            boxes = np.concatenate([boxes, [[centre, half]]])
+            (x, y), (right, up) = xy[crowd].mean(axis=0), centre - point
+            notes.append({"text": name, "x": x, "y": y, "ax": right, "ay": -up, **_LEADER})
     figure.layout.annotations = notes

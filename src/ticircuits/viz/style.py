@@ -1,10 +1,16 @@
 """The shared look of all plots."""
 
 import html
-from typing import Any
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+
+from ticircuits.circuits.nodes import Head
 
 # Okabe and Ito's palette, which survives colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#666666")
@@ -39,48 +45,73 @@ TEMPLATE = go.layout.Template(
         "paper_bgcolor": "white",
         "margin": {"l": 70, "r": 20, "t": 50, "b": 60},
         "title": {"x": 0.02, "font": {"size": 15}},
-    }
+    },
+    data={"bar": [{"error_y": {"color": "#111"}, "marker": {"opacity": 0.8}}]},
 )
 PANELS_WIDTH = 1120
 
 
+Arguments = ParamSpec("Arguments")
+_is_drawing = ContextVar("is_drawing", default=False)
+
+
 def text(value: object) -> str:
-    """plotly reads labels as HTML and TeX; users' text must stay text."""
-    return html.escape(str(value), quote=False).replace("$", "&#36;")
+    """Plain text as plotly must be given it, since it reads labels as HTML and TeX."""
+    return html.escape(str(value), quote=False).replace("$", "&#36;").replace("\n", "<br>")
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {k: v if k.endswith("template") else _escaped(v) for k, v in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_escaped(each) for each in value]
+    return text(value) if isinstance(value, str) else value
+
+
+def literal(draw: Callable[Arguments, go.Figure]) -> Callable[Arguments, go.Figure]:
+    """For a function that draws one plot in plain text. Every string in it is escaped, once.
+
+    Only templates keep their markup, so they must hold no user's text.
+    """
+
+    @wraps(draw)
+    def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> go.Figure:
+        if _is_drawing.get():
+            return draw(*args, **kwargs)
+        token = _is_drawing.set(True)
+        try:
+            figure = draw(*args, **kwargs)
+        finally:
+            _is_drawing.reset(token)
+        traces = [_escaped(trace.to_plotly_json()) for trace in figure.data]
+        return go.Figure(traces, _escaped(figure.layout.to_plotly_json()))
+
+    return drawn
 
 
 def words(name: object) -> str:
-    return text(name).replace("_", " ")
+    return str(name).replace("_", " ").replace("\n", "↵")
+
+
+def title_of(name: object) -> str:
+    return words(name)[:1].upper() + words(name)[1:]
 
 
 def head_name(head: Any) -> str:
-    return "L{}H{}".format(*head)
-
-
-def row_names(index: pd.Index) -> list[str]:
-    """Such as "L1H3 query" or "label → position", from the levels of an index."""
-
-    def name(row: dict[Any, Any]) -> str:
-        parts: list[str] = []
-        for level, value in row.items():
-            kind, has_layer = str(level).split("_")[-1], bool(parts) and parts[-1].startswith("L")
-            if kind == "layer":
-                parts.append(f"L{text(value)}")
-            elif kind != "head":
-                parts.append(f"→ {words(value)}" if level in ("key", "written") else words(value))
-            elif str(value).isdigit() or value == "mlp":
-                parts.append(
-                    (parts.pop() if has_layer else "") + ("MLP" if value == "mlp" else f"H{value}")
-                )
-            else:  # the embedding, the output, or several senders
-                parts[len(parts) - has_layer :] = [text(value)]
-        return " ".join(parts)
-
-    return [name(row) for row in index.to_frame(index=False).to_dict("records")]
+    return str(Head(*head))
 
 
 def colour(number: int) -> str:
     return PALETTE[number % len(PALETTE)]
+
+
+def head_colour(layer: int, head: int) -> str:
+    """The same in every plot. Its hue tells the head, and its shade the layer."""
+    own = np.array(list(bytes.fromhex(colour(head)[1:])))
+    shades = ((own + 255) / 2, own, own * 0.55)
+    return "#" + bytes(shades[layer % 3].astype(np.uint8)).hex()
 
 
 def canvas(x_title: str, y_title: str, title: str = "") -> go.Figure:
@@ -88,25 +119,59 @@ def canvas(x_title: str, y_title: str, title: str = "") -> go.Figure:
     return go.Figure(layout={"template": TEMPLATE, "width": 680, "height": 440, **titles})
 
 
+def name_every_column(figure: go.Figure, count: int) -> go.Figure:
+    """By itself, plotly skips names along the x axis when they come close."""
+    figure.update_xaxes(type="category", dtick=1, tickfont_size=11 if count < 25 else 9)
+    return figure.update_layout(width=max(680, 220 + 11 * count))
+
+
+def fit_axes(figure: go.Figure, xy: np.ndarray) -> go.Figure:
+    """Ranges that hold these points, with room for their names."""
+    low, high = np.nanmin(xy, axis=0), np.nanmax(xy, axis=0)
+    room = np.where(high > low, 0.12 * (high - low), 1)
+    x_range, y_range = zip(low - room, high + room, strict=True)
+    return figure.update_layout(xaxis_range=x_range, yaxis_range=y_range)
+
+
 def guide_line(figure: go.Figure, y: float) -> None:
     line = {"color": "#999", "dash": "dot", "width": 1}
     figure.add_shape(type="line", xref="x domain", x0=0, x1=1, y0=y, y1=y, line=line, layer="below")
 
 
-def error_bars(value: pd.Series, low: pd.Series, high: pd.Series) -> dict[str, Any]:
+def interval_columns(table: pd.DataFrame, column: str) -> list[str]:
+    """The two ends of a column's interval, if the table has them."""
+    spellings = [[f"{column}_low", f"{column}_high"]]
+    if column == "value":
+        spellings.append(["low", "high"])
+    return next((ends for ends in spellings if set(ends) <= set(table)), [])
+
+
+def estimates(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """A column as `value`, with a `low` and `high` that are NaN if it has no interval."""
+    names = ["value", "low", "high"]
+    found = table[[column, *interval_columns(table, column)]].astype(float)
+    return found.set_axis(names[: found.shape[1]], axis=1).reindex(columns=names)
+
+
+def error_bars(value: pd.Series, low: pd.Series, high: pd.Series) -> dict[str, Any] | None:
+    if low.isna().all() and high.isna().all():
+        return None
     return {"array": high - value, "arrayminus": value - low, "thickness": 1.2, "width": 2}
 
 
-def interval_bars(table: pd.DataFrame, column: str) -> dict[str, Any] | None:
-    """From `<column>_low` and `_high`, or from a `low` and `high` or `stderr` right after it."""
-    value, after = table[column], list(table.columns[list(table).index(column) + 1 :][:2])
-    if {f"{column}_low", f"{column}_high"} <= set(table):
-        return error_bars(value, table[f"{column}_low"], table[f"{column}_high"])
-    if after == ["low", "high"]:
-        return error_bars(value, table.low, table.high)
-    if after[:1] == ["stderr"]:
-        return error_bars(value, value - 1.96 * table.stderr, value + 1.96 * table.stderr)
-    return None
+def hover(names: Any, rows: pd.DataFrame) -> dict[str, Any]:
+    """Each point's name, value and interval, from `estimates`."""
+    lines = [
+        f"{name}: {value:.4g}" + ("" if pd.isna(low) else f" ({low:.4g} to {high:.4g})")
+        for name, value, low, high in zip(names, rows.value, rows.low, rows.high, strict=True)
+    ]
+    return {"hovertext": lines, "hoverinfo": "text"}
+
+
+def with_intervals(names: Any, rows: pd.DataFrame) -> dict[str, Any]:
+    """The heights, error bars and hover text of a trace, from `estimates`."""
+    bars = error_bars(rows.value, rows.low, rows.high)
+    return {"y": rows.value, "error_y": bars, **hover(names, rows)}
 
 
 def colour_bar(title: str) -> dict[str, Any]:

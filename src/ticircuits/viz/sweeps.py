@@ -5,19 +5,46 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 import plotly.graph_objects as go
 
+from ticircuits.boundary import checked
 from ticircuits.config import GROUPS, Task
+from ticircuits.errors import InputError, require_choice
 from ticircuits.viz.behaviour import pair_plot
 from ticircuits.viz.grid import panels
-from ticircuits.viz.style import GROUP_COLOURS, canvas, error_bars, guide_line, text, words
+from ticircuits.viz.style import (
+    GROUP_COLOURS,
+    canvas,
+    guide_line,
+    literal,
+    title_of,
+    with_intervals,
+    words,
+)
 
 
-def _pair_table(rows: pd.DataFrame, task: Task, column: str) -> pd.DataFrame:
+def _require_sweep(table: pd.DataFrame, *keys: str) -> None:
+    if (
+        not {"cell", "model", "measure", "name", "value", "low", "high"} <= set(table)
+        or table.empty
+    ):
+        raise InputError("This plot needs a sweep's `table`, or some of its rows.")
+    for key in keys:
+        require_choice("column", key, map(str, table))
+
+
+def _rows_of(table: pd.DataFrame, model: str, measure: str) -> pd.DataFrame:
+    require_choice("model", model, table.model.unique())
+    rows = table[table.model == model]
+    require_choice("measure", measure, rows.measure.unique())
+    return rows[rows.measure == measure]
+
+
+def _pair_table(rows: pd.DataFrame, task: Task, model: str, column: str) -> pd.DataFrame:
     """One model's rows, in the form of `Evaluation.by_pair`."""
-    table = rows[rows.measure == f"pair_{column}"].set_index("name")[["value", "low", "high"]]
-    pairs, trained = (
-        task.select(*table.index),
-        rows.query("measure == 'trained' and value > 0").name,
-    )
+    table = _rows_of(rows, model, f"pair_{column}").set_index("name")[["value", "low", "high"]]
+    if table.index.has_duplicates:
+        raise InputError("These rows are of several cells. Select one, or use figure6.")
+    pairs = task.select(*table.index)
+    trained = rows[(rows.model == model) & (rows.measure == "trained") & (rows.value > 0)].name
     return table.set_axis([column, f"{column}_low", f"{column}_high"], axis=1).assign(
         group=[task.group(pair) for pair in pairs],
         trained=["yes" if task.group(pair) in set(trained) else "no" for pair in pairs],
@@ -25,6 +52,7 @@ def _pair_table(rows: pd.DataFrame, task: Task, column: str) -> pd.DataFrame:
     )
 
 
+@checked
 def cell_pairs(
     rows: pd.DataFrame, task: Task, column: str = "accuracy", references: Sequence[str] = ()
 ) -> go.Figure:
@@ -42,18 +70,22 @@ def cell_pairs(
     Examples:
         >>> viz.cell_pairs(sweep.table.query("cell == 'icl'"), sweep.tasks["icl"])  # doctest: +SKIP
     """
-    models = ("transformer", *references)
-    tables = {model: _pair_table(rows[rows.model == model], task, column) for model in models}
-    return pair_plot(tables.pop("transformer"), column, tables)
+    _require_sweep(rows)
+    names = [references] if isinstance(references, str) else references
+    fitted = [name for name in names if name in set(rows.model)]  # not every cell has each
+    others = {name: _pair_table(rows, task, name, column) for name in fitted}
+    return pair_plot(_pair_table(rows, task, "transformer", column), column, others)
 
 
+@checked
 def figure6(
     table: pd.DataFrame, tasks: Mapping[str, Task], references: Sequence[str] = (), columns: int = 2
 ) -> go.Figure:
     """Figure 6: accuracy for each pair, with a panel for each cell of a sweep.
 
     Args:
-        table, tasks: A `Sweep`'s.
+        table: A sweep's `table`.
+        tasks: A sweep's `tasks`.
         references: Reference models to draw beside each, such as "ridge".
         columns: Panels in a row.
 
@@ -63,6 +95,7 @@ def figure6(
     Examples:
         >>> viz.figure6(sweep.table, sweep.tasks)  # doctest: +SKIP
     """
+    _require_sweep(table, "seeds")
     plots = {
         f"{cell} ({rows.seeds.max()} seeds)": cell_pairs(
             rows, tasks[str(cell)], "accuracy", references
@@ -72,11 +105,13 @@ def figure6(
     return panels(plots, columns)
 
 
+@checked
+@literal
 def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy") -> go.Figure:
     """Accuracy in each group of pairs, against one column of a sweep's table.
 
     Args:
-        table: A `Sweep`'s.
+        table: A sweep's `table`.
         key: "cell", or a key of its grid.
         measure: "accuracy" or "margin".
 
@@ -86,36 +121,38 @@ def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy"
     Examples:
         >>> viz.group_plot(sweep.table, "n_layers")  # doctest: +SKIP
     """
-    rows = table[(table.model == "transformer") & (table.measure == measure)]
+    _require_sweep(table, key)
+    rows = _rows_of(table, "transformer", measure)
     values = list(dict.fromkeys(rows[key]))
     groups = [group for group in GROUPS if group in set(rows.name)]
-    figure = canvas(words(key).capitalize() * (key != "cell"), words(measure).capitalize())
+    figure = canvas("" if key == "cell" else title_of(key), title_of(measure))
     for number, group in enumerate(groups):
         part = rows[rows.name == group]
         figure.add_scatter(
             x=[
                 values.index(value) + 0.12 * (number - (len(groups) - 1) / 2) for value in part[key]
             ],
-            y=part.value,
-            error_y=error_bars(part.value, part.low, part.high),
+            **with_intervals([f"{words(group)}, {cell}" for cell in part.cell], part),
             name=words(group),
             mode="markers",
             marker={"color": GROUP_COLOURS[group], "size": 9},
         )
-    labels = [text(value).replace(",", "<br>") for value in values]
+    labels = [str(value).replace(",", "\n") for value in values]
     figure.update_xaxes(
         tickvals=list(range(len(values))), ticktext=labels, range=[-0.5, len(values) - 0.5]
     )
-    guide_line(figure, 0.5)
+    guide_line(figure, 0.5 if measure.endswith("accuracy") else 0)
     return figure.update_yaxes(range=[-0.02, 1.05]) if measure.endswith("accuracy") else figure
 
 
+@checked
 def grid_figure(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> go.Figure:
     """`group_plot` with a panel for each preset, and each value of the grid's other keys.
 
     Args:
-        table, grid_keys: A `Sweep`'s.
+        table: A sweep's `table`.
         key: The key to put along the x axis.
+        grid_keys: A sweep's `grid_keys`.
 
     Returns:
         A plotly figure.
@@ -123,6 +160,7 @@ def grid_figure(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> go.F
     Examples:
         >>> viz.grid_figure(sweep.table, "n_layers", sweep.grid_keys)  # doctest: +SKIP
     """
+    _require_sweep(table, "preset", key, *grid_keys)
     others = ["preset", *(other for other in grid_keys if other != key)]
     plots = {}
     for (preset, *values), rows in table.groupby(others, sort=False):
