@@ -79,15 +79,20 @@ def cell_pairs(
 
 @checked
 def figure6(
-    table: pd.DataFrame, tasks: Mapping[str, Task], references: Sequence[str] = (), columns: int = 2
+    table: pd.DataFrame,
+    tasks: Mapping[str, Task],
+    references: Sequence[str] = (),
+    columns: int = 2,
+    column: str = "margin",
 ) -> go.Figure:
-    """Figure 6: accuracy for each pair, with a panel for each cell of a sweep.
+    """Figure 6: the margin of each pair, with a panel for each cell of a sweep.
 
     Args:
         table: A sweep's `table`.
         tasks: A sweep's `tasks`.
         references: Reference models to draw beside each, such as "ridge".
         columns: Panels in a row.
+        column: "margin" or "accuracy".
 
     Returns:
         A plotly figure.
@@ -97,9 +102,7 @@ def figure6(
     """
     _require_sweep(table, "seeds")
     plots = {
-        f"{cell} ({rows.seeds.max()} seeds)": cell_pairs(
-            rows, tasks[str(cell)], "accuracy", references
-        )
+        f"{cell} ({rows.seeds.max()} seeds)": cell_pairs(rows, tasks[str(cell)], column, references)
         for cell, rows in table.groupby("cell", sort=False)
     }
     return panels(plots, columns)
@@ -145,6 +148,16 @@ def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy"
     return figure.update_yaxes(range=[-0.02, 1.05]) if measure.endswith("accuracy") else figure
 
 
+def grid_panels(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> dict[str, go.Figure]:
+    _require_sweep(table, "preset", key, *grid_keys)
+    others = ["preset", *(other for other in grid_keys if other != key)]
+    plots = {}
+    for (preset, *values), rows in table.groupby(others, sort=False):
+        fixed = (f"{name}={value}" for name, value in zip(others[1:], values, strict=True))
+        plots[", ".join([str(preset), *fixed])] = group_plot(rows, key)
+    return plots
+
+
 @checked
 def grid_figure(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> go.Figure:
     """`group_plot` with a panel for each preset, and each value of the grid's other keys.
@@ -160,10 +173,4 @@ def grid_figure(table: pd.DataFrame, key: str, grid_keys: Sequence[str]) -> go.F
     Examples:
         >>> viz.grid_figure(sweep.table, "n_layers", sweep.grid_keys)  # doctest: +SKIP
     """
-    _require_sweep(table, "preset", key, *grid_keys)
-    others = ["preset", *(other for other in grid_keys if other != key)]
-    plots = {}
-    for (preset, *values), rows in table.groupby(others, sort=False):
-        fixed = (f"{name}={value}" for name, value in zip(others[1:], values, strict=True))
-        plots[", ".join([str(preset), *fixed])] = group_plot(rows, key)
-    return panels(plots)
+    return panels(grid_panels(table, key, grid_keys))
