@@ -36,8 +36,10 @@ def test_what_is_recorded_equals_the_same_measure_at_checkpoints(tmp_path):
 def test_history_by_pair_and_chosen_checkpoints():
     run = quick("iwl", checkpoints="1,6")
     assert list(run.checkpoints) == [1, 6]
-    expected = tic.evaluate(run, 24).by_pair(ordered=False).margin
-    assert np.allclose(run.pair_history.margin[6], expected, atol=1e-4)
+    pairs, evaluation = run.pair_history.loc[6], tic.evaluate(run, 24)
+    assert np.allclose(pairs, evaluation.by_pair(ordered=False)[pairs.columns], atol=1e-4)
+    inner = evaluation.by_group().loc["inner"].filter(like="accuracy").astype(float)
+    assert np.allclose(run.history.loc[6, ["inner", "inner_low", "inner_high"]], inner, atol=1e-4)
     with pytest.raises(tic.InputError, match="past the last"):
         quick(checkpoints=[7])
 
@@ -109,3 +111,21 @@ def test_a_run_with_a_random_hook_or_record_opens_with_the_same_call(tmp_path):
     hooks = [("blocks.0.attn.hook_z", lambda z, hook: torch.nn.functional.dropout(z, 0.1))]
     options = {"hooks": hooks, "record": lambda run: torch.rand(()), "out": tmp_path}
     assert same_weights(quick(**options), quick(**options))
+
+
+def test_a_hook_that_follows_a_schedule_is_known_as_it_ended(tmp_path):
+    scales = []
+    hooks = [("blocks.0.attn.hook_z", lambda z, hook: z / (1 + len(scales)))]
+    run = quick(hooks=hooks, record=lambda run: scales.append(1) or 0, out=tmp_path)
+    assert same_weights(tic.load(tmp_path, hooks=hooks, device="cpu"), run)
+    scales.clear()
+    with pytest.raises(tic.RunFolderError, match="other hooks"):
+        tic.load(tmp_path, hooks=hooks)
+
+
+def test_large_targets_are_not_taken_for_divergence():
+    def large(world, n_contexts, generator):
+        batch = SAMPLERS["regression"](world, n_contexts, generator)
+        return replace(batch, targets=1000 * batch.targets)
+
+    assert quick("regression", sampler=large).history.loss.iloc[-1] > 1e5

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def why_unread(config: "Config", key: str) -> str | None:
+    """Why this setting's value makes no difference here, if it makes none."""
     readers = [name for name, regime in REGIMES.items() if key in regime.reads]
     if readers and config.regime not in readers:
         return f"it is read by {' and '.join(readers)}, and the regime is {config.regime}"

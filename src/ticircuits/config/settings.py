@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
+from ticircuits.boundary import checked
 from ticircuits.config import idle, limits
 from ticircuits.config.layout import Layout
 from ticircuits.config.regimes import REGIMES, Regime
@@ -128,17 +129,20 @@ class Config(Section):
         values = {key: getattr(getattr(self, name), key) for key, name in SECTION_OF.items()}
         return {"seed": self.seed, **values}
 
+    @checked
     def replace(self, **changes: Any) -> "Config":
-        """A copy with some keys changed. Values may be text, as typed on a command line.
+        """A copy with some keys changed.
 
-        A change that would do nothing, such as `y_noise` outside regression, is refused.
+        Args:
+            changes: Settings by key. Values may be text, as typed on a command line. A change
+                that would do nothing, such as `y_noise` outside regression, is refused.
         """
         changed = self.updated(changes)
         idle.require_effect(changed, changed.differences(self))
         return changed
 
     def updated(self, changes: Mapping[str, Any]) -> "Config":
-        """As `replace`, whether or not the changes have any effect."""
+        # As `replace`, whether or not the changes have any effect.
         values = self.model_dump()
         for key, value in changes.items():
             if key not in KEYS:
@@ -147,7 +151,7 @@ class Config(Section):
         return Config.parse(values)
 
     def asking(self, changes: Mapping[str, Any]) -> "Config":
-        """With another task to test on. The rules on what can be trained do not bind that."""
+        # With another task to test on. The rules on what can be trained do not bind that.
         for key in changes:
             require_choice("task setting", key, TaskSettings.model_fields)
         task = _validated(TaskSettings, {**self.task.model_dump(), **changes})
@@ -159,7 +163,6 @@ class Config(Section):
         return [key for key, value in self.flat().items() if value != theirs[key]]
 
     def why_unread(self, key: str) -> str | None:
-        """Why this setting's value makes no difference here, if it makes none."""
         return idle.why_unread(self, key)
 
     @classmethod

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from ticircuits import files
-from ticircuits.config import Experience
 from ticircuits.errors import RunFolderError
 from ticircuits.folder.identity import Identity
 from ticircuits.folder.versions import FORMAT_VERSION, read_versioned, upgraded_notes
@@ -155,11 +154,12 @@ class RunFolder:
         with files.reading(self._history):
             return History(stored["curves"], stored["heads"], stored["pairs"])
 
-    def read_experience(self) -> Experience | None:
-        """What training asked. Where that was not kept, what its settings meant it to ask."""
-        asked = self._notes(self.model).get("experience")
+    def final_identity(self) -> Identity:
+        """With what was known only once training had ended, where the format keeps that."""
+        notes = self._notes(self.model)
         with files.reading(self.model):
-            return Experience.model_validate(asked) if asked else self.identity().experience
+            stored = self._stored | notes.get("at_end", {})
+            return Identity.from_json(stored, self._stored["format_version"])
 
     @torch.no_grad()
     def answers_as_stored(self, model: Transformer) -> bool:
@@ -202,8 +202,8 @@ class RunFolder:
         same_weights = files.checksum(self.read_tensors(self.model)) == files.checksum(weights)
         return same_weights and History.of(*self.read_history().tables().values()) == history
 
-    def finish(self, weights: Weights, history: History, experience: Experience) -> None:
+    def finish(self, weights: Weights, history: History, identity: Identity) -> None:
         files.write_json(self._history, {**vars(history), "run": self._stamp})
-        # Last, since it means "finished".
-        self._write_tensors(self.model, weights, experience=experience.model_dump())
+        at_end = {key: identity.as_json()[key] for key in ("experience", "hook_probe")}
+        self._write_tensors(self.model, weights, at_end=at_end)  # last: it means "finished"
         self._resume.unlink(missing_ok=True)

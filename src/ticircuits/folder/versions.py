@@ -26,10 +26,10 @@ def upgraded_identity(stored: dict[str, Any], version: int) -> dict[str, Any]:
     """A run's config.json, or a cell of a sweep.json."""
     if version < 2:
         experience = Experience.of(Config.parse(stored["config"]))
-        stored = {**stored, "experience": experience.model_dump(), "edited": None}
+        stored = {"experience": experience.model_dump(), "edited": None, **stored}
     if version < 3:
         probe = stored["probe"][:_SAMPLER_PROBE] if stored["sampler"] else []
-        stored = {**stored, "probe": probe, "hook_probe": []}
+        stored = {"hook_probe": [], **stored, "probe": probe}
     return stored
 
 

@@ -31,7 +31,7 @@ class Run:
         config: Its settings.
         model: A `HookedTransformer`.
         history: One row for each recorded step: the mean training loss and accuracy since the
-            row before, and held-out accuracy by group.
+            row before, and held-out accuracy by group, with 95% intervals.
         head_history: Each head's scores at those steps.
         pair_history: Each pair's held-out accuracy and margin at those steps. It is empty in
             a run stored by 0.1.0, such as the shipped `icl`.
@@ -100,7 +100,7 @@ class Run:
         extrapolate: bool = False,
         **task_changes: Any,
     ) -> World:
-        """Held-out items, on the CPU so that a seed gives the same episodes on every device."""
+        # Held-out items, on the CPU so that a seed gives the same episodes on every device.
         return held_out_world(self, source or self.source, items, extrapolate, task_changes)
 
     def trained(self, task: Task, source: str) -> tuple[str, ...]:

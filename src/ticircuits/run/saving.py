@@ -40,7 +40,7 @@ def require_storable(run: "Run") -> None:
     is_whole = not has_passing_hooks(run, twin)
     if is_whole and not run.hooks:  # a backstop, for a module that was swapped or patched
         tokens = run.episodes(4, extrapolate=True).tokens
-        is_whole = agree(run.model(tokens), twin(tokens.to(twin.W_U)), 1e-3)
+        is_whole = agree(run.model(tokens.to(run.model.W_U)), twin(tokens), 1e-3)
     if not is_whole:
         raise InputError(
             "This model has a hook or an edit that its weights do not hold, such as an "
@@ -78,7 +78,7 @@ def save(run: "Run", target: RunFolder) -> "Run":
         if not target.finished:
             for step, read in run.checkpoints.items():
                 target.write_checkpoint(step, read())
-            target.finish(weights, history, run.experience)
+            target.finish(weights, history, identity)
         elif not target.holds(weights, history):
             raise RunFolderError(
                 f"{target.path} holds a finished run with other weights or another history. "

@@ -34,6 +34,7 @@ class Sweep:
         failures: The runs that have no result, and why.
         configs: The settings of each cell.
         departures: For each cell, why the paper's claims are not about it, or None.
+        samplers: For each cell, the name of the sampler of yours that trained it, or None.
     """
 
     folder: Path
@@ -43,6 +44,7 @@ class Sweep:
     failures: pd.DataFrame
     configs: dict[str, Config]
     departures: dict[str, str | None]
+    samplers: dict[str, str | None]
 
     @property
     def plain(self) -> list[str]:
@@ -152,4 +154,5 @@ def load_sweep(folder: files.PathLike) -> Sweep:
         pd.DataFrame(failures, columns=["cell", "seed", "error"]),
         {label: identity.config for label, identity in identities.items()},
         {label: departure(identity) for label, identity in identities.items()},
+        {label: identity.sampler for label, identity in identities.items()},
     )

@@ -90,10 +90,11 @@ def training(
     require_gradients("Training")
     experiment.check(own_sampler=sampler is not None)
     start = open_start(experiment.start if start is None else start, hooks)
-    run, identity, before = prepare(experiment, items, start, sampler, hooks, device, progress)
+    prepared = prepare(experiment, items, start, sampler, hooks, device, progress)
+    run, identity = prepared.run, prepared.identity
     sampler = sampler or SAMPLERS[run.config.regime]
     if out is None:
-        return (yield from fit(run, before, sampler, None, record, progress))
+        return (yield from fit(prepared, sampler, None, record, progress))
     folder = RunFolder(out)
     folder.check_usable(identity)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
@@ -106,7 +107,7 @@ def training(
             return finished
         if record and (curves := folder.read_resume()[2].curves):
             require_recorded(run, record, curves[0])
-        return (yield from fit(run, before, sampler, folder, record, progress))
+        return (yield from fit(prepared._replace(run=run), sampler, folder, record, progress))
 
 
 def locate(where: files.PathLike) -> Path:
@@ -144,7 +145,7 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
         2
     """
     folder = RunFolder(locate(where))
-    identity = folder.identity()
+    identity = folder.final_identity() if folder.finished else folder.identity()
     if not folder.finished:
         raise RunFolderError(
             f"{folder.path} has no model.safetensors. If its training was stopped, run the same "
@@ -177,7 +178,7 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
         sampler_name=identity.sampler,
         checkpoints=folder.checkpoints(),
         hooks=tuple(hooks),
-        identity=replace(identity, experience=folder.read_experience()),
+        identity=identity,
         trained_weights=files.checksum(model.weights()),
         **tables,  # type: ignore[arg-type]
     )

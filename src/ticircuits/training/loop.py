@@ -4,26 +4,27 @@ import math
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from typing import TypeVar
 
 from torch import Tensor
 
 from ticircuits import files
-from ticircuits.config import Experience
 from ticircuits.errors import DivergedError, NotFiniteError
-from ticircuits.folder import History, RunFolder, Weights
-from ticircuits.run import Run, with_experience
+from ticircuits.folder import History, RunFolder, Weights, hook_probe
+from ticircuits.run import Run
 from ticircuits.runtime import progress_bar
 from ticircuits.tasks import Sampler
 from ticircuits.training.optimiser import Optimiser
 from ticircuits.training.recording import Record, Recorder
+from ticircuits.training.setup import Prepared
 from ticircuits.training.step import Batches, Stepper, typical_loss
 
 Result = TypeVar("Result")
 Steps = Generator[None, None, Result]  # pauses after each step, so that runs can take turns
 _SECONDS_BETWEEN_SAVES = 2.0
 _TRAINING_PER_SAVE = 30  # in time, so that large models save less often
-# Targets have variance 1, so a model that ends this far off has blown up, finite or not.
+# A model that ends this far off, in units of its targets' variance, has blown up, finite or not.
 _WORST_FINAL_LOSS = 1e4
 
 
@@ -53,14 +54,14 @@ def _resumed(folder: RunFolder, state: dict[str, Tensor], batches: Batches) -> t
 
 
 def fit(
-    run: Run,
-    before: Experience,
+    prepared: Prepared,
     sampler: Sampler,
     folder: RunFolder | None,
     record: Record | None,
     progress: bool,
 ) -> Steps[Run]:
-    """Train `run.model` in place, from wherever `folder` says it had got to."""
+    """Train the model in place, from wherever `folder` says it had got to."""
+    run = prepared.run
     settings = run.config.training
     optimiser = Optimiser(run.model, settings)
     batches = Batches(run, sampler)
@@ -105,16 +106,22 @@ def fit(
                 next_save = time.monotonic() + pause
             yield
 
-    if not (loss := typical_loss(run, sampler)) < _WORST_FINAL_LOSS:
+    targets = batches[settings.steps - 1].targets
+    scale = max(1, targets.square().mean().item()) if targets.is_floating_point() else 1
+    if not (loss := typical_loss(run, sampler)) < _WORST_FINAL_LOSS * scale:
         raise _diverged(run, settings.steps, loss)
     weights = run.model.weights()
-    experience = batches.tally.experience(before, settings.steps)
+    identity = replace(
+        prepared.identity,
+        experience=batches.tally.experience(prepared.before, settings.steps),
+        hook_probe=hook_probe(run.config, run.hooks, totals.device),  # a hook may follow a schedule
+    )
     if folder:
-        folder.finish(weights, history, experience)
+        folder.finish(weights, history, identity)
         checkpoints = folder.checkpoints()
     digest = files.checksum(weights)
-    return with_experience(
-        run, experience, checkpoints=checkpoints, trained_weights=digest, **history.tables()
+    return replace(
+        run, identity=identity, checkpoints=checkpoints, trained_weights=digest, **history.tables()
     )
 
 

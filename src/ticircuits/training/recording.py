@@ -5,20 +5,23 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import torch
+from jaxtyping import Float
 
 from ticircuits.behaviour import evaluate
 from ticircuits.circuits import head_scores
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History
 from ticircuits.folder.disk import storable
+from ticircuits.intervals import Interval, mean_interval, share_interval
 from ticircuits.model.predict import Forward, predict
 from ticircuits.run import Run, named_numbers, with_experience
-from ticircuits.tasks import Episodes
+from ticircuits.tasks import Episodes, correctness
 from ticircuits.training.tally import Tally
 
 Record = Callable[[Run], Any]
+Margins = Float[np.ndarray, "context pair"]
 _CONTEXTS, _HEAD_EPISODES = 24, 24
 
 
@@ -70,22 +73,36 @@ class Recorder:
         answer = partial(predict, run.model, forward=forward)
         evaluation = evaluate(run, _CONTEXTS, source=run.source, predictor=answer)
 
-        groups = _numbers(evaluation.by_group())
+        # Not from the evaluation's tables, which take longer to build than a step does.
+        task, margins = evaluation.task, evaluation.margins
         row = {"step": step, "loss": loss, "train_accuracy": accuracy}
-        for end in ("", "_low", "_high"):
-            row |= {f"{group}{end}": each[f"accuracy{end}"] for group, each in groups.items()}
+        for group, chosen in _margins_by(evaluation.groups, margins).items():
+            row |= _with_interval(group, share_interval(correctness(chosen).mean(axis=1)))
         own = _own_numbers(run, self._record)
         if taken := row.keys() & own.keys():
             raise InputError(f"The history already has '{min(taken)}'. Give yours another name.")
         history.curves.append(storable(row | own))
 
-        for pair, numbers in _numbers(evaluation.by_pair(ordered=False)).items():
-            history.pairs.append(storable({"step": step, "pair": pair, **numbers}))
-        scores = head_scores(run.model, self._episodes).astype(float).round(4).reset_index()
-        history.heads += [storable({"step": step, **head}) for head in scores.to_dict("records")]
+        names = [task.name(sorted(pair)) for pair in task.pairs]
+        for pair, chosen in _margins_by(names, margins).items():
+            right = _with_interval("accuracy", share_interval(correctness(chosen).mean(axis=1)))
+            margin = _with_interval("margin", mean_interval(chosen.mean(axis=1)))
+            history.pairs.append({"step": step, "pair": pair, **right, **margin})
+
+        scores = head_scores(run.model, self._episodes)
+        for (layer, head), values in zip(scores.index, scores.to_numpy().round(4), strict=True):
+            named = dict(zip(scores, values.tolist(), strict=True))
+            about = {"step": step, "layer": int(layer), "head": int(head)}
+            history.heads.append(storable(about | named))
 
 
-def _numbers(table: pd.DataFrame) -> dict[Any, dict[Any, float]]:
+def _margins_by(keys: list[str], margins: Margins) -> dict[str, Margins]:
     """Undetermined pairs have none, and are left out."""
-    scored = table.filter(regex="^(accuracy|margin)").dropna(subset="accuracy")
-    return scored.round(4).to_dict("index")
+    of_pairs = np.array(keys)
+    chosen = {key: margins[:, of_pairs == key] for key in dict.fromkeys(keys)}
+    return {key: each for key, each in chosen.items() if not np.isnan(each).any()}
+
+
+def _with_interval(name: str, interval: Interval) -> dict[str, float]:
+    mean, low, high = (round(value, 4) for value in interval)
+    return {name: mean, f"{name}_low": low, f"{name}_high": high}
