@@ -78,8 +78,8 @@ def reproduce(
     Args:
         out: The folder to write into.
         items: "gaussian" (the default), "omniglot", an array, or paths of images or vectors.
-        seed: Of every run.
-        device: CUDA when present, else the CPU.
+        seed: A whole number, for every run.
+        device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
         progress: Show bars.
         changes: Settings, each for those of the regimes that read it.
 

@@ -50,7 +50,7 @@ class Experience(Section):
     ) -> "Experience":
         """`pairs` and `distances` give the step at which each was first asked."""
         known = {*self.in_weights, *self.distances}
-        firsts = [*pairs.items(), *distances.items()]
+        firsts: list[tuple[Pair | int, int]] = [*pairs.items(), *distances.items()]
         return Experience(
             lengths=_union(self.lengths, lengths),
             filler=self.filler,

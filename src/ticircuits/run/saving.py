@@ -24,8 +24,9 @@ def rebuilt(run: "Run", weights: Weights) -> Transformer:
 
 
 def _count_hooks(model: nn.Module) -> list[int]:
-    """On each module. Those of TransformerLens, and our ablations, are PyTorch's underneath."""
-    return [len(each._forward_hooks) + len(each._forward_pre_hooks) for each in model.modules()]
+    """On each module that has any. TransformerLens's and our ablations are PyTorch's underneath."""
+    counts = (len(each._forward_hooks) + len(each._forward_pre_hooks) for each in model.modules())
+    return [count for count in counts if count]
 
 
 def has_passing_hooks(run: "Run", twin: Transformer) -> bool:

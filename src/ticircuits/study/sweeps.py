@@ -117,10 +117,10 @@ def sweep(
         items: "gaussian" (the default), "omniglot", an array, or paths of images or vectors.
         jobs: Runs at a time on this machine. By default one for each core, or ten on a GPU.
         slurm: A `Slurm`, to run on a cluster instead.
-        device: CUDA when present, else the CPU.
+        device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
         start: A run, or its folder, that every run fine-tunes.
-        sampler: Your own, in place of the regime's.
-        hooks: (name, function) pairs that stay on each model, in training and after it.
+        sampler: Your own function of (world, n_contexts, generator), in place of the regime's.
+        hooks: A list of (name, function) pairs that stay on each model, in training and after it.
         measure: From a trained run to a number, or numbers by name. They join the table under the
             measure "own". Finished runs are measured again, and not trained again.
         record: From a run so far to a number, or numbers by name, to add to its `history`.

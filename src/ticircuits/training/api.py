@@ -54,11 +54,11 @@ def train(
         recipe: A preset's name, a TOML experiment, a run's config.json, or a `Config`.
         items: "gaussian" (the default), "omniglot", an array, or paths of images or vectors.
         out: A folder to save into. The same call resumes it, or loads it once it is finished.
-        device: CUDA when present, else the CPU.
+        device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
         start: A run to fine-tune. Its architecture and hooks are kept, and its items unless you
             give others.
-        sampler: Your own, in place of the regime's.
-        hooks: (name, function) pairs that stay on the model, in training and after it.
+        sampler: Your own function of (world, n_contexts, generator), in place of the regime's.
+        hooks: A list of (name, function) pairs that stay on the model, in training and after it.
         record: From the run so far to a number, or numbers by name, to add to its `history`.
         progress: Show a bar.
         changes: Settings by key, such as `seed=1` or `n_layers=3`.
@@ -134,7 +134,7 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
     Args:
         where: A folder, or a shipped model, such as "iwl", "icl" or "regression". Where a run
             folder has a shipped model's name, write "./icl" or "shipped:icl".
-        device: CUDA when present, else the CPU.
+        device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
         hooks: Those that the run was trained with, since a folder stores no code.
 
     Returns:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import util
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError, TicircuitsError
@@ -107,7 +107,7 @@ class Slurm:
     gpus: int = 0
     cpus: int = 1
     memory_gb: int = 4
-    cluster: str = "slurm"
+    cluster: Literal["slurm", "local"] = "slurm"
     account: str | None = None
     qos: str | None = None
     array_size: int = 1000
