@@ -1,4 +1,4 @@
-"""The folders in tests/data were stored by 0.1.0 (format 1) and 0.2.0 (format 2)."""
+"""The folders in tests/data were stored by the first release of each format."""
 
 import shutil
 
@@ -17,7 +17,9 @@ ITEMS = {1: None, 2: np.random.default_rng(0).normal(size=(30, 2))}
 QUIET = {"device": "cpu", "progress": False}
 
 
-@pytest.mark.parametrize(("version", "hooks", "n_train"), [(1, [], 819), (2, HOOKS, 24)])
+@pytest.mark.parametrize(
+    ("version", "hooks", "n_train"), [(1, [], 819), (2, HOOKS, 24), (3, HOOKS, 24)]
+)
 def test_a_run_opens_whole_and_answers_alike(tmp_path, version, hooks, n_train):
     folder = DATA / f"format-{version}"
     stored = files.read_tensors(folder / "answers.safetensors")
@@ -33,9 +35,10 @@ def test_a_run_opens_whole_and_answers_alike(tmp_path, version, hooks, n_train):
         assert not run.is_edited and len(tic.evaluate(run, 2).by_group())
 
 
-def test_a_run_of_format_2_still_knows_its_hooks():
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_run_still_knows_its_hooks(version):
     with pytest.raises(tic.RunFolderError, match="other hooks"):
-        tic.load(DATA / "format-2", hooks=[(HOOKS[0][0], lambda z, hook: z * 0)])
+        tic.load(DATA / f"format-{version}", hooks=[(HOOKS[0][0], lambda z, hook: z * 0)])
 
 
 @pytest.mark.parametrize(("version", "name"), [(1, "regression"), (2, "iwl")])

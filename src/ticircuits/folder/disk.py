@@ -156,10 +156,9 @@ class RunFolder:
 
     def final_identity(self) -> Identity:
         """With what was known only once training had ended, where the format keeps that."""
-        notes = self._notes(self.model)
-        with files.reading(self.model):
-            stored = self._stored | notes.get("at_end", {})
-            return Identity.from_json(stored, self._stored["format_version"])
+        stored = self._stored | self._notes(self.model).get("at_end", {})
+        with files.reading(self.manifest):
+            return Identity.from_json(stored, stored["format_version"])
 
     @torch.no_grad()
     def answers_as_stored(self, model: Transformer) -> bool:

@@ -145,12 +145,12 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
         2
     """
     folder = RunFolder(locate(where))
-    identity = folder.final_identity() if folder.finished else folder.identity()
-    if not folder.finished:
+    if folder.manifest.exists() and not folder.finished:
         raise RunFolderError(
             f"{folder.path} has no model.safetensors. If its training was stopped, run the same "
             "command again to finish it."
         )
+    identity = folder.final_identity()
     if missing := set(identity.hooks) - {name for name, _ in hooks}:
         raise RunFolderError(
             f"{folder.path} was trained with a hook on {min(missing)}, and would be wrong without "
