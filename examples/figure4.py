@@ -1,9 +1,7 @@
 """Figure 4: the induction circuit.
 
 The left column is a model trained on in-context classification, as in the authors' code. The
-right is one trained on hierarchies with labels of +1 and -1, as in the paper's text. On some seeds
-two previous-token heads share the job, and neither is essential alone. The shipped model is one
-such.
+right is one trained on hierarchies with labels of +1 and -1, as in the paper's text.
 
 python examples/figure4.py [RUN_FOLDER ...] [--out figures/figure4.pdf]
 """

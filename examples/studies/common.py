@@ -1,6 +1,7 @@
 """What the study scripts share: their options, their runs, and where their results go."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -34,13 +35,12 @@ class Study:
             print(result.failures.to_string())
         return result
 
-    def runs(self, preset: str) -> list[tic.Run]:
-        """One for each seed. The studies share them."""
-        folder = self.options.runs / "models" / preset
-        return [
-            tic.train(preset, seed=seed, items=self.items, out=folder / f"seed_{seed}")
-            for seed in range(self.options.seeds)
-        ]
+    def runs(self, preset: str, folder: str | None = None, **options) -> Iterator[tic.Run]:
+        """One for each seed. Studies that name the same folder share its runs."""
+        models = self.options.runs / ("on_items" if self.options.items else "models")
+        for seed in range(self.options.seeds):
+            out = models / (folder or preset) / f"seed_{seed}"
+            yield tic.train(preset, seed=seed, items=self.items, out=out, **options)
 
     def publish(self, table: pd.DataFrame, figure) -> None:
         """Keeps the transformer's numbers, and the reference models' accuracy and fit."""

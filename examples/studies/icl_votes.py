@@ -42,7 +42,7 @@ def analyse(run):
     return found
 
 
-study = Study(__file__, __doc__)
+study = Study(__file__, __doc__, seeds=10)
 table = over_seeds([analyse(run) for run in study.runs("icl")])
 inner = table[table.name == "inner"].replace("query gathers nothing", "query gathers<br>nothing")
 inner[["value", "low", "high"]] -= 0.5

@@ -1,11 +1,23 @@
 """Does the random position offset decide whether one head is essential?"""
 
+import numpy as np
 from common import Study, bars
+from sklearn.decomposition import PCA
 
-from ticircuits import viz
+from ticircuits import circuits, viz
 
-study = Study(__file__, __doc__, seeds=5)
-result = study.sweep("classification", grid={"random_offset": [True, False]})
+
+def pc1_with_mixed_labels(run):
+    """`circuits.pca` gives every episode the same two labels. Here each keeps its own."""
+    episodes = run.episodes(64 * len(run.task.pairs))
+    vectors, pairs = circuits.site_vectors(run.model, episodes), np.array(episodes.pairs)
+    means = [vectors[pairs == pair].mean(axis=0) for pair in np.unique(pairs)]
+    return {"pc1_mixed_labels": PCA(1).fit(means).explained_variance_ratio_[0]}
+
+
+study = Study(__file__, __doc__, seeds=10)
+grid = {"random_offset": [True, False]}
+result = study.sweep("classification", grid=grid, measure=pc1_with_mixed_labels, checkpoints=0)
 print(result.select("ablation").round(2).T)
 worst = result.by_seed.query("name == 'worst_first_layer'")
 cells = worst.random_offset.astype(str).map({"True": "random offset", "False": "no offset"})

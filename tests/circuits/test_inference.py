@@ -22,12 +22,12 @@ def descent():
     run = untrained(
         "regression-linear", n_layers=2, n_heads=1, d_head=25, n_positions=0, item_width=12
     )
-    x_only, unit = torch.diag(torch.tensor([1.0] * 24 + [0])), 2 * 1.5**2
+    x_only, unit = torch.diag(torch.tensor([1.0] * 24 + [0])), 2 * run.config.stimuli.item_length**2
     for block in run.model.blocks:
         attn = block.attn
         attn.W_Q[0], attn.W_K[0], attn.W_V[0] = 5 * x_only, x_only, torch.eye(25) - x_only
         attn.W_O[0] = -12 * STEP / unit * torch.eye(25)
-    run.model.W_U[:, 0] = -torch.eye(25)[24]
+    run.model.W_U[:, 0] = -torch.eye(25)[24] / run.config.model.label_scale
     return run
 
 

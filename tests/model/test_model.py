@@ -73,7 +73,9 @@ def test_content_and_position_enter_through_their_hooks():
 
 @torch.no_grad()
 def test_linear_attention_can_be_one_step_of_gradient_descent():
-    run = untrained("regression-linear", n_layers=1, n_heads=1, d_head=9, n_positions=0)
+    run = untrained(
+        "regression-linear", n_layers=1, n_heads=1, d_head=9, n_positions=0, label_scale=1
+    )
     attn, x_only = run.model.blocks[0].attn, torch.diag(torch.tensor([1.0] * 8 + [0]))
     attn.W_Q[0], attn.W_K[0], attn.W_V[0], attn.W_O[0] = (
         3 * x_only,

@@ -163,3 +163,13 @@ def test_a_mixture_in_one_order_never_teaches_the_weights_the_other():
     }
     assert len(asked) == 6 + 12
     assert torch.equal(batch.targets, batch.asked.diff()[..., 0].float())
+
+
+@pytest.mark.parametrize("rank", [None, 5, 99])
+def test_uniform_x_is_bounded_and_as_long_as_a_pair(rank):
+    run, batch = draw("regression-linear", 2000, x_rank=rank)
+    lengths = batch.examples.norm(dim=2) / (2**0.5 * run.config.stimuli.item_length)
+    assert lengths.square().mean() == pytest.approx(1, abs=0.01)
+    assert lengths.max() <= 3**0.5  # a corner of the box
+    assert torch.linalg.matrix_rank(batch.examples[0], atol=1e-4) == min(rank or 8, 8)
+    assert batch.targets.var() == pytest.approx(1, abs=0.05)

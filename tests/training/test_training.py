@@ -159,7 +159,7 @@ def test_cross_entropy_steps_equal_a_plain_pytorch_loop():
     ours, plain = (untrained("classification", clip=None, decay_share=0) for _ in range(2))
     stepper, adam = (
         stepper_for(ours),
-        torch.optim.Adam(plain.model.parameters(), 4e-3, weight_decay=1e-7),
+        torch.optim.Adam(plain.model.parameters(), 5e-3, weight_decay=1e-7),
     )
     for step in range(4):
         (loss, accuracy), batch = stepper(step), stepper.batches[step]

@@ -7,7 +7,7 @@ from ticircuits.errors import require_choice
 
 # `reproduce` trains these, and they ship with the package.
 REPRODUCED = ("iwl", "icl", "classification", "regression")
-SHIPPED = (*REPRODUCED, "icl-far")
+SHIPPED = (*REPRODUCED, "regression-linear", "icl-far")
 SHIPPED_PREFIX = "shipped:"  # tells such a model from a folder of the same name
 
 # The terminal item effect depends on these scales; examples/studies/iwl_recipe.py compares others.
@@ -15,12 +15,13 @@ _IWL = {"regime": "iwl", "steps": 300, "position_scale": 6, "label_scale": 6}
 
 _CLASSIFICATION = {
     "regime": "classification",
-    "item_length": 1.4,
-    "position_scale": 2,
+    "item_length": 1.6,
+    "position_scale": 1,  # with stronger positions, two previous-token heads often share the job
     "label_scale": 2,
     "random_offset": True,
-    "steps": 1800,
-    "lr": 4e-3,
+    "contexts": 24,
+    "steps": 2200,
+    "lr": 5e-3,
 }
 
 _MUON = {"init": "normal", "optimizer": "muon", "lr": 7e-3, "warmup_steps": 100, "beta2": 0.99}
@@ -47,12 +48,17 @@ _REGRESSION = {
 
 _FAR = {**_MUON, "regime": "icl", "far_share": "all", "steps": 4000, "decay_share": 0.5}
 
+# The output is a polynomial of high degree in the context, so it is huge wherever x or y is larger
+# than training has prepared it for. Bounded x and small labels prevent that in training, and items
+# that are wider than x's rank prevent it on hierarchies.
 _LINEAR = {
     "regime": "regression",
-    "item_width": 7,
-    "item_length": 1.5,
-    "label_scale": 1,
-    "n_layers": 4,
+    "x_distribution": "uniform",
+    "x_rank": 14,
+    "item_width": 12,
+    "item_length": 2,
+    "label_scale": 0.3,
+    "n_layers": 3,
     "n_heads": 1,
     "n_positions": 0,
     "attention": "linear",
@@ -60,10 +66,12 @@ _LINEAR = {
     "mask": "context",
     "contexts": 64,
     "queries": 12,
-    "steps": 8000,
+    "steps": 4000,
     "init": "normal",
-    "init_scale": 0.3,
-    "lr": 1.6e-3,  # higher rates make its rare huge outputs worse
+    "init_scale": 0.1,
+    "lr": 3e-3,
+    "warmup_steps": 200,
+    "decay_share": 0.6,
 }
 _WIDE = {
     "item_width": 512,

@@ -10,6 +10,7 @@ from ticircuits.config.claims import Claim
 @dataclass(frozen=True)
 class Regime:
     title: str
+    training: str  # it follows "Trained for 2,000 steps"
     sampler: str  # a function of `tasks.samplers`, by name, since this module loads no torch
     reads: tuple[str, ...]  # of the settings that only some regimes read
     loss: Literal["squared_error", "cross_entropy"] = "squared_error"
@@ -33,6 +34,8 @@ class Regime:
 REGIMES = {
     "iwl": Regime(
         "Learning in weights",
+        "on pairs of one fixed set of items, after contexts that show other items, so the order "
+        "has to be stored in its weights",
         "sample_iwl",
         reads=("ranking", "link_only", "block_steps"),
         trains_on=("weights",),
@@ -42,6 +45,8 @@ REGIMES = {
     ),
     "icl": Regime(
         "Learning in context",
+        "on a new set of items in each context, which shows their pairs, so the answer has to be "
+        "read from the context",
         "sample_icl",
         reads=("train_sizes", "far_share"),
         trains_on=("context",),
@@ -51,6 +56,8 @@ REGIMES = {
     ),
     "mixture": Regime(
         "Learning in weights and in context",
+        "on some episodes about one fixed set of items, and some about new items that the "
+        "context shows",
         "sample_mixture",
         reads=("ranking", "in_weights_share"),
         trains_on=("context", "weights"),
@@ -58,6 +65,7 @@ REGIMES = {
     ),
     "classification": Regime(
         "After in-context classification",
+        "to give a vector the class that it has in the context, and never on a hierarchy",
         "sample_classification",
         reads=("train_sizes", "n_classes"),
         loss="cross_entropy",
@@ -67,6 +75,7 @@ REGIMES = {
     ),
     "regression": Regime(
         "After in-context linear regression",
+        "to predict y from x, for a new linear function in each context, and never on a hierarchy",
         "sample_regression",
         reads=("train_sizes", "x_rank", "x_distribution", "y_noise"),
         claims=claims.AFTER_REGRESSION,
@@ -75,6 +84,8 @@ REGIMES = {
     ),
     "nonlinear": Regime(
         "After in-context non-linear regression",
+        "to predict y from x, for a new non-linear function in each context, and never on a "
+        "hierarchy",
         "sample_nonlinear",
         reads=("train_sizes", "x_rank", "x_distribution", "y_noise"),
     ),

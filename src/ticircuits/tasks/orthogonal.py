@@ -8,19 +8,24 @@ from torch import Generator, Tensor
 from ticircuits.errors import InputError
 
 
-def orthonormal_items(
-    n_contexts: int, count: int, width: int, generator: Generator
+def orthonormalised(
+    vectors: Float[Tensor, "context count width"],
 ) -> Float[Tensor, "context count width"]:
-    """Gram-Schmidt on Gaussian vectors, which makes every orthonormal set equally likely."""
+    """By Gram-Schmidt. From Gaussian vectors, every orthonormal set is equally likely."""
+    _, count, width = vectors.shape
     if count > width:
         raise InputError(
-            f"With orthogonal_items, {count} items need an item_width of {count} or more, and "
-            f"it is {width}."
+            f"{count} orthogonal vectors do not fit in {width} dimensions. Use a larger item_width."
         )
-    items = torch.randn(n_contexts, count, width, generator=generator, device=generator.device)
+    found = vectors.clone()
     for index in range(count):
-        item, earlier = items[:, index : index + 1], items[:, :index]
+        vector, earlier = found[:, index : index + 1], found[:, :index]
         for _ in range(2):  # the second pass removes what rounding left of the first
-            item = F.normalize(item - item @ earlier.mT @ earlier, dim=2)
-        items[:, index : index + 1] = item
-    return items
+            vector = F.normalize(vector - vector @ earlier.mT @ earlier, dim=2)
+        found[:, index : index + 1] = vector
+    return found
+
+
+def orthonormal_items(n_contexts: int, count: int, width: int, generator: Generator) -> Tensor:
+    shape = n_contexts, count, width
+    return orthonormalised(torch.randn(shape, generator=generator, device=generator.device))

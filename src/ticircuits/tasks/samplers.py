@@ -12,6 +12,7 @@ from torch import Generator, Tensor
 from ticircuits.config import REGIMES
 from ticircuits.errors import InputError
 from ticircuits.tasks.batch import AnyBatch, Batch, PairBatch
+from ticircuits.tasks.orthogonal import orthonormalised
 from ticircuits.tasks.world import World
 
 
@@ -107,19 +108,21 @@ def _points(
 ) -> tuple[Float[Tensor, "context point width"], Float[Tensor, "context point rank"]]:
     """Each x, and the z that it stands for. The coordinates of both have variance 1.
 
-    With `x_rank`, x is z in a new random basis for each context. Otherwise x is z.
+    With `x_rank`, x is z in a new random basis for each context. Otherwise x is z. A uniform z
+    fills a box, so its basis is orthonormal, and cannot have more vectors than x has coordinates.
     """
-    config = world.config
-    width, rank = config.layout.d_pair, config.sampler.x_rank
-    n_points = config.n_examples + (config.sampler.queries or 2 * config.n_examples)
-    shape = n_contexts, n_points, rank or width
-    if config.sampler.x_distribution == "uniform":
-        z = (world.uniform(generator, *shape) - 0.5) * 12**0.5
+    settings, width = world.config.sampler, world.config.layout.d_pair
+    n_points = world.config.n_examples + (settings.queries or 2 * world.config.n_examples)
+    rank, is_box = settings.x_rank or width, settings.x_distribution == "uniform"
+    if is_box:
+        rank = min(rank, width)
+        z = (world.uniform(generator, n_contexts, n_points, rank) - 0.5) * 12**0.5
     else:
-        z = world.normal(generator, *shape)
-    if rank is None:
+        z = world.normal(generator, n_contexts, n_points, rank)
+    if settings.x_rank is None:
         return z, z
-    basis = F.normalize(world.normal(generator, n_contexts, rank, width), dim=2)
+    basis = world.normal(generator, n_contexts, rank, width)
+    basis = orthonormalised(basis) if is_box else F.normalize(basis, dim=2)
     return z @ basis * (width / rank) ** 0.5, z
 
 

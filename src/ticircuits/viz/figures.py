@@ -3,14 +3,24 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from ticircuits.behaviour.effects import effect_weights
+from ticircuits.boundary import checked
+from ticircuits.circuits.nodes import Head
+from ticircuits.config import Task
 from ticircuits.viz.behaviour import accuracy_curves, loss_curve, pair_plot, pca_plot
 from ticircuits.viz.grid import panels
 from ticircuits.viz.heads import ablation_scatter, attention_plot, index_scatter, score_curves
-from ticircuits.viz.style import head_name
+from ticircuits.viz.style import canvas, colour, guide_line
 
 Panels = dict[str, go.Figure]
 _MARGINS = "Output for each pair, times its true sign"
 _COMPONENTS = "Final residual stream at the query"
+_EFFECTS = {
+    "distance_inner": "distance",
+    "terminal": "terminal",
+    "memorisation": "memorisation",
+    "memorisation_residual": "above the trend",
+}
 
 
 def learning_panels(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFrame) -> Panels:
@@ -19,6 +29,24 @@ def learning_panels(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
         _MARGINS: pair_plot(pairs),
         _COMPONENTS: pca_plot(pca),
     }
+
+
+def effect_panels(pair_history: pd.DataFrame, task: Task) -> Panels:
+    """The effects through training. Empty if the run has no record of its pairs, or no effects."""
+    weights = pd.DataFrame(effect_weights(task), [task.name(sorted(pair)) for pair in task.pairs])
+    weights = weights.filter(list(_EFFECTS)).groupby(level=0).sum()
+    if pair_history.empty or weights.empty:
+        return {}
+    margins = pair_history.margin.unstack("pair")
+    effects = margins @ weights.loc[margins.columns]
+    figure = canvas("Training step", "Effect on the margin")
+    for number, name in enumerate(effects):
+        line = {"color": colour(number)}
+        figure.add_scatter(
+            x=effects.index, y=effects[name], name=_EFFECTS[name], mode="lines", line=line
+        )
+    guide_line(figure, 0)
+    return {"Effects through training": figure}
 
 
 def figure5_panels(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) -> Panels:
@@ -34,6 +62,7 @@ def _induction_panel(head_history: pd.DataFrame) -> Panels:
     return {"Induction through training": score_curves(head_history)} if len(head_history) else {}
 
 
+@checked
 def learning_figure(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFrame) -> go.Figure:
     """Figures 2 and 3: learning curves, the margin of each pair, and the final residual stream.
 
@@ -52,6 +81,7 @@ def learning_figure(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
     return panels(learning_panels(history, pairs, pca), letters="BCDE")
 
 
+@checked
 def figure4_panels(
     attention: pd.DataFrame,
     head_history: pd.DataFrame,
@@ -80,19 +110,22 @@ def figure4_panels(
         >>> len(viz.figure4_panels(*heads, ablated, circuits.keep_each(model, episodes, [])))
         4
     """
-    heads = [head_name(head) for head in scores.index if head not in kept.index]
+    heads = [str(Head(*head)) for head in scores.index if head not in kept.index]
     beside = ", ".join(heads) if len(heads) < 4 else f"{len(heads)} heads"
     plots = {
-        f"Attention of {head_name(attention.index[0][:2])}": attention_plot(attention),
+        f"Attention of {Head(*attention.index[0][:2])}": attention_plot(attention),
         **_induction_panel(head_history),
         "One head ablated": ablation_scatter(ablated, scores),
-        f"One head kept beside {beside}": ablation_scatter(kept, scores),
+        f"One head kept beside {beside}" if heads else "One head kept": ablation_scatter(
+            kept, scores
+        ),
     }
     if by_index is not None:
         plots["One head index ablated in every layer"] = index_scatter(by_index, scores)
     return plots
 
 
+@checked
 def figure4(
     attention: pd.DataFrame,
     head_history: pd.DataFrame,
@@ -104,7 +137,12 @@ def figure4(
     """Figure 4 for one model.
 
     Args:
-        attention, head_history, scores, ablated, kept, by_index: As for `figure4_panels`.
+        attention: From `circuits.attention`. Its first head is drawn.
+        head_history: A run's `head_history`.
+        scores: From `circuits.head_scores`.
+        ablated: From `circuits.ablate_each`.
+        kept: From `circuits.keep_each`.
+        by_index: From `circuits.ablate_each_index`, for a fifth panel.
 
     Returns:
         A plotly figure of four panels, or five with `by_index`.
@@ -116,6 +154,7 @@ def figure4(
     return panels(plots, height=300)
 
 
+@checked
 def figure5(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) -> go.Figure:
     """Figure 5: transitive inference after regression, with accuracy as an extra panel.
 
@@ -133,5 +172,6 @@ def figure5(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) 
     """
     plots = figure5_panels(pairs, head_history, pca)
     n_layers, n_heads = (head_history.index.unique(level).size for level in ("layer", "head"))
-    title = f"{n_layers} layers of {n_heads} heads (the paper's text has 2 layers of 8)"
+    heads = "one head" if n_heads == 1 else f"{n_heads} heads"
+    title = f"{n_layers} layers of {heads} (the paper's text has 2 layers of 8)"
     return panels(plots, letters="BCDE", title=title)

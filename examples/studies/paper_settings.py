@@ -1,0 +1,49 @@
+"""Why do the -paper presets fail? A walk from each to its -wide preset, one change at a time.
+
+The runs are only long enough to show whether the loss is stable. Pass Omniglot as --items.
+"""
+
+import plotly.graph_objects as go
+from common import Study, over_seeds
+
+import ticircuits as tic
+from ticircuits import viz
+
+SHORT = {"steps": 120, "records": 24}
+# The batch comes first, since the paper's costs most.
+WALK = {
+    "batch": ("contexts", "queries"),
+    "centred items": ("raw_items", "item_length"),
+    "learning rate": ("lr",),
+    "scales": ("position_scale", "label_scale"),
+    "clipping": ("clip",),
+    "schedule": ("warmup_steps", "decay_share"),
+}
+
+
+def cells_of(regime):
+    """The walk, which ends at the -wide preset, and then that preset with one change undone."""
+    wide = tic.preset(f"{regime}-wide").flat()
+    cells, so_far = {"paper": {}}, {}
+    for name, keys in WALK.items():
+        so_far = so_far | {key: wide[key] for key in keys}
+        cells[f"+ {name}"] = so_far
+    for name in ("centred items", "learning rate"):
+        cells[f"wide - {name}"] = {key: so_far[key] for key in so_far if key not in WALK[name]}
+    return cells
+
+
+study = Study(__file__, __doc__, seeds=1)
+results, plots = [], {}
+for regime in ("iwl", "icl"):
+    plots[regime] = go.Figure(layout={"xaxis_title": "Training step", "yaxis_title": "Loss"})
+    plots[regime].update_yaxes(type="log")
+    for number, (name, changes) in enumerate(cells_of(regime).items()):
+        cell = f"{regime},{name}"
+        for run in study.runs(f"{regime}-paper", cell, **SHORT, **changes):
+            losses = run.history.loss.dropna()
+            summary = {"highest": losses.max(), "last": losses.tail(len(losses) // 4 + 1).mean()}
+            results.append({(cell, "loss"): summary})
+        line = {"color": viz.style.colour(number), "dash": "dot" if "wide" in name else "solid"}
+        plots[regime].add_scatter(x=losses.index, y=losses, name=name, mode="lines", line=line)
+study.publish(over_seeds(results), viz.panels(plots))
