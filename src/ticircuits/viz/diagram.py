@@ -1,98 +1,236 @@
-"""A circuit, drawn as a graph."""
+"""A circuit, drawn from the embedding up to the output.
 
+A box holds heads that have the same edges. A statement is a junction, which gathers lines from its
+senders and points to its receivers, so it needs no line for each of its edges.
+"""
+
+import math
 import textwrap
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.circuits import Circuit
-from ticircuits.viz.style import canvas, head_name, words
+from ticircuits.circuits.nodes import INPUTS, Graph, Head, Node
+from ticircuits.viz.layered import Link, Spot, arrange, course
+from ticircuits.viz.style import canvas, head_colour, literal, words
 
-_ROLE_COLOURS = {"previous_token": "#9fd3f2", "induction": "#f7b98b", "mirror": "#9be0c4"}
-_MOST_EDGES = 30
-_ROW, _HALF_BOX = 95, 21  # pixels
+_ALWAYS_DRAWN, _NEGLIGIBLE = 40, 0.02  # statements, and a share of the importance
+_BOX_FONT, _JUNCTION_FONT, _TITLE_FONT = 12, 10, 13
+_LETTERS_A_LINE, _BORDER, _GREY = 22, 16, "#666666"
+_THICKEST, _LEAST_WIDTH = 6, 460
 
 
-def _boxes(circuit: Circuit) -> dict[Any, tuple[str, str]]:
-    """Each head's label and role. The heads of a group share one box."""
-    boxes, heads, groups = {}, circuit.heads, circuit.groups
-    for head, role in zip(heads, circuit.table.role, strict=True):
-        group = next((group for group in groups if head in group), (head,))
-        names = [head_name(each) for each in group if each in heads]
-        spare = [head_name(each) for each in group if each not in heads]
-        label = ", ".join(names) + (f" (or {', '.join(spare)})" if spare else "")
-        boxes[head] = label if role == "other" else f"{label}\n{words(role)}", role
+@dataclass(eq=False)
+class _Label(Spot):
+    text: str = ""
+    hover: str = ""
+    style: dict[str, Any] = field(default_factory=dict)
+    colour: str = _GREY
+
+
+def _label(row: int, lines: list[str], size: int, hover: str, colour: str, **style: Any) -> _Label:
+    lines = [part for line in lines for part in textwrap.wrap(line, _LETTERS_A_LINE)]
+    # In font sizes, and generous: capitals and other scripts are wider than small letters.
+    widths = [sum(0.56 if c.isascii() and not c.isupper() else 0.9 for c in line) for line in lines]
+    width = size * max(widths, default=0) + 10
+    height = 1.3 * size * len(lines) + 8
+    style = {"font_size": size, "bordercolor": colour, **style}
+    return _Label(
+        row, width, height, text="\n".join(lines), hover=hover, style=style, colour=colour
+    )
+
+
+def _names(group: list[Any]) -> str:
+    return ", ".join([str(group[0]), *(str(head.head) for head in group[1:])])
+
+
+def _boxes(statements: pd.DataFrame, notes: Mapping[Any, str]) -> dict[Node, _Label]:
+    """Each part's box, in every second row. Heads of a layer share one if nothing parts them."""
+    appearances: dict[Node, list[tuple[str, int]]] = defaultdict(list)
+    for end in ("senders", "receivers"):
+        for number, group in enumerate(statements[end]):
+            for node in group:
+                appearances[node].append((end, number))
+    n_layers = 1 + max((node.layer for node in appearances if not isinstance(node, str)), default=0)
+    depth = Graph(n_layers, n_heads=0, has_mlps=True).depth
+    alike: dict[tuple, list[Node]] = defaultdict(list)
+    for node in sorted(appearances, key=lambda node: (depth(node), getattr(node, "head", 0))):
+        alike[depth(node), notes.get(node, ""), *appearances[node]].append(node)
+    depths = sorted(set(map(depth, appearances)))
+    boxes: dict[Node, _Label] = {}
+    for (at, note, *_), group in alike.items():
+        first, *others = group
+        colour = head_colour(*first) if isinstance(first, Head) and not others else _GREY
+        lines, hover = [_names(group), *note.splitlines()], ", ".join(map(str, group))
+        style = {"bgcolor": "#f4f4f4", "borderwidth": 2, "borderpad": 2}
+        box = _label(2 * depths.index(at), lines, _BOX_FONT, hover, colour, **style)
+        boxes |= dict.fromkeys(group, box)
     return boxes
 
 
-def _depth(node: Any) -> float:
-    if isinstance(node, str):
-        return -1 if node == "embed" else float("inf")
-    return node[0] if isinstance(node, tuple) else node.layer + 0.5
+def _junction(row: int, statements: pd.DataFrame) -> _Label:
+    """It names the inputs and roles of the statements that join the same parts."""
+    lines, details = [], []
+    for each in statements.to_dict("records"):
+        inputs = " ".join(side for side in INPUTS if side in each["inputs"])
+        roles = "at " + ", ".join(map(words, each["roles"])) if each["roles"] else ""
+        lines.append(f"{inputs} {roles}".strip())
+        details.append(f"{each['text']} ({each['weight']:.1%} of the importance)")
+    if any(lines):
+        lines = [line or "at every token" for line in lines]
+    style = {"bgcolor": "white", "borderwidth": 1, "borderpad": 1}
+    return _label(row, lines, _JUNCTION_FONT, "\n".join(details), "#999999", **style)
+
+
+def _links(statements: pd.DataFrame, boxes: dict[Node, _Label]) -> dict[Link, tuple[float, str]]:
+    """Each link's weight and colour. Lines from one label share a lane until they turn off."""
+    lanes: dict[tuple[_Label, int], Spot] = {}
+    links: dict[Link, tuple[float, str]] = {}
+
+    def join(source: _Label, target: _Label, weight: float, colour: str) -> None:
+        rows = range(source.row + 1, target.row)
+        way = [source, *(lanes.setdefault((source, row), Spot(row)) for row in rows), target]
+        for link in pairwise(way):
+            links[link] = links.get(link, (0, ""))[0] + weight, colour
+
+    joining: dict[tuple, list[int]] = defaultdict(list)
+    for number, ends in enumerate(zip(statements.senders, statements.receivers, strict=True)):
+        joining[tuple(tuple(dict.fromkeys(boxes[n] for n in end)) for end in ends)].append(number)
+    for (senders, receivers), numbers in joining.items():
+        own = statements.iloc[numbers]
+        junction = _junction(min(box.row for box in receivers) - 1, own)
+        for box in senders:
+            join(box, junction, own.weight.sum() / len(senders), box.colour)
+        for box in receivers:
+            join(junction, box, own.weight.sum() / len(receivers), _GREY)
+    return links
+
+
+def _add_lines(figure: go.Figure, links: dict[Link, tuple[float, str]]) -> None:
+    """Thicker with weight. Lines that look alike share a trace, and the thin ones lie beneath."""
+    heaviest = max(weight for weight, _ in links.values()) or 1
+    alike: dict[tuple[int, str], list] = defaultdict(list)
+    for link, (weight, colour) in links.items():
+        width = max(1, round(_THICKEST * math.sqrt(weight / heaviest)))
+        alike[width, colour] += [*course(link), (np.nan, np.nan)]
+    for (width, colour), points in sorted(alike.items()):
+        x, y = np.array(points).T
+        line = {"color": colour, "width": width, "simplify": False}
+        figure.add_scatter(x=x, y=y, mode="lines", line=line, hoverinfo="skip")
+
+
+def _add_labels(figure: go.Figure, links: list[Link], boxes: set[_Label]) -> None:
+    spots = dict.fromkeys(spot for link in links for spot in link)
+    labels = [spot for spot in spots if isinstance(spot, _Label)]
+    figure.layout.annotations = [
+        {
+            "x": at.x,
+            "y": at.y,
+            "text": at.text,
+            "hovertext": at.hover,
+            "showarrow": False,
+            **at.style,
+        }
+        for at in labels
+        if at.text
+    ]
+    dots = [at for at in labels if not at.text]
+    figure.add_scatter(
+        x=[at.x for at in dots],
+        y=[at.y for at in dots],
+        mode="markers",
+        marker={"color": _GREY, "size": 8},
+        hovertext=[at.hover for at in dots],
+        hoverinfo="text",
+    )
+    fed = list(dict.fromkeys(above for _, above in links if above in boxes))
+    tips = {"x": [at.x for at in fed], "y": [at.y - at.height / 2 - 3 for at in fed]}
+    arrow = {"symbol": "triangle-up", "color": _GREY, "size": 13}
+    figure.add_scatter(**tips, mode="markers", marker=arrow, hoverinfo="skip")
+
+
+def _that_matter(statements: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """A large circuit is drawn without its lightest statements, and a sentence says so."""
+    ranked = statements.fillna({"weight": 0}).sort_values("weight", ascending=False, kind="stable")
+    is_left_out = ranked.weight[::-1].cumsum()[::-1] < _NEGLIGIBLE * ranked.weight.sum()
+    is_left_out.iloc[:_ALWAYS_DRAWN] = False
+    if not is_left_out.any():
+        return ranked, ""
+    n_edges, share = ranked.n_edges[is_left_out].sum(), ranked.weight[is_left_out].sum()
+    remark = f"Its lightest edges ({n_edges:,}, with {share:.1%} of the importance) are not drawn."
+    return ranked[~is_left_out], remark
+
+
+@literal
+def statements_diagram(
+    statements: pd.DataFrame, notes: Mapping[Any, str], summary: str = ""
+) -> go.Figure:
+    """`notes` go under the names of heads. One unit of each axis is a pixel."""
+    statements, remark = _that_matter(statements)
+    figure = canvas("", "")
+    width = height = 0.0
+    if len(statements):
+        boxes = _boxes(statements, notes)
+        links = _links(statements, boxes)
+        width, height = arrange(list(links))
+        _add_lines(figure, links)
+        _add_labels(figure, list(links), set(boxes.values()))
+    whole = max(_LEAST_WIDTH, math.ceil(width) + 2 * _BORDER)
+    title = textwrap.wrap(f"{summary} {remark}".strip(), round(whole / (0.55 * _TITLE_FONT)))
+    above = 18 * len(title) + 8
+    figure.update_xaxes(visible=False, range=[(width - whole) / 2, (width + whole) / 2])
+    figure.update_yaxes(visible=False, range=[-_BORDER, math.ceil(height) + _BORDER])
+    return figure.update_layout(
+        title={
+            "text": "\n".join(title),
+            "font_size": _TITLE_FONT,
+            "y": 1,
+            "yanchor": "top",
+            "pad_t": 18,
+        },
+        width=whole,
+        height=math.ceil(height) + 2 * _BORDER + above,
+        margin={"l": 0, "r": 0, "t": above, "b": 0, "autoexpand": False},
+        showlegend=False,
+    )
+
+
+def _statements(circuit: Circuit) -> pd.DataFrame:
+    """One for each sender and receiver."""
+    weights = circuit.edges.lost.fillna(circuit.edges.estimate).abs()
+    edges = circuit.edges.assign(weight=weights / weights.sum())
+    rows = [
+        (
+            (sender,),
+            (receiver,),
+            tuple(own.input),
+            (),
+            len(own),
+            own.weight.sum(),
+            f"{sender} → {receiver}",
+        )
+        for (sender, receiver), own in edges.groupby(["sender", "receiver"], sort=False)
+    ]
+    columns = ["senders", "receivers", "inputs", "roles", "n_edges", "weight", "text"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def description(circuit: Circuit) -> str:
-    if len(circuit.edges) <= _MOST_EDGES:
-        return circuit.summary
-    return f"{circuit.summary} Its {_MOST_EDGES} heaviest edges are drawn."
+    return f"{circuit.summary} {_that_matter(_statements(circuit))[1]}".strip()
 
 
 def circuit_diagram(circuit: Circuit) -> go.Figure:
-    """From the embedding up to the output. An arrow names the inputs that it feeds."""
-    weights = circuit.edges.lost.fillna(circuit.edges.estimate).abs()
-    edges = circuit.edges.assign(weight=weights).nlargest(_MOST_EDGES, "weight")
-    boxes, rows = _boxes(circuit), dict[float, list[str]]()
-    for node in sorted({*edges.sender, *edges.receiver}, key=lambda n: (_depth(n), str(n))):
-        label = boxes.setdefault(node, (str(node), "other"))[0]
-        rows[_depth(node)] = list(dict.fromkeys([*rows.get(_depth(node), ()), label]))
-    # Rows lean by turns, so that an arrow past a row does not run through its boxes.
-    places = {
-        label: (
-            (n + 1) / (len(row) + 1) + (0, -0.22, 0.22)[y % 3] / len(row) * (0 < y < len(rows) - 1),
-            y,
-        )
-        for y, row in enumerate(rows.values())
-        for n, label in enumerate(row)
-    }
-    title = "\n".join(textwrap.wrap(description(circuit), 95))
-    figure = canvas("", "", title).update_layout(
-        height=110 + _ROW * len(rows),
-        title_font_size=13,
-        margin={"l": 10, "r": 10, "t": 80, "b": 30},
-    )
-    figure.update_xaxes(visible=False, range=[0, 1])
-    figure.update_yaxes(visible=False, range=[-0.5, len(rows) - 0.5])
-    notes: list[dict] = []
-
-    def note(**properties: Any) -> None:
-        notes.append(properties)
-
-    ends = [edges[end].map(lambda node: boxes[node][0]) for end in ("sender", "receiver")]
-    for (sender, receiver), part in edges.groupby(ends, sort=False):
-        (x0, below), (x1, above) = places[sender], places[receiver]
-        y0, y1 = below + _HALF_BOX / _ROW, above - _HALF_BOX / _ROW
-        note(
-            **{"x": x1, "y": y1, "ax": x0, "ay": y0, "axref": "x", "ayref": "y"},
-            text="",
-            arrowhead=2,
-            arrowwidth=0.8 + 1.4 * min(1, part.weight.max()),
-            arrowcolor="#888",
-        )
-        if inputs := [side for side in "qkv" if side in set(part.input)]:
-            near = 0.3 / (y1 - y0)
-            where = {"x": x1 + near * (x0 - x1), "y": y1 + near * (y0 - y1)}
-            note(text=",".join(inputs), showarrow=False, bgcolor="white", **where)
-    roles = dict(boxes.values())
-    for label, (x, y) in places.items():
-        note(
-            x=x,
-            y=y,
-            text=label,
-            showarrow=False,
-            bgcolor=_ROLE_COLOURS.get(roles[label], "#eee"),
-            bordercolor="#555",
-            borderpad=4,
-            font_size=12,
-        )
-    figure.layout.annotations = notes
-    return figure
+    notes = {}
+    for head, row in circuit.table.iterrows():
+        lines = [] if row.role == "other" else [words(row.role)]
+        if spare := row.get("stand_ins"):
+            lines.append(f"(or {', '.join(str(Head(*each)) for each in spare)})")
+        notes[head] = "\n".join(lines)
+    return statements_diagram(_statements(circuit), notes, circuit.summary)
