@@ -149,6 +149,7 @@ def test_text_is_escaped_once_wherever_it_is():
         (lambda table: viz.plot(table.head(0)), "empty"),
         (lambda table: viz.plot(table.assign(weight=np.inf)), "infinite"),
         (lambda table: viz.plot(table.set_index("animal").assign(age=[1, "old"])), "'age'"),
+        (lambda table: viz.plot(table.assign(height=["0,3", "0,6"])), "'height'"),
         (lambda table: viz.plot({"a": table}), "cannot take this dict"),
         (lambda table: viz.plot(np.zeros((2, 2, 2))), "Only a matrix"),
         (lambda table: viz.panels({"a": table}), "dictionary of figures"),
@@ -160,3 +161,9 @@ def test_text_is_escaped_once_wherever_it_is():
 def test_slips_are_named(call, message):
     with pytest.raises(tic.TicircuitsError, match=message):
         call(pd.DataFrame({"animal": ["cat", "dog"], "weight": [4, 9]}))
+
+
+def test_further_text_columns_describe_the_rows():
+    people = pd.DataFrame({"name": ["a", "b"], "city": ["x", "x"], "height": [1.5, 1.8]})
+    assert list(viz.plot(people).data[0].x) == ["a x", "b x"]
+    assert list(viz.plot(people, x="name").data[0].x) == ["a", "b"]

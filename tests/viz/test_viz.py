@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from drawn import cells, drawn, through_csv
+from drawn import cells, drawn, everything, through_csv
 from helpers import browser, in_browser, quick
 from PIL import Image
 
@@ -60,8 +60,11 @@ def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
         figure = viz.plot(table)
         assert figure.layout.xaxis.title.text, table
         assert figure.layout.yaxis.title.text, table
-        for levels in (None, list(range(table.index.nlevels))):
-            stored = through_csv(table, index_col=levels)
+        levels, header = (list(range(axis.nlevels)) for axis in table.axes)
+        readings = [through_csv(table, index_col=levels, header=header)]
+        if len(header) == 1:
+            readings.append(through_csv(table))
+        for stored in readings:
             assert drawn(viz.plot(stored)) == pytest.approx(drawn(figure), nan_ok=True), table
         column = table.select_dtypes("number").iloc[:, -1]
         for changed in (column, pd.concat([table, table]), pd.concat({"a": table, "b": table})):
@@ -136,6 +139,33 @@ def test_curves_by_pair_show_the_margin():
     assert list(figure.data[0].y) == table.margin[:, "AB"].tolist()
 
 
+def test_curves_through_training_have_their_intervals_as_bands():
+    history = quick("iwl").history
+    figure = viz.plot(history, "train_accuracy")
+    band = next(trace for trace in figure.data if trace.fill and trace.legendgroup == "inner")
+    assert list(band.y) == [*history.inner_high, *history.inner_low[::-1]]
+
+
+def test_hovering_over_a_sweep_gives_the_cell_and_not_its_place():
+    table = pd.DataFrame({"cell": ["n_layers=2", "n_layers=5"], "value": [0.5, 0.75]})
+    table = table.assign(model="transformer", measure="accuracy", name="inner", low=0.25, high=1.0)
+    trace = viz.group_plot(table).data[0]
+    assert (trace.hoverinfo, trace.hovertext[1]) == ("text", "inner, n_layers=5: 0.75 (0.25 to 1)")
+
+
+def test_a_circuits_tables():
+    run = pd.DataFrame({"model": [1.0, 2.0], "circuit": [0.9, 2.1], "empty": [0.1, -0.1]})
+    figure = viz.plot(through_csv(run.rename_axis("episode")))
+    points = {trace.name: (list(trace.x), list(trace.y)) for trace in figure.data if trace.name}
+    assert points == {"circuit": ([1, 2], [0.9, 2.1]), "empty": ([1, 2], [0.1, -0.1])}
+    columns = ["n_edges", "r2", "r2_low", "r2_high", "faithfulness", "random"]
+    curve = pd.DataFrame(
+        [[4, 0.5, 0.4, 0.6, 0.7, 0.1], [9, 0.9, 0.8, 1, 1.1, 0.2]], columns=columns
+    )
+    assert everything(viz.plot(curve)) == set(curve.to_numpy().flat)
+    assert viz.plot(curve).layout.xaxis.type == "log"
+
+
 def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
     clean = icl.episodes(48, "adjacent")
     figure = ablation_scatter(
@@ -144,8 +174,16 @@ def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
     names = [re.fullmatch(r"L(\d)H([\d,]+)", note.text) for note in figure.layout.annotations]
     named = sorted((int(name[1]), int(head)) for name in names for head in name[2].split(","))
     assert named == [(layer, head) for layer in range(2) for head in range(8)]
-    points = [trace for trace in figure.data if trace.mode == "markers"]
-    assert all(trace.name and min(trace.error_y.arrayminus) > 0 for trace in points)
+    points = [trace for trace in figure.data if trace.hovertext]
+    assert all(min(trace.error_y.arrayminus) > 0 for trace in points)
+    shades = {
+        text.partition(":")[0]: shade
+        for trace in points
+        for text, shade in zip(trace.hovertext, trace.marker.color, strict=True)
+    }
+    curves = viz.plot(icl.head_history, "previous_token")
+    assert shades == {trace.name: trace.line.color for trace in curves.data}
+    assert len(set(shades.values())) == 16
 
 
 def test_static_export_at_a_journals_width(icl, tmp_path):

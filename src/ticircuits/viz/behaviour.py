@@ -14,6 +14,8 @@ from ticircuits.viz.labels import name_points
 from ticircuits.viz.marks import Marks
 from ticircuits.viz.style import (
     GROUP_COLOURS,
+    OUTLINE,
+    add_key,
     canvas,
     colour,
     colour_bar,
@@ -84,10 +86,9 @@ def pair_plot(
     """
     references = references or {}
     for each in (table, *references.values()):
-        if not {"group", "distance", column} <= set(each) or each.index.nlevels > 1:
-            raise InputError(
-                f"pair_plot needs tables from `by_pair`, with group, distance and {column}."
-            )
+        has_numbers = {"distance", column} <= set(each.select_dtypes("number"))
+        if not has_numbers or "group" not in table or each.index.nlevels > 1:
+            raise InputError(f"pair_plot needs tables from `by_pair` with numbers in {column!r}.")
     is_in_order = table.distance.dropna().is_monotonic_increasing
     x_title = "Query pair, by symbolic distance" if is_in_order else "Query pair"
     figure = name_every_column(canvas(x_title, title_of(column)), len(table))
@@ -125,8 +126,9 @@ def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
     """A small plot of accuracy by pair, whose key is given elsewhere."""
     figure = pair_plot(table, "accuracy", None if behind is None else {"macaques": behind})
     figure.update_traces(marker_size=7, selector={"mode": "markers"})
-    grey = {"line_color": "#aaa", "marker_line_color": "#999", "zorder": -1}
+    grey = {"line_color": "#aaa", "marker_line_color": "#999"}
     figure.update_traces(grey, selector={"name": "macaques"})
+    figure.data = sorted(figure.data, key=lambda trace: trace.name != "macaques")
     small = {"title_font_size": 11, "title_standoff": 3}
     figure.update_yaxes(range=[min(0.35, table.accuracy.min() - 0.05), 1.04], **small)
     figure.update_xaxes(title_text="Pair", tickfont_size=9, ticklen=2, **small)
@@ -150,14 +152,13 @@ def pca_plot(table: pd.DataFrame) -> go.Figure:
         "\n".join([name, *(f"{words(column)}: {value:.3g}" for column, value in row.items())])
         for name, row in zip(names, table.select_dtypes("number").to_dict("records"), strict=True)
     ]
-    outline = {"width": 0.7, "color": "#444"}
     marker = {
         "color": table[by],
         "colorscale": "RdBu",
         "cmin": -limit,
         "cmax": limit,
         "size": 9,
-        "line": outline,
+        "line": OUTLINE,
         "colorbar": colour_bar(title_of(by)) | {"y": 0, "yanchor": "bottom", "len": 0.8},
     }
     if "group" in table:
@@ -166,8 +167,7 @@ def pca_plot(table: pd.DataFrame) -> go.Figure:
     figure.update_traces(hovertext=details, hoverinfo="text")
     if table.index.name == "pair":
         name_points(fit_axes(figure, xy), names, xy)
-    symbols = {"inner pair": "diamond", "other pair": "circle"} if "group" in table else {}
-    for name, symbol in symbols.items():
-        key = {"symbol": symbol, "size": 9, "color": "white", "line": outline}
-        figure.add_scatter(x=[None], y=[None], mode="markers", name=name, marker=key)
+    if "group" in table:
+        add_key(figure, "inner pair", "diamond")
+        add_key(figure, "other pair", "circle")
     return figure

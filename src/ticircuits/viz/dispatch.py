@@ -14,13 +14,16 @@ from ticircuits.viz.diagram import circuit_diagram
 from ticircuits.viz.generic import MOST_NAMES, bars, heatmap, lines, matrix_plot, scatter
 from ticircuits.viz.heads import attention_in, attention_map, head_map, is_grid_of_heads
 from ticircuits.viz.marks import MEASURE, Marks
-from ticircuits.viz.schemas import QUANTITIES, Schema, is_number, schema_of, tidy
+from ticircuits.viz.schemas import QUANTITIES, Schema, is_number, is_text, schema_of, tidy
 from ticircuits.viz.special import DRAWERS
 from ticircuits.viz.style import PALETTE, interval_columns, literal, title_of
 
+# The keys that go along the x axis of a map: those of the first set that a table has.
 _ACROSS = (
-    *("role", "position", "receiver", "input", "other_model", "other_layer"),
-    *("query", "key", "read", "written"),
+    ("receiver", "input"),
+    ("other_model", "other_layer"),
+    ("query", "key", "read", "written"),
+    ("role", "position"),
 )
 _MOST_BARS, _MOST_LINES = 200, 48
 
@@ -46,9 +49,9 @@ def _shown(table: pd.DataFrame, schema: Schema | None) -> list[str]:
         others = _measures(table.dropna(axis="columns", how="all"), schema.columns)
         return others[:1] or main
     for name, column in table.items():
-        is_text = column.dtype.kind not in "Ocm" or all(isinstance(c, str) for c in column.dropna())
-        if not is_text and not (schema and name in schema.sometimes.split()):
-            raise _ask(f"The column {name!r} is neither plain numbers nor text.", table)
+        is_declared = schema and name in schema.sometimes.split()
+        if not (is_number(column) or is_text(column) or is_declared):
+            raise _ask(f"The column {name!r} is neither plain numbers nor plain text.", table)
     return _measures(table, list(table))
 
 
@@ -79,14 +82,18 @@ def _whole(table: pd.DataFrame, measures: list[str], title: str, x: str | None) 
     if along is not None:
         is_legible = marks.names(marks.besides([along])).nunique() <= _MOST_LINES
         return lines(marks, along, title) if is_legible else heatmap(marks, [along], title)
-    keys = list(marks.keys)
-    across = [key for key in keys if key in _ACROSS]
-    if x is None and across and set(marks.besides(across)) - {MEASURE}:
+    keys = marks.besides([MEASURE])
+    wide = next((names for names in _ACROSS if set(names) & set(keys)), ())
+    across = [key for key in keys if key in wide]
+    if x is None and 0 < len(across) < len(keys):
         return heatmap(marks, across, title)
-    n_colours = marks.names(keys[:-1]).nunique()
-    if n_colours <= len(PALETTE) and len(table) <= (_MOST_BARS if keys[1:] else MOST_NAMES):
-        return bars(marks, title)
-    return heatmap(marks, [MEASURE] if keys[:-1] == [MEASURE] else keys[-1:], title)
+    # If one key tells the rows apart, the others only describe them.
+    is_list = any(marks.keys[key].nunique() == len(table) for key in keys)
+    across = keys if is_list and x is None else keys[-1:]
+    n_colours = marks.names(marks.besides(across)).nunique()
+    if n_colours <= len(PALETTE) and len(table) <= (MOST_NAMES if is_list else _MOST_BARS):
+        return bars(marks, across, title)
+    return heatmap(marks, [MEASURE] if is_list and measures[1:] else keys[-1:], title)
 
 
 def _against(table: pd.DataFrame, x: str, measures: list[str], title: str) -> go.Figure:
@@ -94,9 +101,12 @@ def _against(table: pd.DataFrame, x: str, measures: list[str], title: str) -> go
     if x in table and is_number(table[x]):
         return scatter(Marks.of(table, measures), table[x], title_of(x), title)
     if x not in table.index.names:
-        table = table.set_index(x, append=table.index.names != ["row"])
-    if table.index.nlevels > 1:
-        table = table.reorder_levels([*(name for name in table.index.names if name != x), x])
+        table = table.set_index(x, append=True)
+    others = [name for name in table.index.names if name != x]
+    if table.index.get_level_values(x).is_unique:
+        table = table.droplevel(others)
+    elif others:
+        table = table.reorder_levels([*others, x])
     return _whole(table, measures, title, x)
 
 
@@ -116,7 +126,7 @@ def _table_plot(table: pd.DataFrame, x: str | None, chosen: list[str]) -> go.Fig
     if np.isinf(table[measures].astype(float)).any(axis=None):
         raise InputError("An infinite number cannot be drawn. Replace it, or leave out its row.")
     title = "Value" if measures[1:] else title_of(measures[0])
-    if schema and schema.is_all_in(table) and set(measures) <= set(schema.main):
+    if schema and schema.is_all_in(table) and measures == _measures(table, schema.main):
         title = schema.title or title
     if x is not None:
         return _against(table, x, measures, title)

@@ -20,23 +20,23 @@ from ticircuits.viz.style import (
 
 MOST_NAMES = 2000  # along one axis
 _MOST_DOTS, _MOST_PRINTED = 30, 250
+_FROM_ZERO = {"colorscale": [[0, "#f7f7f7"], [0.5, "#56a0ce"], [1, "#053061"]], "zmin": 0}
 _DASHES = ("solid", "dash", "dashdot", "dot")
 
 
-def _series(marks: Marks, x: str) -> Iterator[tuple[str, str, pd.DataFrame]]:
+def _series(marks: Marks, across: Sequence[str]) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """The name, colour and numbers of each line, or set of bars."""
-    names = marks.names(marks.besides([x]))
+    names = marks.names(marks.besides(across))
     have_colours = set(names) <= set(marks.colours)
-    rows = marks.numbers.assign(x=marks.keys[x])
+    rows = marks.numbers.assign(x=marks.names(across) if across[1:] else marks.keys[across[0]])
     for number, (name, part) in enumerate(rows.groupby(names, sort=False)):
         yield str(name), marks.colours[str(name)] if have_colours else colour(number), part
 
 
-def bars(marks: Marks, y_title: str) -> go.Figure:
-    """The last key goes along the x axis, and the others get a colour for each value."""
-    x = marks.keys.columns[-1]
-    figure = canvas(marks.title([x]), y_title)
-    for name, shade, rows in _series(marks, x):
+def bars(marks: Marks, across: Sequence[str], y_title: str) -> go.Figure:
+    """The keys `across` go along the x axis, and the others get a colour for each value."""
+    figure = canvas(marks.title(across), y_title)
+    for name, shade, rows in _series(marks, across):
         has_own = not name and set(rows.x) & set(marks.colours)
         figure.add_bar(
             x=rows.x,
@@ -46,8 +46,8 @@ def bars(marks: Marks, y_title: str) -> go.Figure:
             **with_intervals(f"{name} " + rows.x, rows),
         )
     figure.update_yaxes(zeroline=True, zerolinecolor="#333", zerolinewidth=1)
-    figure.update_layout(legend_title_text=marks.title(marks.besides([x])))
-    return name_every_column(figure, marks.keys[x].nunique())
+    figure.update_layout(legend_title_text=marks.title(marks.besides(across)))
+    return name_every_column(figure, marks.names(across).nunique())
 
 
 def _band(rows: pd.DataFrame, shade: str, opacity: float) -> go.Scatter:
@@ -57,7 +57,6 @@ def _band(rows: pd.DataFrame, shade: str, opacity: float) -> go.Scatter:
         mode="none",
         fill="toself",
         fillcolor=f"rgba{(*hex_to_rgb(shade), opacity)}",
-        zorder=-1,
         hoverinfo="skip",
         showlegend=False,
     )
@@ -65,7 +64,7 @@ def _band(rows: pd.DataFrame, shade: str, opacity: float) -> go.Scatter:
 
 def lines(marks: Marks, along: str, y_title: str) -> go.Figure:
     """A line for each value of the other keys, with its interval as a band."""
-    figure, series = canvas(marks.title([along]), y_title), list(_series(marks, along))
+    figure, series = canvas(marks.title([along]), y_title), list(_series(marks, [along]))
     bands, used = [], list[str]()
     for name, shade, rows in series:
         rows = rows.sort_values("x")
@@ -92,10 +91,7 @@ def lines(marks: Marks, along: str, y_title: str) -> go.Figure:
 def colour_scale(values: np.ndarray, title: str) -> dict:
     """White is zero, and blue is above it."""
     limit = float(np.nanmax(np.abs(values), initial=0)) or 1
-    if (values < 0).any():
-        scale = {"colorscale": "RdBu", "zmin": -limit}
-    else:
-        scale = {"colorscale": [[0, "#f7f7f7"], [0.5, "#56a0ce"], [1, "#053061"]], "zmin": 0}
+    scale: dict = {"colorscale": "RdBu", "zmin": -limit} if (values < 0).any() else _FROM_ZERO
     return {**scale, "zmax": limit, "colorbar": colour_bar(title), "hoverongaps": False}
 
 

@@ -43,7 +43,8 @@ def _traces(plot: go.Figure, n: str, side: dict[str, Any], height: float, pixel:
 
 def _room_for_names(plot: go.Figure) -> int:
     """In pixels. The names of many bars are turned on end."""
-    names = {str(name) for trace in plot.data if trace.type == "bar" for name in trace.x}
+    bars = [trace for trace in plot.data if trace.type == "bar" and trace.x is not None]
+    names = {str(name) for trace in bars for name in trace.x}
     return 45 + 7 * min(30, max(map(len, names))) if len(names) > 6 else 0
 
 
@@ -80,6 +81,9 @@ def panels(
     """
     if not plots or columns < 1:
         raise InputError("panels needs at least one plot and one column.")
+    every_trace = [trace for plot in plots.values() for trace in plot.data]
+    if any("xaxis" not in trace or trace.xaxis not in (None, "x") for trace in every_trace):
+        raise InputError("Each panel must be one plot with an x and a y axis.")
     columns, shared = min(columns, len(plots)), _legend_for_all(plots)
     beside, heading = _SIDE if shared is None else _GAP, _HEADING if title else 0
     below = max(_BELOW, *map(_room_for_names, plots.values()))

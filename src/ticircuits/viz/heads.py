@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,12 @@ from ticircuits.viz.labels import name_points
 from ticircuits.viz.marks import REPEAT, Marks, distinct, part_name
 from ticircuits.viz.schemas import is_number, tidy
 from ticircuits.viz.style import (
+    OUTLINE,
+    add_key,
     canvas,
-    colour,
     estimates,
     guide_line,
     head_colour,
-    head_name,
     literal,
     name_every_column,
     title_of,
@@ -132,7 +131,7 @@ def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Fig
     figure = lines(marks, "step", f"{title_of(score)} score").update_xaxes(title="Training step")
     is_deep = head_history.index.get_level_values("layer").max() > 0
     for number, (head, rows) in enumerate(head_history.groupby(["layer", "head"])):
-        name = head_name(head)
+        name = part_name(*head)
         if head[0] == 0 and is_deep and score != "previous_token":
             quiet = {"name": "layer 0", "legendgroup": "layer 0", "showlegend": number == 0}
             figure.update_traces(quiet, line_width=1, selector={"name": name})
@@ -172,11 +171,12 @@ def _name_heads(figure: go.Figure, table: pd.DataFrame, metric: str) -> None:
 
 
 def _add_heads(
-    figure: go.Figure, table: pd.DataFrame, metric: str, name: str, **marker: Any
+    figure: go.Figure, table: pd.DataFrame, metric: str, shades: list[str], symbol: str
 ) -> None:
     heights = with_intervals(table.name, estimates(table, metric))
-    figure.add_scatter(x=table.induction, mode="markers", name=name, marker=marker, **heights)
-    figure.data[-1].update(marker_size=8, marker_line_width=0.7, error_y_color="#999")
+    marker = {"color": shades, "symbol": symbol, "size": 8, "line": OUTLINE}
+    figure.add_scatter(x=table.induction, mode="markers", marker=marker, **heights)
+    figure.data[-1].update(showlegend=False, error_y_color="#999")
 
 
 @literal
@@ -190,7 +190,8 @@ def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure
         name = f"layer {layer}, mirror" if mirror else f"layer {layer}"
         symbol = "diamond" if mirror else _SYMBOLS[layer % len(_SYMBOLS)]
         shades = ["#999" if head == "mlp" else head_colour(layer, head) for _, head in part.index]
-        _add_heads(figure, part, metric, name, color=shades, symbol=symbol)
+        _add_heads(figure, part, metric, shades, symbol)
+        add_key(figure, name, symbol)
     _name_heads(figure, table, metric)
     return figure
 
@@ -202,6 +203,6 @@ def index_scatter(by_index: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
     table = by_index.join(scores.loc[last])
     table["name"] = [part_name("*", head) for head in table.index]
     figure = _against_induction(table, metric, f"Induction score of the head in layer {last}")
-    _add_heads(figure, table, metric, "all layers", color=list(map(colour, table.index)))
+    _add_heads(figure, table, metric, [head_colour(last, head) for head in table.index], "circle")
     _name_heads(figure, table, metric)
     return figure

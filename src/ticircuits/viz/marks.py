@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -29,7 +30,7 @@ def distinct(names: Iterable[str]) -> list[str]:
     return kept
 
 
-def part_name(layer: object, head: object) -> str:
+def part_name(layer: Any, head: Any) -> str:
     if str(head).isdigit():
         return str(nodes.Head(layer, head))
     return str(nodes.MLP(layer)) if head == "mlp" else str(head)

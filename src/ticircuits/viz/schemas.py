@@ -11,6 +11,7 @@ from ticircuits.circuits.nodes import PATH_LEVELS
 from ticircuits.config import GROUPS
 
 QUANTITIES = ("step", "trial", "strength", "n_edges")  # levels that are drawn along an axis
+_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(e[-+]?\d+)?\s*")
 _ALWAYS_LEVELS = ("layer", "head", "episode", *PATH_LEVELS, *QUANTITIES)
 
 
@@ -100,7 +101,7 @@ SCHEMAS = (
     Schema("fit", "model", "r2", "gain", _PARAMETERS, "R²"),
     Schema("by_layer", "layer learner", "r2", "gain", _PARAMETERS, "R²"),
     Schema("run_circuit", "episode", "model circuit empty"),
-    Schema("curve", "n_edges", "faithfulness random", "", "r2±"),
+    Schema("curve", "n_edges", "r2± faithfulness random"),
     Schema("baselines", "baseline", "r2± accuracy± model_accuracy± faithfulness±"),
     Schema("learning_curve", "trial", "accuracy±", "subjects trials"),
     Schema("contrast", "contrast", "accuracy±", "subjects trials", "rt±"),
@@ -131,6 +132,16 @@ def is_number(column: object) -> bool:
     return is_any_real_numeric_dtype(column)
 
 
+def is_text(column: pd.Series) -> bool:
+    """Labels, and not measurements that were read as text or are kept in arrays."""
+    if is_number(column) or column.dtype.kind in "cm":
+        return False
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    cells = column.dropna().tolist()
+    return all(isinstance(cell, str) and not _DECIMAL.fullmatch(str(cell)) for cell in cells)
+
+
 def _numbered(names: list[str]) -> list[str]:
     """Each repeat gets its number."""
     repeats = pd.Series(names).groupby(names).cumcount()
@@ -157,7 +168,7 @@ def _levels_among(table: pd.DataFrame) -> list[str]:
     labels = [
         name
         for name, column in table.items()
-        if not is_number(column) or (name in _ALWAYS_LEVELS and _can_label(column))
+        if is_text(column) or (name in _ALWAYS_LEVELS and _can_label(column))
     ]
     leading: list[str] = []
     for name in takewhile(lambda name: _can_label(table[name]), table.columns[:-1]):

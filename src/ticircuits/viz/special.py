@@ -19,7 +19,8 @@ def _groups(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
     if "trained" not in table or measures[1:]:
         return None
     trained = {name: f"{name} (trained)" for name, state in table.trained.items() if state != "no"}
-    return bars(Marks.of(table.rename(index=trained), measures), title_of(measures[0]))
+    marks = Marks.of(table.rename(index=trained), measures)
+    return bars(marks, list(marks.keys), title_of(measures[0]))
 
 
 def _pairs(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
@@ -63,9 +64,9 @@ def _agreement(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
 def _circuit_run(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
     if "model" not in measures or not measures[1:]:
         return None
-    others = [name for name in measures if name != "model"]
+    others: list[str] = [name for name in ("empty", "circuit") if name in measures]
     figure = _with_diagonal(table, "model", others, "Margin with the other edges cut")
-    figure.update_traces(marker_color="#bbb", zorder=-1, selector={"name": "empty"})
+    figure.update_traces(marker_color="#bbb", selector={"name": "empty"})
     return figure.update_layout(xaxis_title="The model's margin", showlegend=True)
 
 

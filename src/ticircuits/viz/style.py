@@ -13,7 +13,7 @@ import plotly.graph_objects as go
 from ticircuits.circuits.nodes import Head
 
 # Okabe and Ito's palette, which survives colour blindness.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#666666")
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#882255")
 GROUP_COLOURS = {
     "adjacent": "#555555",
     "link": "#E69F00",
@@ -49,6 +49,7 @@ TEMPLATE = go.layout.Template(
     data={"bar": [{"error_y": {"color": "#111"}, "marker": {"opacity": 0.8}}]},
 )
 PANELS_WIDTH = 1120
+OUTLINE = {"width": 0.7, "color": "#444"}
 
 
 Arguments = ParamSpec("Arguments")
@@ -110,7 +111,7 @@ def colour(number: int) -> str:
 def head_colour(layer: int, head: int) -> str:
     """The same in every plot. Its hue tells the head, and its shade the layer."""
     own = np.array(list(bytes.fromhex(colour(head)[1:])))
-    shades = ((own + 255) / 2, own, own * 0.55)
+    shades = (0.6 * own + 0.4 * 255, own, own * 0.55)
     return "#" + bytes(shades[layer % 3].astype(np.uint8)).hex()
 
 
@@ -131,6 +132,12 @@ def fit_axes(figure: go.Figure, xy: np.ndarray) -> go.Figure:
     room = np.where(high > low, 0.12 * (high - low), 1)
     x_range, y_range = zip(low - room, high + room, strict=True)
     return figure.update_layout(xaxis_range=x_range, yaxis_range=y_range)
+
+
+def add_key(figure: go.Figure, name: str, symbol: str) -> None:
+    """A legend's entry for a symbol that is drawn in many colours."""
+    marker = {"symbol": symbol, "size": 9, "color": "white", "line": OUTLINE}
+    figure.add_scatter(x=[None], y=[None], mode="markers", name=name, marker=marker)
 
 
 def guide_line(figure: go.Figure, y: float) -> None:
