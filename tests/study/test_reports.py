@@ -35,6 +35,7 @@ def test_the_report_works_on_other_tasks_and_architectures(tmp_path, name, chang
     page = tic.report(tmp_path, device="cpu").read_text(encoding="utf-8")
     assert f"{tic.evaluate(run).by_group().accuracy.iloc[0]:.3f} [" in page
     assert "claims are not about it" in page
+    assert "Switch off heads" in page and "Ask it a pair" in page
 
 
 def test_item_names_stay_text(tmp_path):

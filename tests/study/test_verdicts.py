@@ -59,12 +59,12 @@ def test_a_claim_its_denial_and_the_headline_agree(low, width):
     said = (
         verdicts("iwl", *interval)["Infers transitively"],
         verdicts("icl", *interval)["Does not infer transitively"],
-        sentence(pd.DataFrame(row, ["inner"]), SCORES).split(":")[0],
+        sentence(pd.DataFrame(row, ["inner"]), SCORES).split(".")[0],
     )
     assert said in {
         ("holds", "fails", "It infers"),
         ("fails", "holds", "It does not infer"),
-        ("unclear", "unclear", "Whether it infers is unclear"),
+        ("unclear", "unclear", "It may or may not infer"),
     }
 
 
@@ -73,7 +73,7 @@ def test_a_sentence_says_what_was_measured_and_what_was_trained():
     groups = pd.DataFrame(row, ["inner"])
     assert "On this task no head acts as an induction head" in sentence(groups, SCORES)
     assert "1 of its 2 heads acts" in sentence(groups, SCORES + 0.01)
-    assert "was trained in" in sentence(groups.assign(trained="on other items"), SCORES)
+    assert "as it was trained to" in sentence(groups.assign(trained="on other items"), SCORES)
     assert "infer" not in sentence(groups, SCORES, learned=False)
 
 

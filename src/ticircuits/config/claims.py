@@ -82,7 +82,7 @@ def _variance_shares(*in_paper: str) -> list[Claim]:
         Claim(
             f"Variance on PC{n}",
             share,
-            Number("pca", f"pc{n}_variance", "{} of the variance", ".0%"),
+            Number("pca", f"pc{n}_variance", "{} of the variance", ".1%"),
             None,
         )
         for n, share in enumerate(in_paper, 1)

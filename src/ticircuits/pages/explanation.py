@@ -13,15 +13,16 @@ from ticircuits.config.claims import HOLDS
 from ticircuits.folder import Identity
 from ticircuits.model import has_hooks
 from ticircuits.pages.circuit_section import circuit_of
-from ticircuits.pages.explorer import one_context, switches
+from ticircuits.pages.explorer import explorer
 from ticircuits.pages.parts import optional
+from ticircuits.pages.switches import switches
 from ticircuits.run import Run
 from ticircuits.runtime import counting
 from ticircuits.study.measures import Measures, measure_run, without_huge
-from ticircuits.study.verdicts import LEARNED_LOSS, departure, inference, judge
+from ticircuits.study.verdicts import departure, has_learned, inference, judge
 from ticircuits.tasks import Episodes
 
-_EPISODES, _SWITCH_EPISODES = 96, 700
+_EPISODES, _PATCHED_EPISODES = 96, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +31,13 @@ class Explanation:
 
     name: str
     config: Config
+    sampler: str | None  # the name of a user's
     departure: str | None  # how it differs from the paper's kind of model, if it does
     items: str
     item_names: dict[str, str]
     history: pd.DataFrame
     head_history: pd.DataFrame
+    pair_history: pd.DataFrame
     measures: Measures
     pairs: str  # the group whose answers the circuit and the maps explain
     circuit: circuits.Circuit | None
@@ -46,8 +49,7 @@ class Explanation:
 
     @property
     def learned(self) -> bool:
-        """Also where a user's sampler leaves the loss unknown."""
-        return not self.measures.final_loss >= LEARNED_LOSS
+        return has_learned(self.measures.final_loss)
 
     def verdicts(self) -> pd.DataFrame:
         table = judge(self.config, self.measures.table(), self.learned)
@@ -60,10 +62,11 @@ def _pairs_to_explain(measures: Measures) -> str:
     return "inner" if inference(groups) == HOLDS else groups.index[0]
 
 
-def _switches(run: Run) -> dict[str, Any]:
-    names = [run.task.name(pair) for pair in run.task.pairs if run.task.answer(pair)]
-    count = len(names) * max(1, _SWITCH_EPISODES // len(names))
-    return switches(run.model, run.episodes(count, names, hold_out_query=False))
+def _explorer(run: Run, measures: Measures, pairs: str, clean: Episodes) -> dict[str, Any]:
+    changes = circuits.ablate_each(run.model, clean, metric=circuits.margin).change
+    why = f"switching it off costs the most margin on {pairs.replace('_', ' ')} pairs"
+    first = changes.reindex(measures.scores.index).idxmin()
+    return explorer(run, measures.evaluation, measures.scores, first, why)
 
 
 def _maps(run: Run, pairs: str, clean: Episodes) -> dict[str, pd.DataFrame]:
@@ -83,8 +86,10 @@ def _maps(run: Run, pairs: str, clean: Episodes) -> dict[str, pd.DataFrame]:
 
 
 def explain(run: Run) -> Explanation:
-    circuit = explorer = switched = None
+    circuit = explored = switched = None
     maps, left_out = {}, dict[str, str]()
+    if run.config.rules.copies and run.model.cfg.n_layers == 1:
+        left_out["How it copies"] = "Copying by induction takes two layers, and it has one."
     with counting(f"Explaining {escape(run.name)}", 4) as advance:
         measures = measure_run(run)
         advance(1)
@@ -96,28 +101,29 @@ def explain(run: Run) -> Explanation:
             circuit = circuit_of(run, pairs, clean, fresh, measures.scores)
         advance(1)
         with optional("Patching", left_out):
-            maps = _maps(run, pairs, clean)
+            maps = _maps(run, pairs, clean[:_PATCHED_EPISODES])
         advance(1)
         with optional("The explorer", left_out):
-            episode = run.episodes(1, hold_out_query=False)
-            explorer = one_context(run.model, episode, measures.scores)
+            explored = _explorer(run, measures, pairs, clean)
         with optional("Switching heads off", left_out):
-            switched = _switches(run)
+            switched = switches(run, measures.evaluation, measures.limit)
     identity = run.identity or Identity(run.config, run.items.digest)
     return Explanation(
         name=run.name,
         config=run.config,
+        sampler=run.sampler_name,
         departure=departure(identity, run.is_edited, has_hooks(run.model)),
         items=run.items.description,
         item_names=run.item_names if run.experience.in_weights else {},
         history=run.history,
         head_history=run.head_history,
+        pair_history=run.pair_history,
         measures=measures,
         pairs=pairs,
         circuit=circuit,
         maps=maps,
         attention=circuits.attention(run.model, fresh, [measures.scores.previous_token.idxmax()]),
-        explorer=explorer,
+        explorer=explored,
         switches=switched,
         left_out=left_out,
     )

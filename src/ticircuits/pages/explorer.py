@@ -2,79 +2,96 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from ticircuits import circuits
-from ticircuits.circuits.intervening.ablation import scores_without
-from ticircuits.circuits.subject import Model, subject_for
-from ticircuits.tasks import Episodes
+from ticircuits.behaviour import Evaluation
+from ticircuits.config import Pair
+from ticircuits.config.claims import ROLE_SCORE
+from ticircuits.language import LanguageModel
+from ticircuits.run import Run
+from ticircuits.tasks import Answers, Episodes
 from ticircuits.tasks.counterfactuals import with_queries
 
-_MOST_QUERIES, _MOST_NUMBERS = 90, 120_000
+_CONTEXTS, _MOST_QUERIES, _MOST_NUMBERS = 3, 90, 60_000
 
 
-def _rounded(values: torch.Tensor) -> list:
-    return values.double().round(decimals=2).tolist()
+def _in_percent(patterns: Float[Tensor, "head row key"]) -> list:
+    """Whole numbers keep the page small."""
+    return (100 * patterns).round().long().tolist()
 
 
-@torch.no_grad()
-def one_context(model: Model, episode: Episodes, scores: pd.DataFrame) -> dict[str, Any]:
-    """Every query after one context. The context's rows of attention are stored once."""
-    task, n_tokens = episode.origin.task, episode.tokens.shape[1]
-    pairs = task.pairs[:: 1 + (len(task.pairs) - 1) // _MOST_QUERIES]
-    episodes = with_queries(episode, pairs)
+def _heads(scores: pd.DataFrame, first: tuple[int, int], n_tokens: int) -> list[circuits.Head]:
+    """As many as the page has room for, by their best score."""
     notable = scores.max(axis=1).nlargest(max(4, _MOST_NUMBERS // n_tokens**2))
-    heads = sorted(circuits.Head(*head) for head in notable.index)
-    layers = sorted({head.layer for head in heads})
+    return sorted(circuits.Head(*head) for head in {first, *notable.index})
+
+
+def _role(scores: pd.Series) -> str:
+    return str(scores.idxmax()).replace("_", " ") if scores.max() >= ROLE_SCORE else ""
+
+
+def _context(
+    learner: Run | LanguageModel, episode: Episodes, pairs: list[Pair], heads: list[circuits.Head]
+) -> dict[str, Any]:
+    """Every query after one context. The rows of attention that they share are stored once."""
+    episodes, layers = with_queries(episode, pairs), sorted({head.layer for head in heads})
     outputs, parts = [], []
     for chunk in episodes.chunks(16):
-        said, kept = circuits.forward(model, chunk, keep=[("pattern", layer) for layer in layers])
-        outputs += circuits.output(said, chunk).tolist()
+        said, kept = circuits.forward(learner.model, chunk, keep=[("pattern", n) for n in layers])
+        outputs += Answers(chunk.answers.signs, chunk.answers.classes).output(said).tolist()
         parts.append(torch.stack([kept["pattern", layer][:, head] for layer, head in heads], 1))
     patterns = torch.cat(parts).cpu()
     differs = (patterns - patterns[0]).abs().amax(dim=(0, 1, 3)) > 0.004
-    shared = int(differs.int().argmax()) if differs.any() else n_tokens - 1
+    shared = int(differs.int().argmax()) if differs.any() else len(differs) - 1
     queries = [
         {
-            "pair": task.name(pair),
-            "group": task.group(pair).replace("_", " "),
-            "answer": task.answer(pair),
-            "output": round(outputs[number], 2),
+            "output": round(outputs[number], 3),
             "tokens": episodes.token_names(number),
-            "rows": _rounded(patterns[number, :, shared:]),
+            "rows": _in_percent(patterns[number, :, shared:]),
         }
-        for number, pair in enumerate(pairs)
+        for number in range(len(pairs))
     ]
+    words = {}
+    if isinstance(learner, LanguageModel):
+        numbers = episode.origin.batch.vectors[0, : learner.task.n_items, 0].long().tolist()
+        words = {learner.task.name([n]): learner.layout.words[w] for n, w in enumerate(numbers)}
+    return {"rows": _in_percent(patterns[0, :, :shared]), "queries": queries, "words": words}
+
+
+@torch.no_grad()
+def explorer(
+    learner: Run | LanguageModel,
+    evaluation: Evaluation,
+    scores: pd.DataFrame,
+    first: tuple[int, int],
+    why_first: str,
+) -> dict[str, Any]:
+    """A few contexts with every query, and each pair's accuracy. It opens on the head `first`."""
+    task, table = evaluation.task, evaluation.by_pair()
+    pairs = list(task.pairs[:: 1 + (len(task.pairs) - 1) // _MOST_QUERIES])
+    episodes = learner.episodes(_CONTEXTS, hold_out_query=False)
+    heads = _heads(scores, first, episodes.tokens.shape[1])
+    accuracies = table.accuracy.dropna().map("{:.1%}".format)
     return {
-        "heads": list(map(str, heads)),
+        "heads": [{"name": str(head), "role": _role(scores.loc[head])} for head in heads],
+        "first": str(circuits.Head(*first)),
+        "why_first": why_first,
         "all_heads": len(heads) == len(scores),
-        "context": _rounded(patterns[0, :, :shared]),
-        "limit": max(1.0, patterns.abs().max().item()),
-        "causal": not patterns.triu(1).any(),
-        "queries": queries,
-    }
-
-
-def switches(model: Model, episodes: Episodes) -> dict[str, Any]:
-    """Each pair's margin, and how zeroing each last-layer head changes it.
-
-    With nothing but the readout after those heads, the changes add up exactly.
-    """
-    subject = subject_for(model, episodes)
-    heads, task = subject.graph.heads_of(subject.last), episodes.origin.task
-    sets = [*([head] for head in heads), heads]
-    margins = scores_without(subject, episodes, "zero", circuits.margin, [sets]).numpy()
-    names = ["".join(sorted(pair)) for pair in episodes.pairs]
-    means = pd.DataFrame(margins.T).groupby(np.array(names), sort=False).mean()
-    changes = means.iloc[:, 1:].sub(means[0], axis=0).to_numpy()
-    return {
-        "episodes": len(episodes),
-        "pairs": list(means.index),
-        "groups": [task.group(pair) for pair in task.select(*means.index)],
-        "margins": means[0].round(3).tolist(),
-        "heads": list(map(str, heads)),
-        "changes": changes[:, :-1].T.round(3).tolist(),
-        "add_up": np.allclose(changes[:, :-1].sum(axis=1), changes[:, -1], atol=1e-3),
+        "pairs": [
+            {
+                "name": task.name(pair),
+                "group": task.group(pair).replace("_", " "),
+                "answer": task.answer(pair),
+                "accuracy": accuracies.get(task.name(pair)),
+            }
+            for pair in pairs
+        ],
+        "evaluated": len(evaluation.outputs),
+        "holds_out": isinstance(learner, Run) and learner.config.task.hold_out_query,
+        "removes_bias": isinstance(learner, LanguageModel) and learner._remove_bias,
+        "contexts": [_context(learner, episodes[n], pairs, heads) for n in range(_CONTEXTS)],
     }

@@ -6,9 +6,10 @@ from ticircuits import circuits, viz
 from ticircuits.behaviour import Evaluation
 from ticircuits.config import TaskSettings
 from ticircuits.language import LanguageModel
-from ticircuits.pages.explorer import one_context, switches
-from ticircuits.pages.parts import Figure, Section, behaviour_tables, optional, report_page
-from ticircuits.pages.story import sentence
+from ticircuits.pages.explorer import explorer
+from ticircuits.pages.parts import TERMS, Figure, Section, behaviour_tables, optional, report_page
+from ticircuits.pages.story import headline, sentence
+from ticircuits.pages.switches import switches
 from ticircuits.pages.task_box import task_box
 from ticircuits.tasks import Episodes
 
@@ -25,35 +26,55 @@ def _direct_effects(lm: LanguageModel, episodes: Episodes) -> pd.DataFrame:
     return pd.DataFrame({"margin": margins.mean(), "stderr": margins.sem()})
 
 
+def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
+    cfg, (wins, loses) = lm.model.cfg, lm.layout.answers
+    about = (
+        f"It has {cfg.n_layers} layers of {cfg.n_heads} heads, and was given no training here. It "
+        f"read {len(evaluation.outputs)} contexts as text, with words for items, “{wins}” for +1 "
+        f"and “{loses}” for −1. Its output is the logit of the one minus that of the other."
+    )
+    if not lm._remove_bias:
+        return about
+    return (
+        f"{about} Its bias towards one answer is removed: each pair is asked in both orders, and "
+        "the mean of the two outputs is taken from each."
+    )
+
+
 def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
-    shown, every = lm.episodes(24, "adjacent"), lm.episodes(len(lm.task.pairs))
+    shown, groups = lm.episodes(24, "adjacent"), evaluation.by_group()
     scores = circuits.head_scores(lm.model, shown)
     plots = {
         "Margin for each pair": viz.plot(evaluation.by_pair(ordered=False)),
         f"The {_TOP} best induction scores": viz.plot(scores.nlargest(_TOP, "induction")),
     }
-    explorer = switched = None
+    explored = switched = None
+    first, why_first = scores.induction.idxmax(), "it has the best induction score"
     left_out: dict[str, str] = {}
     with optional("The plot of direct effects", left_out):
-        direct = _direct_effects(lm, shown).nlargest(_TOP, "margin")
-        plots["Largest direct effects on adjacent pairs"] = viz.plot(direct)
+        direct = _direct_effects(lm, shown)
+        plots["Largest direct effects on adjacent pairs"] = viz.plot(
+            direct.nlargest(_TOP, "margin")
+        )
+        first = max(scores.index, key=lambda head: direct.margin[str(circuits.Head(*head))])
+        why_first = "it has the largest direct effect on adjacent pairs"
     with optional("The explorer", left_out):
-        explorer = one_context(lm.model, every[0], scores)
+        explored = explorer(lm, evaluation, scores, first, why_first)
     with optional("Switching heads off", left_out):
-        switched = switches(lm.model, every)
-    cfg = lm.model.cfg
+        switched = switches(lm, evaluation, float("inf"))
     section = Section(
         name=lm.name,
         title="A pretrained language model",
-        sentence=sentence(evaluation.by_group(), scores),
-        about=f"{cfg.n_layers} layers of {cfg.n_heads} heads. {len(evaluation.outputs)} contexts.",
+        headline=headline(groups),
+        sentence=sentence(groups, scores),
+        about=_about(lm, evaluation),
         task=task_box(evaluation.task, TaskSettings()),
         evaluation=evaluation,
         tables=behaviour_tables(evaluation),
         figures=[Figure("What it answers, and which heads look up the answer", plots, "")],
-        explorer=explorer,
+        explorer=explored,
         switches=switched,
         left_out=left_out,
         prompt=lm.prompt(),
     )
-    return report_page([section])
+    return report_page([section], (*TERMS, "Direct effect"))

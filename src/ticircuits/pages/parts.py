@@ -16,7 +16,15 @@ from ticircuits.study.verdicts import with_interval
 from ticircuits.trials.macaques import CREDIT, macaques
 from ticircuits.viz.behaviour import profile_plot
 from ticircuits.viz.pages import render
-from ticircuits.viz.style import GROUP_COLOURS
+from ticircuits.viz.style import GROUP_COLOURS, TEMPLATE
+
+# Entries of the glossary in parts.html.
+TERMS = (
+    *("Episode", "Adjacent pair", "Terminal item", "Inner pair", "Margin"),
+    *("Distance effect", "Terminal item effect", "Memorisation effect"),
+    *("Head", "Previous-token head", "Induction head", "Mirror head"),
+)
+RUN_TERMS = (*TERMS, "Essential head", "PC1 and PC2", "Reference model", "Verdict")
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Section:
 
     name: str
     title: str
+    headline: str
     sentence: str
     about: str
     task: TaskBox
@@ -77,7 +86,9 @@ def behaviour_tables(evaluation: Evaluation) -> list[pd.DataFrame]:
     return [table for table in tables if len(table)]
 
 
-def report_page(sections: Sequence[Section], left_out: Mapping[str, str] | None = None) -> str:
+def report_page(
+    sections: Sequence[Section], terms: Sequence[str], left_out: Mapping[str, str] | None = None
+) -> str:
     usual = TaskSettings().build()
     profiles, with_macaques = [], False
     for section in sections:
@@ -92,6 +103,8 @@ def report_page(sections: Sequence[Section], left_out: Mapping[str, str] | None 
         "report.html",
         sections=sections,
         profiles=profiles,
+        terms=terms,
+        plot_style=TEMPLATE.to_plotly_json(),
         task=sections[0].task if is_one_task else None,
         question=sections[0].task.question if is_one_task else ANY_TASK,
         colours={group: colour for group, colour in GROUP_COLOURS.items() if group in present},

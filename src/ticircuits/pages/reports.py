@@ -107,10 +107,10 @@ def report(
 def write_comparison(trials: Trials, runs: Sequence[str], out: Path) -> Comparison:
     """Beside those runs, or else the shipped models, and whichever other learners apply."""
     files.require_writable(out / "report.html")
-    files.require_ours(out / "scores.csv", b"learner,log_likelihood,")
+    files.require_writable(out / "scores.csv")
     own = {name: load(name) for name in runs}
     usual = [name for name in DEFAULT_LEARNERS if not (own and name in SHIPPED)]
     result = compare_all(trials, own, usual)
-    files.write_atomically(out / "scores.csv", to_csv(result.scores.reset_index()))
+    files.write(out / "scores.csv", to_csv(result.scores.reset_index()))
     report(result, out / "report.html")
     return result

@@ -8,17 +8,34 @@ from ticircuits import circuits, viz
 from ticircuits.config import REGIMES, Config, preset
 from ticircuits.pages.circuit_section import circuit_figure
 from ticircuits.pages.explanation import Explanation
-from ticircuits.pages.parts import Figure, Section, as_text, behaviour_tables, report_page
-from ticircuits.pages.story import sentence
-from ticircuits.pages.task_box import task_box
-from ticircuits.viz.figures import figure5_panels, learning_panels
-from ticircuits.viz.style import head_name
-
-_PAIR_NOTE = (
-    "The margin is the output times the true sign; pairs pool both orders, with 95% intervals. "
-    "The principal components (PCs) are the main axes of the last layer's activations, and each "
-    "point is one ordered pair's mean."
+from ticircuits.pages.parts import (
+    RUN_TERMS,
+    Figure,
+    Section,
+    as_text,
+    behaviour_tables,
+    report_page,
 )
+from ticircuits.pages.story import headline, sentence, training
+from ticircuits.pages.task_box import task_box
+from ticircuits.study.measures import HEAD_EPISODES, Measures
+from ticircuits.viz.figures import effect_panels, figure5_panels, learning_panels
+
+
+def _learning_caption(measures: Measures) -> str:
+    outputs = measures.evaluation.outputs
+    caption = (
+        "The margin is the output times the true sign. Pairs pool both orders, with 95% intervals "
+        f"over {len(outputs):,} contexts; the curves through training rest on far fewer. The "
+        "principal components (PCs) are the main axes of the last layer's activations, and each "
+        "point is one ordered pair's mean."
+    )
+    if n_huge := (abs(outputs) >= measures.limit).sum():
+        caption += (
+            f" Huge outputs ({n_huge:,} of {outputs.size:,}) count as ±{measures.limit:.3g}, so "
+            "that they do not decide a mean."
+        )
+    return caption
 
 
 def _paper_figures(run: Explanation) -> list[Figure]:
@@ -34,17 +51,28 @@ def _paper_figures(run: Explanation) -> list[Figure]:
     plots = learning_panels(run.history, pairs, measures.pca)
     if not (rules.trains_on or rules.copies):
         plots |= figure5_panels(pairs, run.head_history, measures.pca)
-    figures = [figure(0, "What it learns", plots, _PAIR_NOTE)]
+    caption = _learning_caption(measures)
+    if rules.source == "weights" and (
+        effects := effect_panels(run.pair_history, run.config.task.build())
+    ):
+        plots |= effects
+        caption += (
+            " Of the effects through training, memorisation is the paper's (distance 1 minus "
+            "distance 2), and “above the trend” is our stricter measure."
+        )
+    figures = [figure(0, "What it learns", plots, caption)]
     if measures.ablations:
         plots = viz.figure4_panels(
             run.attention, run.head_history, measures.scores, *measures.ablations
         )
-        essential = ", ".join(map(head_name, circuits.essential_heads(measures.ablations[0])))
+        heads = circuits.essential_heads(measures.ablations[0])
+        essential = ", ".join(str(circuits.Head(*head)) for head in heads)
         caption = (
-            "The first panel is the best previous-token head. To ablate a head is to set its "
-            "output to zero; accuracy is on adjacent pairs. A head is essential if that costs half "
-            f"of the lead over chance. Essential here: {essential or 'none'}. The last panel also "
-            "keeps the first-layer heads that cost that much together."
+            "The first panel is the head with the best previous-token score. To ablate a head is "
+            f"to set its output to zero; accuracy is on {HEAD_EPISODES} episodes of adjacent "
+            "pairs. A head is essential if that costs half of the lead over chance, and none is "
+            f"to a model at chance. Essential here: {essential or 'none'}. The last panel also "
+            "keeps any first-layer heads that cost that much together."
         )
         figures.append(figure(1, "How it copies", plots, caption))
     return figures
@@ -66,10 +94,7 @@ def _mechanism(run: Explanation) -> list[Figure]:
 
 
 def _about(run: Explanation) -> str:
-    model = run.config.model
-    about = (
-        f"{model.n_layers} layers of {model.n_heads} heads. Seed {run.config.seed}. {run.items}."
-    )
+    about = f"{training(run.config, run.sampler)} Items: {run.items}. Seed {run.config.seed}."
     if run.departure:
         return f"{about} It was {run.departure}, so the paper's claims are not about it."
     if not run.learned:
@@ -106,6 +131,7 @@ def _settings(config: Config) -> pd.DataFrame:
 
 def _section(label: str, run: Explanation) -> Section:
     measures = run.measures
+    groups = measures.evaluation.by_group()
     fits = measures.fits.r2.rename("fit (R²)").rename_axis("reference_model").reset_index()
     probes = [
         as_text(probe.by_group().rename_axis(f"source: {source}"), "accuracy")
@@ -114,7 +140,8 @@ def _section(label: str, run: Explanation) -> Section:
     return Section(
         name=label,
         title=run.config.rules.title if run.name in REGIMES else f"Trained by {run.name}",
-        sentence=sentence(measures.evaluation.by_group(), measures.scores, run.learned),
+        headline=headline(groups, run.learned),
+        sentence=sentence(groups, measures.scores, run.learned),
         about=_about(run),
         task=task_box(measures.evaluation.task, run.config.task),
         evaluation=measures.evaluation,
@@ -129,4 +156,5 @@ def _section(label: str, run: Explanation) -> Section:
 
 
 def run_page(runs: Mapping[str, Explanation], left_out: Mapping[str, str] | None = None) -> str:
-    return report_page([_section(label, run) for label, run in runs.items()], left_out)
+    sections = [_section(label, run) for label, run in runs.items()]
+    return report_page(sections, (*RUN_TERMS, "Circuit"), left_out)

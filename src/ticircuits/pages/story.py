@@ -1,27 +1,27 @@
-"""What a model does, in sentences that are written from its verdicts."""
+"""What a model does, in sentences that are written from its verdicts and settings."""
 
 import pandas as pd
 
+from ticircuits.config import Config
 from ticircuits.config.claims import FAILS, HOLDS, ROLE_SCORE, UNCLEAR
 from ticircuits.study.verdicts import NOT_MEASURED, inference
 
-_OPENINGS = {
-    HOLDS: "It infers",
-    FAILS: "It does not infer",
-    UNCLEAR: "Whether it infers is unclear",
+_HEADLINES = {
+    HOLDS: "infers",
+    FAILS: "does not infer",
+    UNCLEAR: "may or may not infer",
+    NOT_MEASURED: "has no inner pairs to infer",
 }
 
 
-def _inference(groups: pd.DataFrame, learned: bool) -> str:
-    verdict = inference(groups)
+def headline(groups: pd.DataFrame, learned: bool = True) -> str:
+    """The words that follow a model's name. `groups` is as from `by_group`."""
     if not learned:
-        return "It did not learn its training task."
-    if verdict == NOT_MEASURED:
-        return "Its task has no inner pairs."
-    inner = groups.loc["inner"]
-    if verdict == HOLDS and inner.get("trained", "no") != "no":
-        return f"It gets {inner.accuracy:.1%} of inner pairs, a skill that it was trained in."
-    return f"{_OPENINGS[verdict]}: {inner.accuracy:.1%} of inner pairs right."
+        return "did not learn its training task"
+    verdict = inference(groups)
+    if verdict == HOLDS and groups.loc["inner"].get("trained", "no") != "no":
+        return "answers inner pairs, as it was trained to"
+    return _HEADLINES[verdict]
 
 
 def _induction(scores: pd.Series) -> str:
@@ -35,9 +35,26 @@ def _induction(scores: pd.Series) -> str:
 
 def sentence(groups: pd.DataFrame, scores: pd.DataFrame, learned: bool = True) -> str:
     """From `by_group` and `head_scores`."""
-    parts = [_inference(groups, learned)]
-    if "adjacent" in groups.index:
-        parts.append(f"It gets {groups.accuracy['adjacent']:.1%} of adjacent pairs.")
+    parts = [f"It {headline(groups, learned)}."]
+    shares = groups.accuracy.filter(["inner", "adjacent"]).dropna()
+    if right := " and ".join(f"{share:.1%} of {group} pairs" for group, share in shares.items()):
+        parts.append(f"It gets {right} right.")
     if scores.induction.notna().any():
         parts.append(_induction(scores.induction))
     return " ".join(parts)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' if number != 1 else ''}"
+
+
+def training(config: Config, sampler: str | None = None) -> str:
+    """The model, and how it was trained."""
+    model = config.model
+    kind = "transformer with MLPs" if model.mlp else "attention-only transformer"
+    heads = _count(model.n_heads, "linear head" if model.attention == "linear" else "head")
+    task = "on a task of the user's" if sampler else config.rules.training
+    return (
+        f"This {kind} has {_count(model.n_layers, 'layer')} of {heads}. It was trained for "
+        f"{_count(config.training.steps, 'step')} {task}."
+    )

@@ -1,13 +1,38 @@
 """The report page for a sweep."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 import pandas as pd
+import plotly.graph_objects as go
 
 from ticircuits import viz
 from ticircuits.config import GROUPS
 from ticircuits.errors import RunFolderError
+from ticircuits.pages.parts import RUN_TERMS
+from ticircuits.pages.story import headline, training
+from ticircuits.study.measures import over_seeds
 from ticircuits.study.sweep_results import Sweep
-from ticircuits.study.verdicts import with_interval
+from ticircuits.study.verdicts import that_learned, with_interval
 from ticircuits.viz.pages import render
+from ticircuits.viz.sweeps import grid_panels
+
+_TABLES = {
+    "accuracy": "Accuracy by group",
+    "own": "Your own measures",
+    "effect": "Effects, in units of margin",
+    "heads": "Head scores",
+    "pca": "Principal components",
+    "weights_accuracy": "Accuracy when the answer is only in the weights",
+    "conflict_accuracy": "Agreement with the context when it contradicts the weights",
+}
+_COLUMNS = {
+    "pc1_variance": "PC1's share of variance",
+    "pc2_variance": "PC2's share of variance",
+    "r": "PC1's correlation with signed distance",
+    "r_inner": "the same over inner pairs",
+}
 
 
 def interval_table(table: pd.DataFrame, measure: str, index: list[str]) -> pd.DataFrame:
@@ -16,34 +41,75 @@ def interval_table(table: pd.DataFrame, measure: str, index: list[str]) -> pd.Da
     texts = [with_interval(*numbers) for numbers in rows[["value", "low", "high"]].to_numpy()]
     wide = rows.assign(text=texts).pivot_table("text", index, "name", aggfunc="first", sort=False)
     order = sorted(wide, key=lambda name: (*GROUPS, name).index(name))
-    return wide[order].fillna("–").reset_index()
+    return (
+        wide[order].fillna("–").reset_index().rename(columns=_COLUMNS if measure == "pca" else {})
+    )
+
+
+def _groups(rows: pd.DataFrame) -> pd.DataFrame:
+    """One cell's accuracies, in the form of `Evaluation.by_group`."""
+    ours = rows[rows.model == "transformer"]
+    table = ours[ours.measure == "accuracy"].set_index("name")
+    trained = ours.name[(ours.measure == "trained") & (ours.value > 0)]
+    return pd.DataFrame({"accuracy_low": table.low, "accuracy_high": table.high}).assign(
+        trained=np.where(table.index.isin(trained), "yes", "no")
+    )
+
+
+def _cell(sweep: Sweep, name: str, claims: pd.DataFrame) -> dict[str, Any]:
+    rows = sweep.by_seed[sweep.by_seed.cell == name]
+    learned = that_learned(rows)
+    about = training(sweep.configs[name], sweep.samplers[name])
+    if why := sweep.departures[name]:
+        about += f" It was {why}, so the paper's claims are not about it."
+    if 0 < learned.seed.nunique() < rows.seed.nunique():
+        about += (
+            f" Only {learned.seed.nunique()} of its {rows.seed.nunique()} finished seeds learned "
+            "their training task. Its verdicts rest on those, and plots and other tables on all."
+        )
+    if learned.seed.nunique() == 1:
+        about += " One seed says nothing of how seeds differ, so no verdict on it is clear."
+    return {
+        "name": name,
+        "headline": headline(_groups(over_seeds(learned)), len(learned) > 0),
+        "about": about,
+        "claims": claims[claims.run == name],
+    }
+
+
+def _by_pair(sweep: Sweep, column: str, references: Sequence[str] = ()) -> dict[str, go.Figure]:
+    return {
+        f"{cell} (seeds: {rows.seeds.max()})": viz.cell_pairs(
+            rows, sweep.tasks[str(cell)], column, references
+        )
+        for cell, rows in sweep.table.groupby("cell", sort=False)
+    }
 
 
 def sweep_page(sweep: Sweep) -> str:
-    table = sweep.table
+    table, claims = sweep.table, sweep.claims()
     if table.empty:
         raise RunFolderError(f"No run of {sweep.folder} has finished. {sweep.failures.error[0]}")
     ours = table[table.model == "transformer"]
-    measures = (
-        "accuracy",
-        "own",
-        "effect",
-        "heads",
-        "pca",
-        "weights_accuracy",
-        "conflict_accuracy",
-    )
-    present = [measure for measure in measures if measure in set(ours.measure)]
+    figures = {
+        "Accuracy for each pair, both orders pooled": _by_pair(sweep, "accuracy"),
+        "Margin for each pair, as in the paper's Figure 6": _by_pair(sweep, "margin"),
+    }
+    for key in sweep.grid_keys:
+        figures[f"Accuracy against {key}"] = grid_panels(table, key, sweep.grid_keys)
     return render(
         "sweep.html",
+        cells=[_cell(sweep, name, claims) for name in table.cell.unique()],
         finished=len(sweep.by_seed[["cell", "seed"]].drop_duplicates()),
         failures=sweep.failures,
-        trained_on_far_pairs=ours.query("measure == 'trained'").cell.unique(),
-        figure6=viz.figure6(table, sweep.tasks),
-        with_references=viz.figure6(table, sweep.tasks, ("gd_2", "ridge", "kernel")),
-        grid={key: viz.grid_figure(table, key, sweep.grid_keys) for key in sweep.grid_keys},
-        tables={measure: interval_table(ours, measure, ["cell"]) for measure in present},
+        terms=RUN_TERMS,
+        figures=figures,
+        with_references=_by_pair(sweep, "accuracy", ("gd_2", "ridge", "kernel")),
+        tables={
+            title: interval_table(ours, measure, ["cell"])
+            for measure, title in _TABLES.items()
+            if measure in set(ours.measure)
+        },
         references=interval_table(table, "accuracy", ["cell", "model"]),
         fits=interval_table(table, "fit", ["cell", "model"]),
-        claims=sweep.claims(),
     )

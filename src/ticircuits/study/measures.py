@@ -17,7 +17,7 @@ from ticircuits.training.recording import score_episodes
 from ticircuits.training.step import typical_loss
 
 COLUMNS = ["model", "measure", "name", "value", "low", "high"]
-_HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
+HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
 _CONTEXTS, _MOST_ANSWERS = 1024, 250_000  # which leaves fewer contexts above 16 items
 _HUGE = 5  # times the largest output after a typical context
 
@@ -127,7 +127,7 @@ def without_huge(run: Run, episodes: Episodes, limit: float) -> Episodes:
 
 
 def measure_run(run: Run) -> Measures:
-    episodes, ablations = score_episodes(run, _HEAD_EPISODES), None
+    episodes, ablations = score_episodes(run, HEAD_EPISODES), None
     if run.config.rules.copies and run.model.cfg.n_layers > 1:
         ablated = circuits.ablate_each(run.model, episodes)
         beside = circuits.essential_set(run.model, episodes)

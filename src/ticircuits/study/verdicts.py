@@ -82,15 +82,27 @@ def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def has_learned(final_loss: float) -> bool:
+    """Also where a user's sampler leaves the loss unknown."""
+    return not final_loss >= LEARNED_LOSS
+
+
+def that_learned(by_seed: pd.DataFrame) -> pd.DataFrame:
+    """Of one cell of a sweep, the rows of the seeds that learned their training task."""
+    losses = by_seed[(by_seed.measure == "learning") & (by_seed.name == "final_loss")]
+    failed = [row.seed for row in losses.itertuples() if not has_learned(row.value)]
+    return by_seed[~by_seed.seed.isin(failed)]
+
+
 def judge_seeds(config: Config, by_seed: pd.DataFrame, n_seeds: int) -> pd.DataFrame:
     """One cell of a sweep, of whose `n_seeds` only those that learned their task enter a mean."""
-    learned = by_seed.seed[(by_seed.name == "final_loss") & (by_seed.value < LEARNED_LOSS)]
-    counted = by_seed[by_seed.seed.isin(learned)] if len(learned) else by_seed
-    table = judge(config, over_seeds(counted), len(learned) > 0)
-    if len(learned) == 1:  # one seed says nothing of how seeds differ
+    learned = that_learned(by_seed)
+    n_learned = learned.seed.nunique()
+    table = judge(config, over_seeds(learned if n_learned else by_seed), n_learned > 0)
+    if n_learned == 1:  # one seed says nothing of how seeds differ
         table["verdict"] = table.verdict.replace([HOLDS, FAILS], UNCLEAR)
-    if 0 < len(learned) < n_seeds:
-        table["verdict"] += f" ({n_seeds - len(learned)} of {n_seeds} seeds did not learn)"
+    if 0 < n_learned < n_seeds:
+        table["verdict"] += f" ({n_seeds - n_learned} of {n_seeds} seeds did not learn)"
     return table
 
 

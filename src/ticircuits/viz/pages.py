@@ -16,9 +16,10 @@ from markupsafe import Markup
 from plotly.io.json import to_json_plotly
 from plotly.offline import get_plotlyjs
 
-from ticircuits.viz.style import head_name
+from ticircuits.boundary import checked
+from ticircuits.circuits import Head
 
-PAGE_MARK = b"<title>ticircuits"
+_MOST_NAMES = 100  # on an axis. With more, the overview is worth more than the names.
 _PLOTLY_CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,
@@ -42,13 +43,31 @@ def _figure_html(figure: go.Figure) -> Markup:
     return Markup(figure.to_html(full_html=False, include_plotlyjs=False, config=_PLOTLY_CONFIG))
 
 
+def _room_for_names(drawn: dict[str, Any], side: str) -> int:
+    """The pixels along the x or y axis that it takes to show each of its names."""
+    axis = drawn["layout"].get(f"{side}axis", {})
+    values = (value for trace in drawn["data"] for value in trace.get(side, ()))
+    named = {value for value in values if isinstance(value, str)}
+    is_coded = any(isinstance(trace.get(side), dict) for trace in drawn["data"])  # packed numbers
+    count = len(axis.get("ticktext", () if is_coded else named))
+    if not 0 < count <= _MOST_NAMES:
+        return 0
+    if "ticktext" not in axis:
+        drawn["layout"][f"{side}axis"] = axis | {"dtick": 1}
+    return 60 + count * axis.get("tickfont", {}).get("size", 13)
+
+
 def _fitted(figure: go.Figure, height: int | None) -> Markup:
-    """As JSON for an attribute, to be drawn at the width of its place, with no title."""
+    """As JSON for an attribute, for page.js to draw at the width of its place, with no title."""
     drawn = figure.to_plotly_json()
+    least_width, least_height = (_room_for_names(drawn, side) for side in "xy")
     layout = {key: value for key, value in drawn["layout"].items() if key not in ("width", "title")}
-    layout["height"] = height or round(0.78 * layout["height"])
-    layout["margin"] = {"l": 40, "r": 8, "t": 8, "b": 30}
-    text = to_json_plotly({"data": drawn["data"], "layout": layout})
+    if figure.layout.xaxis.visible is False:  # a diagram, which is laid out in pixels
+        least_width = layout["width"] = figure.layout.width
+    else:
+        layout["height"] = height or max(round(0.78 * layout["height"]), least_height)
+        layout["margin"] = {"l": 40, "r": 8, "t": 8, "b": 30}
+    text = to_json_plotly({"data": drawn["data"], "layout": layout, "least": least_width})
     return Markup(text.replace("&", "&amp;").replace("'", "&#39;"))
 
 
@@ -88,6 +107,7 @@ class AttentionView:
         return render("view.html", view=self)
 
 
+@checked
 def attention_view(table: pd.DataFrame) -> AttentionView:
     """Browse attention patterns with circuitsvis, offline.
 
@@ -105,7 +125,7 @@ def attention_view(table: pd.DataFrame) -> AttentionView:
     limit = max(1.0, float(table.abs().max(axis=None)))
     props = {
         "attention": [pattern.tolist() for pattern in values],
-        "attentionHeadNames": list(map(head_name, patterns)),
+        "attentionHeadNames": [str(Head(*head)) for head in patterns],
         "tokens": list(map(str, table.columns)),
         "maskUpperTri": not any(np.triu(pattern, 1).any() for pattern in values),
         "minValue": -limit,

@@ -1,98 +1,75 @@
-// Draws the plots that fit their place, and runs a report's tabs and explorers.
-const CONFIG = { displayModeBar: false, responsive: true };
-const NARROW = 430; // pixels: below this, a legend moves under its plot
-const dataIn = (element) => JSON.parse(element.querySelector("script").textContent);
+// Draws each plot at the width of its place, and runs a page's tabs and its printing.
+const NARROW = 430, LEGEND = 150; // pixels
+const figures = new WeakMap(), drawnAt = new WeakMap();
+const isPrinting = () => document.body.classList.contains("printing");
+// On a touch screen a swipe over a plot has to scroll the page.
+const TOUCH = matchMedia("(any-pointer: coarse)").matches ? { dragmode: false } : {};
 
-function drawPlots(root) {
-  for (const place of root.querySelectorAll(".plot[data-figure]")) {
-    if (!place.offsetWidth) continue;
-    const { data, layout } = JSON.parse(place.dataset.figure);
-    if (place.offsetWidth < NARROW && layout.showlegend !== false) {
-      layout.legend = { orientation: "h", yref: "container", y: 0, yanchor: "bottom", font: { size: 10 } };
-      layout.height += 40;
-    }
-    place.style.height = `${layout.height}px`;
-    delete place.dataset.figure;
-    Plotly.newPlot(place, data, layout, CONFIG);
+// `least` is the width at which every name on the x axis shows. A narrower place scrolls,
+// or on paper shrinks the plot.
+function draw(place) {
+  const room = place.parentElement.clientWidth;
+  if (!room || !figures.has(place) || drawnAt.get(place) === room) return;
+  drawnAt.set(place, room);
+  const { data, layout, least } = structuredClone(figures.get(place));
+  layout.width ??= Math.max(room, least);
+  place.style.zoom = "";
+  const hasLegend = layout.showlegend !== false && data.some((trace) => trace.name && trace.showlegend !== false);
+  if (hasLegend && room < Math.max(NARROW, least + LEGEND)) {
+    layout.legend = { orientation: "h", yref: "container", y: 0, yanchor: "bottom", font: { size: 10 } };
+    layout.height += 40;
   }
+  Plotly.react(place, data, { ...layout, ...TOUCH }, { displayModeBar: false });
+  if (isPrinting()) place.style.zoom = Math.min(1, room / layout.width);
 }
 
-function startEpisodes(root) {
-  const all = dataIn(root), choice = root.querySelector("select");
-  const show = () => {
-    const query = all.queries[choice.selectedIndex], last = query.tokens.length - 1;
-    root.querySelector(".tokens").replaceChildren(...query.tokens.map((name, place) => {
-      const token = document.createElement("span");
-      token.className = `token ${place === last ? "query" : /^[+-]1$/.test(name) ? "label" : ""}`;
-      token.textContent = name.replace("\n", "↵");
-      return token;
-    }));
-    const [first, second] = query.pair, winner = (sign) => (sign > 0 ? first : second);
-    const truth = query.answer ? `The right answer is ${winner(query.answer)}.` : "The task does not say which is right.";
-    const says = query.output ? `picks ${winner(query.output)}` : "picks neither";
-    root.querySelector(".answer").textContent = `The model outputs ${query.output.toFixed(2)}, and so ${says}. ${truth}`;
-    // A new element each time, since circuitsvis mounts itself once on each.
-    const view = document.createElement("div");
-    view.id = `view-${Math.random().toString(36).slice(2)}`;
-    root.querySelector(".attention").replaceChildren(view);
-    CircuitsVis.render(view.id, CircuitsVis.AttentionHeads, {
-      attention: all.context.map((rows, head) => rows.concat(query.rows[head])),
-      attentionHeadNames: all.heads,
-      tokens: query.tokens,
-      maskUpperTri: all.causal,
-      minValue: -all.limit,
-      maxValue: all.limit,
-    });
-  };
-  choice.addEventListener("change", show);
-  show();
+function show(place, figure) {
+  figures.set(place, figure);
+  drawnAt.delete(place);
+  draw(place);
 }
 
-function startSwitches(root) {
-  const { switches, colours } = dataIn(root), boxes = [...root.querySelectorAll("input")];
-  const show = (event) => {
-    if (event && !switches.add_up) boxes.forEach((box) => (box.checked ||= box !== event.target));
-    const off = switches.changes.filter((_, head) => !boxes[head].checked);
-    const margins = switches.margins.map((margin, pair) => off.reduce((sum, change) => sum + change[pair], margin));
-    const intact = { symbol: "line-ew-open", size: 12, color: "#222" };
-    Plotly.react(root.querySelector(".plot"), [
-      { type: "bar", x: switches.pairs, y: margins, marker: { color: switches.groups.map((group) => colours[group]) }, showlegend: false },
-      { x: switches.pairs, y: switches.margins, mode: "markers", marker: intact, name: "all heads on", showlegend: true },
-    ], {
-      height: 280,
-      margin: { l: 50, r: 10, t: 10, b: 40 },
-      legend: { x: 0, y: 1, yanchor: "bottom" },
-      font: { family: "Helvetica, Arial, sans-serif" },
-      xaxis: { type: "category", tickangle: -90 },
-      yaxis: { title: { text: "Margin" } },
-    }, CONFIG);
-  };
-  boxes.forEach((box) => box.addEventListener("change", show));
-  show();
+// A hidden tab has no width, so this also draws its plots when it is first opened.
+const places = [...document.querySelectorAll(".plot")];
+const resized = new ResizeObserver(() => requestAnimationFrame(() => places.forEach(draw)));
+for (const place of places) {
+  if (place.dataset.figure) figures.set(place, JSON.parse(place.dataset.figure));
+  resized.observe(place.parentElement);
 }
 
-const tabs = [...document.querySelectorAll(".tabs button")];
+const tabs = [...document.querySelectorAll("[role=tab]")];
+const panelOf = (tab) => document.getElementById(tab.getAttribute("aria-controls"));
 function openTab(chosen) {
   for (const tab of tabs) {
-    const section = document.getElementById(tab.getAttribute("aria-controls"));
     tab.setAttribute("aria-selected", tab === chosen);
-    section.hidden = tab !== chosen;
-    if (section.hidden) continue;
-    drawPlots(section);
-    section.querySelectorAll(".js-plotly-plot").forEach((plot) => Plotly.Plots.resize(plot));
-    if (section.dataset.started) continue;
-    section.dataset.started = "yes";
-    section.querySelectorAll(".episodes").forEach(startEpisodes);
-    section.querySelectorAll(".switches").forEach(startSwitches);
+    tab.tabIndex = tab === chosen ? 0 : -1;
+    panelOf(tab).hidden = tab !== chosen;
   }
+  history.replaceState({ tab: tabs.indexOf(chosen) }, ""); // for the Back button
+  places.forEach(draw);
 }
-tabs.forEach((tab) => tab.addEventListener("click", () => openTab(tab)));
-if (tabs.length) openTab(tabs[0]);
-drawPlots(document);
-
-// Print shows every tab, so the plots of those never opened are drawn first.
-addEventListener("beforeprint", () => {
-  document.querySelectorAll("section").forEach((section) => (section.hidden = false));
-  drawPlots(document);
+tabs.forEach((tab, number) => {
+  tab.addEventListener("click", () => openTab(tab));
+  tab.addEventListener("keydown", (event) => {
+    const next = { ArrowLeft: number - 1, ArrowRight: number + 1, Home: 0, End: -1 }[event.key];
+    if (next === undefined || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    tabs.at(next % tabs.length).focus();
+    openTab(document.activeElement);
+  });
 });
-addEventListener("afterprint", () => tabs.length && openTab(tabs.find((tab) => tab.ariaSelected === "true")));
+if (tabs.length) openTab(tabs[history.state?.tab] ?? tabs[0]);
+places.forEach(draw);
+
+// Plots cannot be drawn while a page prints, so it takes the paper's width beforehand.
+let closed = [];
+addEventListener("beforeprint", () => {
+  closed = [...closed, ...document.querySelectorAll("details:not([open])")];
+  closed.forEach((details) => (details.open = true));
+  document.body.classList.add("printing");
+  places.forEach(draw);
+});
+addEventListener("afterprint", () => {
+  closed.splice(0).forEach((details) => (details.open = false));
+  document.body.classList.remove("printing");
+});
