@@ -19,7 +19,7 @@ from ticircuits.pages.switches import switches
 from ticircuits.run import Run
 from ticircuits.runtime import counting
 from ticircuits.study.measures import Measures, measure_run, without_huge
-from ticircuits.study.verdicts import departure, has_learned, inference, judge
+from ticircuits.study.verdicts import COLUMNS, departure, has_learned, inference, judge
 from ticircuits.tasks import Episodes
 
 _EPISODES, _PATCHED_EPISODES = 96, 48
@@ -52,8 +52,9 @@ class Explanation:
         return has_learned(self.measures.final_loss)
 
     def verdicts(self) -> pd.DataFrame:
-        table = judge(self.config, self.measures.table(), self.learned)
-        return table.iloc[:0] if self.departure else table
+        if self.departure:
+            return pd.DataFrame(columns=COLUMNS)
+        return judge(self.config, self.measures.table(), self.learned)
 
 
 def _pairs_to_explain(measures: Measures) -> str:

@@ -63,7 +63,7 @@ def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
     """
     lookup = numbers[numbers.model == "transformer"].set_index(["measure", "name"])
     rows = []
-    for claim in config.rules.claims if not departure(Identity(config, "")) else ():
+    for claim in config.rules.claims:
         number = claim.number
         key = (number.measure, number.name)
         row = lookup.loc[key] if key in lookup.index else None
