@@ -60,7 +60,7 @@ class Explanation:
 def _pairs_to_explain(measures: Measures) -> str:
     """Inference where the model shows any, and otherwise what it was shown."""
     groups = measures.evaluation.by_group().dropna(subset="accuracy")
-    return "inner" if inference(groups) == HOLDS else groups.index[0]
+    return "inner" if inference(groups) == HOLDS else next(iter(groups.index), "adjacent")
 
 
 def _explorer(run: Run, measures: Measures, pairs: str, clean: Episodes) -> dict[str, Any]:

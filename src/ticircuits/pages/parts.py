@@ -11,7 +11,7 @@ import plotly.graph_objects as go
 from ticircuits.behaviour import Evaluation
 from ticircuits.config import TaskSettings
 from ticircuits.errors import InputError
-from ticircuits.pages.task_box import ANY_TASK, TaskBox
+from ticircuits.pages.task_box import ANY_TASK, TaskBox, task_box
 from ticircuits.study.verdicts import with_interval
 from ticircuits.trials.macaques import CREDIT, macaques
 from ticircuits.viz.behaviour import profile_plot
@@ -89,14 +89,15 @@ def behaviour_tables(evaluation: Evaluation) -> list[pd.DataFrame]:
 def report_page(
     sections: Sequence[Section], terms: Sequence[str], left_out: Mapping[str, str] | None = None
 ) -> str:
-    usual = TaskSettings().build()
-    profiles, with_macaques = [], False
-    for section in sections:
-        task = section.evaluation.task
-        is_usual = (task.n_items, task.links) == (usual.n_items, usual.links)
-        pairs = section.evaluation.by_pair(ordered=False)
-        profiles.append(profile_plot(pairs, macaques() if is_usual else None))
-        with_macaques |= is_usual
+    macaques_task = task_box(TaskSettings().build(), TaskSettings())
+    profiles = [
+        profile_plot(
+            section.evaluation.by_pair(ordered=False),
+            macaques() if section.task == macaques_task else None,
+        )
+        for section in sections
+    ]
+    with_macaques = any(section.task == macaques_task for section in sections)
     present = {group for section in sections for group in section.evaluation.groups}
     is_one_task = all(section.task == sections[0].task for section in sections)
     return render(

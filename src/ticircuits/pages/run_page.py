@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ticircuits import circuits, viz
-from ticircuits.config import REGIMES, Config, preset
+from ticircuits.config import Config, preset
 from ticircuits.pages.circuit_section import circuit_figure
 from ticircuits.pages.explanation import Explanation
 from ticircuits.pages.parts import (
@@ -139,7 +139,7 @@ def _section(label: str, run: Explanation) -> Section:
     ]
     return Section(
         name=label,
-        title=run.config.rules.title if run.name in REGIMES else f"Trained by {run.name}",
+        title=f"Trained by {run.sampler}" if run.sampler else run.config.rules.title,
         headline=headline(groups, run.learned),
         sentence=sentence(groups, measures.scores, run.learned),
         about=_about(run),
