@@ -57,12 +57,17 @@ def _room_for_names(drawn: dict[str, Any], side: str) -> int:
     return 60 + count * axis.get("tickfont", {}).get("size", 13)
 
 
+def _is_diagram(figure: go.Figure) -> bool:
+    """A diagram is laid out in pixels, and so keeps its size."""
+    return figure.layout.xaxis.visible is False
+
+
 def _fitted(figure: go.Figure, height: int | None) -> Markup:
     """As JSON for an attribute, for page.js to draw at the width of its place, with no title."""
     drawn = figure.to_plotly_json()
     least_width, least_height = (_room_for_names(drawn, side) for side in "xy")
     layout = {key: value for key, value in drawn["layout"].items() if key not in ("width", "title")}
-    if figure.layout.xaxis.visible is False:  # a diagram, which is laid out in pixels
+    if _is_diagram(figure):
         least_width = layout["width"] = figure.layout.width
     else:
         layout["height"] = height or max(round(0.78 * layout["height"]), least_height)
@@ -85,6 +90,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"figure": _figure_html, "fitted": _fitted, "number": _number}
+    environment.tests["diagram"] = _is_diagram
     environment.globals |= {
         "plotly_script": lambda: _script(get_plotlyjs()),
         "circuitsvis_script": _circuitsvis_script,
