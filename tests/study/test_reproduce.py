@@ -35,5 +35,5 @@ def test_reproduce_writes_runs_results_and_a_page_that_works_offline(tmp_path):
 
 def test_someone_elses_results_are_not_overwritten(tmp_path):
     (tmp_path / "results.json").write_text("mine")
-    with pytest.raises(tic.RunFolderError, match="not written by ticircuits"):
+    with pytest.raises(tic.RunFolderError, match="is kept"):
         tic.reproduce(tmp_path, **QUICK)

@@ -53,8 +53,8 @@ def test_a_sweep_from_start_to_report(tmp_path):
     assert contents(tmp_path) == before
 
     page = in_browser(tic.report(tmp_path))
-    assert page.count('class="plotly-graph-div js-plotly-plot"') == 3
-    assert "3 runs finished and 3 did not" in page
+    assert page.count('class="plot js-plotly-plot"') == 4
+    assert "3 of 6 runs finished" in page
 
 
 @pytest.mark.parametrize(
