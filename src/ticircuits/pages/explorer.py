@@ -92,6 +92,7 @@ def explorer(
         ],
         "evaluated": len(evaluation.outputs),
         "holds_out": isinstance(learner, Run) and learner.config.task.hold_out_query,
+        "in_weights": learner.source == "weights",
         "removes_bias": isinstance(learner, LanguageModel) and learner._remove_bias,
         "contexts": [_context(learner, episodes[n], pairs, heads) for n in range(_CONTEXTS)],
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,10 @@ class Measures:
 
     def table(self) -> pd.DataFrame:
         """One row for each number. Intervals are over contexts, where there is one."""
+        return self._table.copy()
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
         rows = [(model, *row) for model, e in self.evaluations.items() for row in _behaviour(e)]
         for source, evaluation in self.probes.items():
             rows += [("transformer", *r) for r in _rows(evaluation.by_group(), "accuracy", source)]
