@@ -1,116 +1,215 @@
-"""Reading a table as people save it, and writing one that a spreadsheet will not execute."""
+"""Reading a table as people save it, and writing one that a spreadsheet will not execute.
+
+A cell is text until its column is used as a number.
+"""
 
 import csv
+import io
+import re
 import unicodedata
 import zipfile
-from collections import Counter
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
+import charset_normalizer
+import clevercsv
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from jaxtyping import Shaped
+from pyarrow import csv as arrow_csv
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from ticircuits.errors import InputError
 
+Grid = Shaped[np.ndarray, "row column"]  # of text
+
 MAX_BYTES = 500 * 2**20
-TEXT_SUFFIXES, EXCEL_SUFFIXES = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm")
-# A comma comes late, since where another separator fits it is the decimal mark.
-_SEPARATORS = ("\t", ";", ",", "|", " ")
-_SAMPLE_LINES = 500
-_NOTHING = ("", "null", "nan", "na", "n/a", "none", "undefined", "#n/a")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# A few names are too little text to tell these from the many code pages that resemble them.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+NOTHING = ("", "null", "nan", "na", "n/a", "none", "undefined", "#n/a")
+_END = "\x03"  # a last line, which a quotation that is never closed would swallow
+_HUNDREDS = re.compile(r"-?\d{2,3}")
+_FORMULA_WITHOUT_VALUE = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
 
 
-def _shape(lines: list[str]) -> tuple[str, int]:
-    """The first separator that cuts most lines alike, and the most cells in a line."""
-    found = {}
-    for separator in _SEPARATORS:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        widths = Counter(len(row) for row in rows if row)
-        width, count = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
-        found[separator] = max(widths, default=1)
-        if width > 1 and 2 * count >= widths.total():
-            return separator, found[separator]
-    return ",", found[","]
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever stops the file from being read is refused under its name."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, csv.Error, zipfile.BadZipFile, CalamineError) as error:
+        why = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
+        raise InputError(f"Cannot read {path}: {why}.") from None
 
 
-def _read_text(path: Path) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig") as file:
-        separator, width = _shape(list(islice(file, _SAMPLE_LINES)))
-    return pd.read_csv(
-        path,
-        sep=separator,
-        header=None,
-        names=range(width),
-        dtype="category",
-        encoding="utf-8-sig",
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
+def read_text(path: Path) -> str:
+    match = charset_normalizer.from_path(
+        path, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError("it is not text in a known encoding. Save it as UTF-8")
+    return str(match)
+
+
+@lru_cache(maxsize=256)
+def separator(sample: str) -> str:
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t| "))
+    return (dialect and dialect.delimiter) or ","
+
+
+def split_lines(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+
+
+def as_table(grid: Grid) -> pa.Table:
+    columns = [pa.array(column, pa.large_string()) for column in grid.T]
+    return pa.table(columns, list(map(str, range(len(columns)))))
+
+
+def parse_table(text: str, delimiter: str, width: int, first_row: int) -> pa.Table:
+    """Every row as `width` cells of text. A short row is padded, and a long one must end empty."""
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    content, names = f"{text}\n{_END}".encode(), list(map(str, range(width)))
+    table = arrow_csv.read_csv(
+        pa.BufferReader(content),
+        arrow_csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+        ),
     )
+    if not ragged or ragged.popitem()[1] != _END:
+        raise ValueError("a quotation mark is never closed")
+    if not ragged:
+        return table
+    grid = np.full((len(ragged), width), "", dtype=object)
+    for cells, (number, line) in zip(grid, ragged.items(), strict=True):
+        found = next(split_lines(line, delimiter), [])
+        if any(map(str.strip, found[width:])):
+            raise ValueError(f"row {first_row + number} has more cells than the header")
+        cells[: len(found)] = found[:width]
+    whole = np.delete(np.arange(len(table) + len(ragged)), list(ragged))
+    return pa.concat_tables([table, as_table(grid)]).take(np.argsort([*whole, *ragged]))
+
+
+def _require_stored_values(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+            raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MB")
+        for name in archive.namelist():
+            if "worksheets/" in name and (
+                cell := _FORMULA_WITHOUT_VALUE.search(archive.read(name))
+            ):
+                raise ValueError(
+                    f"the formula in {cell[1].decode()} has no stored value. Open the workbook in "
+                    "a spreadsheet program, and save it"
+                )
+
+
+def _grid(sheet: CalamineSheet) -> Grid:
+    def text(cell: object) -> str:
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+    rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    grid = np.array(rows, dtype=object, ndmin=2)
+    # A cell that is merged down a column holds for each of its rows.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        grid[top : bottom + 1, left : left + 1] = grid[top : top + 1, left : left + 1]
+    return grid
+
+
+def read_workbook(path: Path) -> dict[str, Grid]:
+    if zipfile.is_zipfile(path):
+        _require_stored_values(path)
+    with CalamineWorkbook.from_path(str(path)) as book:
+        merges = {"load_merged_cells": path.suffix.lower() != ".ods"}  # it cannot read those
+        return {name: _grid(book.get_sheet_by_name(name, **merges)) for name in book.sheet_names}
 
 
 def plain_text(value: object) -> str:
     """Trimmed, and with one spelling for an accented or a full-width letter."""
-    return unicodedata.normalize("NFKC", str(value)).strip()
+    return unicodedata.normalize("NFKC", str(value)).strip().lstrip("\ufeff")
 
 
 def as_text(column: pd.Series) -> pd.Series:
     """Plain, and categorical so that work on a cell is done once for each different value."""
     codes, values = pd.factorize(column)
-    text = np.array([*map(plain_text, values), ""], dtype=object)
-    merged, distinct = pd.factorize(text)
-    return pd.Series(pd.Categorical.from_codes(merged[codes], distinct), column.index)
+    plain = map(plain_text, values.to_numpy(object))
+    merged, distinct = pd.factorize(np.array([*plain, ""], dtype=object))
+    cells = pd.Categorical.from_codes(merged[codes], pd.Index(distinct, dtype=object))
+    return pd.Series(cells, column.index, name=column.name)
 
 
-def _tidy(raw: pd.DataFrame) -> pd.DataFrame:
-    cells = pd.DataFrame({name: as_text(raw[name]) for name in raw}).set_axis(raw.index + 1)
-    filled = cells != ""
-    return cells.loc[filled.any(axis=1), filled.any()]
+def texts(cells: pd.Series) -> list[str]:
+    """The different values of a column from `as_text`."""
+    return cells.array.categories.tolist()
 
 
-def read_sheets(path: Path) -> dict[str, pd.DataFrame]:
-    """Every cell as text, by the row's number, without empty rows. A text file's sheet is ""."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-        if path.suffix.lower() == ".xls":
-            raise ValueError("save it as .xlsx or .csv")
-        if path.suffix.lower() not in EXCEL_SUFFIXES:
-            return {"": _tidy(_read_text(path))}
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MB")
-        sheets = pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False)
-        return {str(name): _tidy(sheet) for name, sheet in sheets.items()}
-    except UnicodeDecodeError:
-        raise InputError(f"Cannot read {path}: save it as UTF-8.") from None
-    except (OSError, ValueError, KeyError, csv.Error, zipfile.BadZipFile) as error:
-        why = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
-        raise InputError(f"Cannot read {path}: {why}.") from None
+def each_value(cells: pd.Series, values: np.ndarray | list, kind: type | None = None) -> pd.Series:
+    """`values` has an entry for each of `texts(cells)`."""
+    return pd.Series(np.asarray(values, kind)[cells.array.codes], cells.index, kind, cells.name)
 
 
-def each_value(cells: pd.Series, values: pd.Index | np.ndarray) -> pd.Series:
-    """`values` has an entry for each category of `cells`."""
-    return pd.Series(np.asarray(values)[cells.cat.codes], cells.index)
+def says_nothing(text: str) -> bool:
+    return len(text) < 10 and text.lower() in NOTHING
 
 
 def is_nothing(cells: pd.Series) -> pd.Series:
-    return each_value(cells, cells.cat.categories.str.lower().isin(_NOTHING))
+    return each_value(cells, list(map(says_nothing, texts(cells))))
+
+
+def as_number(text: str) -> float:
+    """With a decimal point or comma, or a per cent sign. NaN if it is no number."""
+    try:
+        return np.nan if "_" in text else float(text)
+    except ValueError:
+        if text.endswith("%"):
+            return as_number(text.rstrip("%")) / 100
+        usual = text.replace(",", ".").replace("−", "-")
+        return np.nan if usual == text else as_number(usual)
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
-    """With a decimal point or comma, or a per cent sign. NaN where a cell is no number."""
-    text = cells.cat.categories.str.replace(",", ".").str.replace("−", "-")
-    numbers = pd.to_numeric(text.str.removesuffix("%").str.strip(), errors="coerce").astype(float)
-    return each_value(cells, np.where(text.str.endswith("%"), numbers / 100, numbers))
+    return each_value(cells, list(map(as_number, texts(cells))))
 
 
 def may_be_thousands(cells: pd.Series) -> pd.Series:
-    """Where a cell such as 1,250 could be 1250 as well as 1.25, since no other cell settles it."""
-    text = cells.cat.categories
-    grouped = text.str.fullmatch(r"-?[1-9]\d{0,2}([.,]\d{3})+")
-    has_decimals = (text.str.fullmatch(r"-?\d*[.,]\d+") & ~grouped).any()
-    return each_value(cells, grouped & ~has_decimals)
+    """Where 1,250 could be 1250 as well as 1.25, since no cell such as 0,75 settles it.
+
+    Programs write 1.250 for a decimal, so a point is in doubt only beside a cell such as 734.
+    """
+    values, in_doubt = texts(cells), set[str]()
+    candidates = [text for text in values if text[-4:-3] in (",", ".")]
+    for mark in {text[-4] for text in candidates}:
+        grouped = set(
+            filter(re.compile(rf"-?[1-9]\d{{0,2}}([{mark}]\d{{3}})+").fullmatch, candidates)
+        )
+        decimals = filter(re.compile(rf"-?\d*[{mark}]\d+").fullmatch, values)
+        is_settled = any(text not in grouped for text in decimals)
+        if not is_settled and (mark == "," or any(map(_HUNDREDS.fullmatch, values))):
+            in_doubt |= grouped
+    return each_value(cells, [text in in_doubt for text in values])
 
 
 def to_csv(table: pd.DataFrame) -> str:

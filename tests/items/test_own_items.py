@@ -22,36 +22,6 @@ def prepared(source, name="icl", **changes):
     return prepare_items(load(source), tic.preset(name, **changes))
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"header": False},
-        {"index": False},
-        {"index": False, "header": False},
-        {"sep": ";", "decimal": ","},
-        {"sep": "\t", "encoding": "utf-8-sig", "lineterminator": "\r\n\r\n"},
-    ],
-    ids=str,
-)
-@pytest.mark.parametrize("names", [None, NAMES], ids=["numbered", "named"])
-@pytest.mark.parametrize("title", [b"", b"Embeddings of my words\n\n"])
-def test_csv_as_people_save_it(tmp_path, options, names, title):
-    pd.DataFrame(MATRIX, names, names and list("abcdef")).to_csv(tmp_path / "v.csv", **options)
-    if "encoding" not in options:
-        (tmp_path / "v.csv").write_bytes(title + (tmp_path / "v.csv").read_bytes())
-    loaded = load(tmp_path / "v.csv")
-    assert loaded.digest == load(MATRIX).digest
-    if names and options.get("index", True):
-        assert loaded.features[loaded.names.index("word 3")].tolist() == MATRIX[3].tolist()
-
-
-def test_a_cell_that_is_no_number_is_named(tmp_path):
-    (tmp_path / "v.csv").write_text("name,a,b\ncat,1,2\n\ndog,3,n/a\n")
-    with pytest.raises(tic.InputError, match="row 4, column 3 is 'n/a'"):
-        load(tmp_path / "v.csv")
-
-
 def test_arrays_and_npz(tmp_path):
     np.savez(tmp_path / "one.npz", MATRIX)
     np.savez_compressed(tmp_path / "named.npz", **dict(zip(NAMES, MATRIX, strict=True)))

@@ -1,8 +1,10 @@
 """Trials as labs save them."""
 
+import zipfile
 from itertools import permutations
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from scipy import stats
@@ -28,15 +30,16 @@ def profile(source, **options):
 
 def test_the_tables_equal_plain_pandas(rows):
     rows = rows.drop(index=range(0, 40, 3))  # so that cells differ in size
-    trials = tic.read_trials(rows, **COLUMNS)
+    trials = tic.read_trials(rows, rt="seconds", **COLUMNS)
     high, low = rows[["left", "right"]].min(axis=1), rows[["left", "right"]].max(axis=1)
     right = rows.picked == high
     adjacent = right[low - high == 1].groupby(rows.id).mean()
     row = trials.by_group().loc["adjacent"]
     assert row.accuracy == pytest.approx(adjacent.mean())
-    assert [row.margin_low, row.margin_high] == pytest.approx(
-        list(stats.ttest_1samp(2 * adjacent - 1, 0).confidence_interval())
-    )
+    assert (row.subjects, row.trials) == (3, (low - high == 1).sum())
+    times = rows.seconds[right & (low - high == 1)].groupby(rows.id).median()
+    assert row.rt == pytest.approx(times.mean())
+    assert row.rt_high == pytest.approx(stats.ttest_1samp(times, 0).confidence_interval().high)
     expected = right.groupby([rows.id, low - high]).mean().unstack()
     assert np.allclose(trials.by_subject("distance"), expected)
     assert np.allclose(trials.by_distance().accuracy, expected.mean())
@@ -58,6 +61,15 @@ SAVED = {
     "empty rows": lambda t: t.to_csv(index=False).replace("\n", "\n,,,,\n\n"),
     "spaces and case": lambda t: t.to_csv(index=False).upper().replace(",", " , "),
     "two files joined": lambda t: t[:50].to_csv(index=False) + t[50:].to_csv(index=False),
+    "joined in another order": lambda t: (
+        t[:50].to_csv(index=False) + t.iloc[50:, ::-1].to_csv(index=False)
+    ),
+    "a separator after each row": lambda t: (
+        t.to_csv(index=False).replace("\ns", ",\ns", 9).replace("seconds,", "seconds")
+    ),
+    "HTML": lambda t: t.assign(page='<p style="a:1;b:2;c:3;d:4;e:5;f:6">\n</p>').to_csv(
+        index=False
+    ),
     "letters": lambda t: t.replace(dict(enumerate("aBcDe", 1))).to_csv(index=False),
 }
 
@@ -138,8 +150,9 @@ def test_where_and_missing_cells_are_counted(rows):
         ("s1,1,3,1,", "s1,1,3,4,", {}, r"t\.csv, row \d+: picked is '4', not one of its two items"),
         ("s1,1,2,", "s1,1,,", {}, "row 2: .* not two different items"),
         ("s1,1,2,", ",1,2,", {}, "row 2: the column 'id' is empty"),
+        ("s1,1,3,", "s1,1,3,1,1,", {}, r"more cells than the header|Expected 6 fields"),
         ("seconds", "LEFT", {}, "2 columns are called 'left'"),
-        ("s1,1,2,", "s1,1,9,", {}, "have gaps"),
+        ("s1,1,2,", "s1,1,9,", {}, "they have gaps"),
         ("s1,1,2,", "s1,1,x,", {}, "with ranking"),
         ("", "", {"choice": "pickd"}, "Unknown column 'pickd'. Did you mean 'picked'"),
         ("", "", {"where": "second > 0"}, "Did you mean 'seconds'"),
@@ -175,3 +188,34 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(rows, large):
             profile(rows, **options)
     seconds = rows.assign(n=np.where(rows.index % 2, large, "0,400"))
     assert profile(seconds, where="n > 0.5") == profile(rows[1::2])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *((encoding, "Zoë") for encoding in ("utf-8", "utf-16", "utf-16-le", "cp1252")),
+        ("utf-8", "←→😀"),
+        ("cp1251", "Владимир"),
+        ("cp932", "やまだ太郎"),
+    ],
+)
+def test_encodings(rows, tmp_path, encoding, name):
+    rows.replace("s1", name).to_csv(tmp_path / "t.txt", sep="\t", index=False, encoding=encoding)
+    assert tic.read_trials(tmp_path / "t.txt", **COLUMNS).subjects == (name, "s2", "s3")
+
+
+def test_merged_cells_formulas_and_damage_in_a_workbook(rows, tmp_path):
+    path = tmp_path / "lab.xlsx"
+    rows.reset_index().set_index(["id", "index"]).to_excel(path)  # which merges each id's cells
+    assert profile(path) == profile(rows)
+    with zipfile.ZipFile(path) as whole, zipfile.ZipFile(tmp_path / "cut.xlsx", "w") as cut:
+        for name in whole.namelist():
+            content = whole.read(name)
+            cut.writestr(name, content[: len(content) // 2] if "sheet1" in name else content)
+    with pytest.raises(tic.InputError, match=r"Cannot read .*cut\.xlsx"):
+        profile(tmp_path / "cut.xlsx")
+    book = openpyxl.load_workbook(path)
+    book.active["E3"] = "=C3"
+    book.save(path)
+    with pytest.raises(tic.InputError, match="formula in E3 has no stored value"):
+        profile(path)

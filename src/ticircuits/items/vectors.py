@@ -14,9 +14,22 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ticircuits.errors import InputError
-from ticircuits.spreadsheets import as_numbers, as_text, read_sheets
+from ticircuits.spreadsheets import (
+    as_numbers,
+    as_text,
+    may_be_thousands,
+    read_text,
+    reading,
+    separator,
+    split_lines,
+)
 
 MAX_NUMBERS = 100_000_000
+_SAMPLE_LINES = 5
+_AMBIGUOUS = (
+    "its first {edge} has whole numbers, which may be {other} or data. If they are {other}, delete "
+    "them or make them words. Otherwise pass the vectors as an array, or as a .npy file"
+)
 
 Array: TypeAlias = np.ndarray | Tensor | pd.DataFrame
 Named = tuple[list[str], Float[Tensor, "item width"]]
@@ -54,9 +67,8 @@ def _from_named(arrays: Mapping[str, np.ndarray | Tensor]) -> Named:
 
 
 def _read_npy(path: Path) -> Named:
-    return _rows(
-        path.stem, np.lib.format.open_memmap(path, mode="r")
-    )  # it maps, and runs no pickle
+    mapped = np.lib.format.open_memmap(path, mode="r")  # which runs no pickle
+    return _rows(path.stem, mapped)
 
 
 def _read_npz(path: Path) -> Named:
@@ -73,32 +85,53 @@ def _read_safetensors(path: Path) -> Named:
         return _from_named({name: file.get_tensor(name) for name in names})
 
 
-def _counts_up(numbers: pd.Series) -> bool:
-    """0, 1, 2, ... or 1, 2, 3, ...: what a program writes where rows or columns have no names."""
-    return len(numbers) > 2 and numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
+def _csv_cells(path: Path) -> pd.DataFrame:
+    """By the numbers of their rows and columns, without a title, or rows and columns of nothing."""
+    with reading(path):
+        text = read_text(path)
+        last_lines = [line for line in text.splitlines() if line.strip()][-_SAMPLE_LINES:]
+        rows = list(split_lines(text, separator("\n".join(last_lines))))
+    width = max(map(len, rows), default=0)
+    _check_size(len(rows) * width)
+    padded = [[*map(str.strip, row), *[""] * (width - len(row))] for row in rows]
+    cells = pd.DataFrame(padded, range(1, len(rows) + 1), range(1, width + 1), dtype=object)
+    filled = (cells != "").sum(axis=1)
+    is_title = (filled <= 1).cummin() & (filled.max() > 2)
+    cells = cells[(filled > 0) & ~is_title]
+    return cells.loc[:, (cells != "").any()]
+
+
+def _may_be_labels(edge: np.ndarray, rest: np.ndarray) -> bool:
+    """Ids, and numbers of rows or columns, look like this. So could a vector."""
+    are_different_integers = (edge % 1 == 0).all() and len(set(edge)) == len(edge) > 1
+    counts_up = len(edge) > 2 and (np.diff(edge) == 1).all()
+    return bool(are_different_integers and (counts_up or (rest % 1 > 0).any()))
 
 
 def _read_csv(path: Path) -> Named:
-    """A row for each item, with or without a header, and names in the first column or not."""
-    cells = read_sheets(path)[""]
+    """A row for each item. A first row or column holds names if it is text, or if the corner is
+    empty."""
+    cells = _csv_cells(path)
     if cells.empty:
         raise ValueError("it is empty")
-    filled = (cells != "").sum(axis=1)
-    cells = cells[~((filled == 1).cummin() & (filled.max() > 2))]  # a title
-    cells = cells.loc[:, (cells != "").any()]
-    top = as_text(cells.iloc[0, 1:])
-    if (as_numbers(top).isna() & (top != "")).all() or _counts_up(as_numbers(top)):
-        cells = cells.iloc[1:]
-    numbers = pd.DataFrame({column: as_numbers(cells[column]) for column in cells})
-    names = [f"{path.stem}[{row}]" for row in range(len(cells))]
-    if numbers.iloc[:, 0].isna().all() or _counts_up(numbers.iloc[:, 0]):
-        names, numbers = list(cells.iloc[:, 0]), numbers.iloc[:, 1:]
-    for row, column in np.argwhere(numbers.isna().to_numpy())[:1]:
-        line, place = numbers.index[row], numbers.columns[column]
+    flat = as_text(pd.Series(cells.to_numpy().ravel(), dtype=object))
+    numbers = as_numbers(flat).mask(may_be_thousands(flat)).to_numpy().reshape(cells.shape)
+    has_empty_corner = cells.iat[0, 0] == ""
+    top = int(has_empty_corner or np.isnan(numbers[0, 1:]).all())
+    left = int(has_empty_corner or np.isnan(numbers[top:, 0]).all())
+    body, vectors = cells.iloc[top:, left:], numbers[top:, left:]
+    if np.isnan(vectors).any():
+        row, column = np.argwhere(np.isnan(vectors))[0]
         raise ValueError(
-            f"row {line}, column {place + 1} is {cells.at[line, place]!r}, not a number"
+            f"row {body.index[row]}, column {body.columns[column]} is {body.iat[row, column]!r}, "
+            "not a number without a thousands separator"
         )
-    return names, _rows(path.stem, numbers.to_numpy())[1]
+    names, tensor = _rows(path.stem, vectors)
+    if not top and _may_be_labels(vectors[0], vectors[1:]):
+        raise ValueError(_AMBIGUOUS.format(edge="row", other="a header"))
+    if not left and _may_be_labels(vectors[:, 0], vectors[:, 1:]):
+        raise ValueError(_AMBIGUOUS.format(edge="column", other="the items' ids"))
+    return (list(cells.iloc[top:, 0]) if left else names), tensor
 
 
 _READERS = {

@@ -1,6 +1,5 @@
 """`report`: the page for whatever a folder holds."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from ticircuits import files
@@ -16,11 +15,9 @@ from ticircuits.pages.run_page import run_page
 from ticircuits.pages.sweep_page import sweep_page
 from ticircuits.run import Run
 from ticircuits.runtime import Device
-from ticircuits.spreadsheets import to_csv
 from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
 from ticircuits.training.api import load, locate
 from ticircuits.trials import Comparison, Trials
-from ticircuits.trials.comparison import DEFAULT_LEARNERS, compare_all
 
 
 def _folder_page(folder: Path, device: Device) -> str:
@@ -102,15 +99,3 @@ def report(
         page = _folder_page(source, device)
     files.write(path, page)
     return path
-
-
-def write_comparison(trials: Trials, runs: Sequence[str], out: Path) -> Comparison:
-    """Beside those runs, or else the shipped models, and whichever other learners apply."""
-    files.require_writable(out / "report.html")
-    files.require_writable(out / "scores.csv")
-    own = {name: load(name) for name in runs}
-    usual = [name for name in DEFAULT_LEARNERS if not (own and name in SHIPPED)]
-    result = compare_all(trials, own, usual)
-    files.write(out / "scores.csv", to_csv(result.scores.reset_index()))
-    report(result, out / "report.html")
-    return result

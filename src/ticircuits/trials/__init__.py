@@ -1,7 +1,6 @@
 """People's and animals' trials, in the same tables as a model's answers, and beside them."""
 
-from ticircuits.trials.comparison import Comparison, compare
-from ticircuits.trials.reading import read_trials
-from ticircuits.trials.table import Trials
+import lazy_loader
 
-__all__ = ["Comparison", "Trials", "compare", "read_trials"]
+# Reading trials needs no torch, which `compare` takes seconds to import.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,50 +1,49 @@
 """`compare`: which learner's answers are most like the subjects'?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from ticircuits.behaviour import Evaluation, evaluate, learners
-from ticircuits.behaviour.evaluation import Learner
-from ticircuits.config import SHIPPED, preset
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError, require_choice
 from ticircuits.intervals import mean_interval
-from ticircuits.items import prepare_items
-from ticircuits.model import Transformer
-from ticircuits.run import Run
-from ticircuits.training import load, train
-from ticircuits.trials.fitting import Choices, Fit, fit_margins, fit_trial_model
-from ticircuits.trials.models import MODELS
+from ticircuits.trials.entrants import DEFAULT_LEARNERS, NULLS, Entrant, about, candidate, enter
+from ticircuits.trials.fitting import Candidate, Choices, Fit, fit, fixed_margins
+from ticircuits.trials.recovery import Recovery, recover
+from ticircuits.trials.summaries import with_ends
 from ticircuits.trials.table import Trials
 
 CEILING, UPPER_CEILING = "other subjects", "all subjects"
-REFERENCES = {
-    "gd_2": learners.gradient_descent(2),
-    "ridge": learners.ridge(),
-    "kernel": learners.kernel_model(),
+_CEILINGS = {
+    CEILING: "The noise ceiling: the other subjects' mean accuracy on each pair.",
+    UPPER_CEILING: "That mean with the subject in it, which flatters it.",
 }
-DEFAULT_LEARNERS = (*SHIPPED, *REFERENCES, *MODELS)
 _EFFECTS = ("distance", "terminal", "memorisation_residual")
+_NEGLIGIBLE = 1e-4  # in the log-likelihood of one choice; fits are not exact beyond it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` returns. Intervals are 95%, over subjects.
+    """What `compare` returns. Intervals are 95%, and differences are paired over subjects.
 
     Attributes:
+        trials: Those that were compared.
         scores: By learner, best first: the cross-validated `log_likelihood` of one choice (guessing
-            gives -0.693), that minus the ceiling's as `vs_ceiling`, and the mean `bic`. The noise
-            ceiling is the row "other subjects", whose mean profile goes through the same choice
-            rule. "all subjects" includes the subject, and so flatters it.
-        by_subject: By (learner, subject): the log-likelihood, and the fitted parameters.
+            gives -0.693), that minus the ceiling's as `vs_ceiling` and minus the best learner's as
+            `vs_best`, the mean `bic`, and whether it is `tied_with_best` and `beats_nulls`. The
+            noise ceiling is the row "other subjects", whose mean profile goes through the same
+            choice rule. "all subjects" includes the subject, and so flatters it.
+        by_subject: By (learner, subject): the log-likelihood, the BIC, the fitted parameters, and
+            in `at_bound` those that are at an end of their range.
         effects: By (learner, effect), with "data" first: the distance, terminal and memorisation
             effects in the choices that each learner predicts.
         profile: By pair, the accuracy of the "data" and that which each learner predicts.
         left_out: Default learners that do not apply to these trials, and why.
+        about: A sentence on each learner.
     """
 
     trials: Trials
@@ -53,106 +52,164 @@ class Comparison:
     effects: pd.DataFrame
     profile: pd.DataFrame
     left_out: dict[str, str]
+    about: dict[str, str]
+    _entrants: dict[str, Entrant]
 
     def __repr__(self) -> str:
-        return self.scores.round(3).to_string()
+        return f"{self.scores.round(3).to_string()}\n{self.verdict}"
+
+    @property
+    def best(self) -> list[str]:
+        """The learner with the highest score, and those that cannot be told from it."""
+        return list(self.scores.index[self.scores.tied_with_best])
+
+    @property
+    def winner(self) -> str | None:
+        """The learner that clearly beats every other, `chance` among them, or else None."""
+        return self.best[0] if len(self.best) == 1 and self.best != ["chance"] else None
+
+    @property
+    def verdict(self) -> str:
+        """`best`, `winner` and `beats_nulls`, in words."""
+        if len(self.trials.subjects) < 2:
+            return "With one subject there are no intervals, so no learner is named the best."
+        if "chance" in self.best:
+            return "No learner is clearly better than guessing at these choices."
+        if self.winner:
+            first = f"{self.winner} predicts these choices best."
+        else:
+            first = f"No learner wins: {_listed(self.best)} cannot be told from the best."
+        above = list(self.scores.index[self.scores.beats_nulls])
+        if not above:
+            return f"{first} None clearly beats all three null learners."
+        return f"{first} Clearly better than all three null learners: {_listed(above)}."
+
+    @checked
+    def versus(self, learner: str) -> pd.DataFrame:
+        """Each learner's log-likelihood of a choice minus this one's, as `difference`.
+
+        Args:
+            learner: A row of `scores`, such as "distance".
+        """
+        require_choice("learner", learner, self.scores.index)
+        per_choice = self.by_subject.log_likelihood.unstack("learner")[self.scores.index]
+        return _versus(per_choice, learner, "difference")
+
+    @checked
+    def recovery(self, studies: int = 3, seed: int = 0) -> Recovery:
+        """Which learners and parameters your design can tell apart.
+
+        Each learner takes every subject's place, with the parameters fitted to that subject, on
+        the same trials and feedback. Then every learner is fitted to its choices.
+
+        Args:
+            studies: How many times each learner plays the whole study.
+            seed: Draws the simulated choices.
+
+        Returns:
+            A `Recovery`, with the tables `told_apart`, `confusion` and `parameters`.
+        """
+        if studies < 1 or seed < 0:
+            raise InputError("recovery needs at least 1 study, and a seed of 0 or more.")
+        choices = Choices(self.trials)
+        candidates = {name: candidate(each, choices) for name, each in self._entrants.items()}
+        return recover(choices, candidates, studies, seed)
 
 
-def _holds_another_size(learner: Any, n_items: int) -> bool:
-    """Asked about fewer items than it learned, it would not take the last of them for an end."""
-    in_weights = isinstance(learner, Run) and learner.source == "weights"
-    return in_weights and learner.task.n_items != n_items
+def _listed(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def _evaluation(learner: Any, trials: Trials) -> Evaluation:
-    n_items = trials.task.n_items
-    if isinstance(learner, str):
-        require_choice("learner", learner, DEFAULT_LEARNERS)
-        learner = REFERENCES.get(learner) or load(f"shipped:{learner}")
-        if _holds_another_size(learner, n_items):
-            learner = train(learner.config, n_items=n_items, records=1, progress=False)
-    if _holds_another_size(learner, n_items):
-        raise InputError(
-            f"It holds {learner.task.n_items} items in its weights. Train one with "
-            f"n_items={n_items}."
-        )
-    if isinstance(learner, Learner):
-        return evaluate(learner, min(256, learner.usual_contexts), n_items=n_items)
-    if callable(learner):  # a predictor, which needs only items to be asked about
-        config = preset("icl", n_items=n_items, n_positions=4 * n_items, n_layers=1)
-        host = Run(config, Transformer(config), prepare_items(None, config))
-        return evaluate(host, 256, predictor=learner)
-    if not isinstance(learner, Evaluation):
-        raise InputError(
-            f"A learner is a run, a predictor or a name, not {type(learner).__name__}."
-        )
-    return learner
+def _means(values: pd.DataFrame, name: str) -> pd.DataFrame:
+    """From a row for each subject, and a column for each learner."""
+    rows = [with_ends(name, mean_interval(each.to_numpy())) for _, each in values.items()]
+    return pd.DataFrame(rows, values.columns.rename("learner"))
 
 
-def _fit(learner: Any, choices: Choices, seed: int) -> Fit:
-    if isinstance(learner, str) and learner in MODELS:
-        return fit_trial_model(choices, MODELS[learner], learner, seed)
-    evaluation, task = _evaluation(learner, choices.trials), choices.trials.task
-    if (evaluation.task.n_items, evaluation.task.links) != (task.n_items, task.links):
-        raise InputError(f"It was not asked about a line of {task.n_items} items.")
-    margins = evaluation.by_pair(ordered=False).margin.reindex(
-        [task.name(sorted(p)) for p in task.pairs]
+def _versus(per_choice: pd.DataFrame, learner: str, name: str) -> pd.DataFrame:
+    return _means(per_choice.sub(per_choice[learner], axis=0), name)
+
+
+def _scores(by_subject: pd.DataFrame) -> pd.DataFrame:
+    per_choice = by_subject.log_likelihood.unstack("learner")
+    per_choice = per_choice[per_choice.mean().sort_values(ascending=False, kind="stable").index]
+    is_learner = ~per_choice.columns.isin(list(_CEILINGS))
+    parts = [
+        _means(per_choice, "log_likelihood").clip(upper=0),
+        _versus(per_choice, CEILING if CEILING in per_choice else UPPER_CEILING, "vs_ceiling"),
+        _versus(per_choice, per_choice.columns[is_learner][0], "vs_best"),
+    ]
+    scores = pd.concat(parts, axis=1).assign(bic=by_subject.bic.groupby("learner").mean())
+    above = [_versus(per_choice, null, "lead").lead_low > _NEGLIGIBLE for null in NULLS]
+    return scores.assign(
+        tied_with_best=is_learner & ~(scores.vs_best_high < -_NEGLIGIBLE),
+        beats_nulls=is_learner & np.all(above, axis=0),
     )
-    if margins.iloc[np.unique(choices.pair)].isna().any():
-        raise InputError("It has no answer for some of the pairs in these trials.")
-    return fit_margins(choices, margins.fillna(0).to_numpy()[None])
 
 
-def _ceilings(choices: Choices) -> dict[str, Fit]:
+def _ceilings(choices: Choices) -> dict[str, Candidate]:
     """Group profiles as learners. Half a trial is added each way, so that none is certain."""
-    margins, count = choices.trials.pooled()
-    right = (margins + count) / 2
+    right, count = np.zeros((2, choices.n_subjects, len(choices.trials.task.pairs)))
+    np.add.at(right, (choices.subject, choices.pair), choices.right)
+    np.add.at(count, (choices.subject, choices.pair), choices.weight)
     profiles = {UPPER_CEILING: (right.sum(axis=0)[None], count.sum(axis=0)[None])}
     if choices.n_subjects > 1:
         profiles[CEILING] = (right.sum(axis=0) - right, count.sum(axis=0) - count)
-    return {k: fit_margins(choices, logit((r + 0.5) / (n + 1))) for k, (r, n) in profiles.items()}
+    return {
+        name: fixed_margins(choices, logit((wins + 0.5) / (total + 1)))
+        for name, (wins, total) in profiles.items()
+    }
 
 
-def _named(given: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+def _by_subject(result: Fit, choices: Choices) -> pd.DataFrame:
+    per_choice = choices.log_likelihood(result.held_out, choices.right) / choices.n_trials
+    table = pd.DataFrame({"log_likelihood": per_choice, "bic": result.bic}).join(result.parameters)
+    return table.assign(at_bound=result.at_bound).set_axis(list(choices.trials.subjects))
+
+
+def _named(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         named = dict(given)
     else:
         listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-        named = {getattr(each, "name", each): each for each in listed}
-        if len(named) < len(listed) or not all(isinstance(name, str) for name in named):
+        names = [each if isinstance(each, str) else getattr(each, "name", None) for each in listed]
+        named = dict(zip(names, listed, strict=True))
+        if len(named) < len(listed) or None in named:
             raise InputError("These learners need names of their own: pass a dictionary.")
-    if not named or named.keys() & {"data", CEILING, UPPER_CEILING}:
-        raise InputError(
-            f"Give at least one learner, and call none 'data', '{CEILING}' or '{UPPER_CEILING}'."
-        )
+    if not named:
+        raise InputError("Give at least one learner.")
+    for name, learner in named.items():
+        is_that_null = name in NULLS and isinstance(learner, str) and learner == name
+        if not isinstance(name, str) or (name in ("data", *_CEILINGS, *NULLS) and not is_that_null):
+            raise InputError(f"A learner of your own cannot be called {name!r}.")
     return named
 
 
-def compare(
-    trials: Trials, learners: Sequence[Any] | Mapping[str, Any] | None = None, seed: int = 0
-) -> Comparison:
+@checked
+def compare(trials: Trials, learners: Any = None, seed: int = 0) -> Comparison:
     """Fit each learner to each subject, and score it on choices that the fit did not see.
 
     A learner's margin on a pair becomes a choice by a logistic function with a temperature, and
-    on a share `lapse` of trials it guesses. Each subject's trials are dealt into five folds.
+    on a share `lapse` of trials it guesses. Each subject's trials are dealt into five folds. The
+    null learners "chance", "constant" and "distance" are always among the learners.
 
     Args:
-        trials: From `read_trials`.
+        trials: What `read_trials` returned.
         learners: A list, or a dictionary by name, of runs, language models, predictors,
             `Evaluation`s, and names. The names are those of the shipped models; "gd_2", "ridge" and
             "kernel"; and the trial-by-trial models "rl_elo", "value_transfer", "asymmetric_q" and
             "bradley_terry". By default, all the names that apply to these trials.
-        seed: Deals the folds, and starts the fits.
+        seed: Deals the folds. The fits themselves do not depend on it.
 
     Returns:
-        A `Comparison`, with `scores`, `effects` and `profile`. `report` writes its page.
+        A `Comparison`, with `scores`, `verdict`, `effects` and `profile`. `report` writes its page.
 
     Examples:
-        >>> tic.compare(trials, ["ridge", "rl_elo"]).scores.shape
-        (4, 7)
+        >>> "distance" in tic.compare(trials, ["ridge", "rl_elo"]).scores.index
+        True
     """
-    if not isinstance(trials, Trials):
-        raise InputError("compare needs Trials. Read your table with read_trials first.")
+    if seed < 0:
+        raise InputError(f"A seed cannot be negative, got {seed}.")
     if learners is None:
         return compare_all(trials, {}, DEFAULT_LEARNERS, seed)
     return compare_all(trials, _named(learners), (), seed)
@@ -162,45 +219,37 @@ def compare_all(
     trials: Trials, required: Mapping[str, Any], optional: Sequence[str], seed: int = 0
 ) -> Comparison:
     """An optional learner that does not apply to these trials is left out, with the reason."""
-    choices, fits, left_out = Choices(trials, seed), {}, {}
-    for name, learner in {**{name: name for name in optional}, **required}.items():
+    choices = Choices(trials)
+    folds = choices.folds(seed)
+    learners = {**{name: name for name in optional}, **required, **{name: name for name in NULLS}}
+    entrants, candidates, left_out = {}, {}, {}
+    for name, learner in learners.items():
         try:
-            fits[name] = _fit(learner, choices, seed)
+            entrant = enter(learner, choices)
+            candidates[name] = candidate(entrant, choices)
+            entrants[name] = entrant
         except InputError as error:
             if name in required:
                 raise InputError(f"Cannot compare {name}. {error}") from None
             left_out[name] = str(error)
-    fits |= _ceilings(choices)
+    candidates |= _ceilings(choices)
+    fits = {name: fit(each, choices, choices.right, folds) for name, each in candidates.items()}
 
-    n_trials, subjects = choices.n_trials, pd.Index(trials.subjects, name="subject")
-    per_choice = {
-        name: choices.log_likelihood(fit.held_out) / n_trials for name, fit in fits.items()
-    }
-    ceiling = per_choice.get(CEILING, per_choice[UPPER_CEILING])
-    scores, by_subject, predicted = {}, {}, {"data": trials}
-    for name, fit in fits.items():
-        bic = fit.parameters.shape[1] * np.log(n_trials) - 2 * choices.log_likelihood(fit.fitted)
-        scores[name] = (
-            *mean_interval(per_choice[name]),
-            *mean_interval(per_choice[name] - ceiling),
-            bic.mean(),
-        )
-        own = pd.DataFrame({"log_likelihood": per_choice[name], "bic": bic})
-        by_subject[name] = own.join(fit.parameters).set_axis(subjects)
-        if name not in (CEILING, UPPER_CEILING):
-            predicted[name] = Trials.from_table(
-                choices.rows.assign(correct=fit.fitted), trials.ranking, {}
-            )
-    columns = [
-        f"{m}{end}" for m in ("log_likelihood", "vs_ceiling") for end in ("", "_low", "_high")
-    ]
-    table = pd.DataFrame.from_dict(scores, orient="index", columns=[*columns, "bic"])
+    tables = {name: _by_subject(each, choices) for name, each in fits.items()}
+    by_subject = pd.concat(tables, names=["learner", "subject"])
+    by_subject["at_bound"] = by_subject.pop("at_bound")  # after every learner's parameters
+    predicted = {"data": trials}
+    for name in entrants:
+        rows = choices.rows.assign(correct=fits[name].fitted)
+        predicted[name] = replace(trials, table=rows, has_rt=False)
     effects = {name: each.effects().filter(_EFFECTS, axis=0) for name, each in predicted.items()}
     return Comparison(
         trials,
-        table.sort_values("log_likelihood", ascending=False).rename_axis("learner"),
-        pd.concat(by_subject, names=["learner", "subject"]),
+        _scores(by_subject),
+        by_subject,
         pd.concat(effects, names=["learner", "effect"]),
         pd.DataFrame({name: each.by_pair().accuracy for name, each in predicted.items()}),
         left_out,
+        {name: _CEILINGS.get(name) or about(learners[name]) for name in fits},
+        entrants,
     )

@@ -1,175 +1,222 @@
 """Fitting a learner to each subject's choices, and scoring it on choices left out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from scipy.special import expit
+from jaxtyping import Float, Int
 
 from ticircuits.errors import InputError
 from ticircuits.runtime import counting
-from ticircuits.trials.models import Sessions, TrialModel
+from ticircuits.trials.models import Bounds, Sessions, TrialModel
+from ticircuits.trials.search import Points, Problem, maximise
 from ticircuits.trials.table import Trials, pair_numbers
 
 FOLDS = 5
 MAX_SESSION_TRIALS = 300_000  # the longest session, times the number of sessions
 # No choice is taken for certain, or one slip on a left-out trial would cost without bound.
-_LAPSE = (0.01, 1.0)
-_POPULATION, _GENERATIONS = 16, 100
+LAPSE = Bounds(0.01, 1, fine=0.1)
+_TRIALS_A_BATCH = 4000  # which bounds the memory
+_SURE = 40.0  # a lead at which the logistic function is 1
+
+PerRow = Float[np.ndarray, " row"]
+Margins = Float[np.ndarray, "#subject pair"]
+Settings = Mapping[str, Float[np.ndarray, "subject setting"]]
+
+
+class Choices:
+    """The trials that are scored, which are called rows here."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self.n_subjects = trials, len(trials.subjects)
+        table = trials.table
+        self.owner = pd.Index(trials.subjects).get_indexer(table.subject)  # of every trial
+        self.is_scored = (table.scored & table.correct.notna()).to_numpy()
+        self.rows = rows = table[self.is_scored]
+        self.subject = self.owner[self.is_scored]
+        items = np.sort(rows[["first", "second"]].to_numpy())
+        self.pair = pair_numbers(trials.task, *items.T)
+        self.weight = rows.weight.to_numpy()
+        self.right = self.weight * rows.correct.to_numpy()
+        self.n_trials = np.bincount(self.subject, self.weight)
+
+    def folds(self, seed: int) -> Int[np.ndarray, " row"]:
+        """Dealt at random within each subject."""
+        if (counts := np.bincount(self.subject)).min() < FOLDS:
+            raise InputError(
+                f"The subject {self.trials.subjects[counts.argmin()]!r} has {counts.min()} scored "
+                f"trials, and cross-validation needs {FOLDS}."
+            )
+        keys = pd.Series(np.random.default_rng(seed).random(len(self.rows)))
+        return keys.groupby(self.subject).rank().to_numpy().astype(int) % FOLDS
+
+    def log_likelihood(self, chance: PerRow, right: PerRow) -> Float[np.ndarray, " subject"]:
+        logs = right * np.log(chance) + (self.weight - right) * np.log1p(-chance)
+        return np.bincount(self.subject, logs)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Subjects that are fitted together, with the right item's lead on their observations."""
+
+    subjects: range
+    leads: Callable[[Settings], Float[np.ndarray, "subject setting observation"]]
+    n_observations: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A learner, made ready for these trials. Rows that it answers alike are one observation."""
+
+    bounds: dict[str, Bounds]
+    observation: Int[np.ndarray, " row"]
+    batches: list[_Batch]
+
+    def settings(self, points: Points) -> Settings:
+        return {name: each.at(points[..., n]) for n, (name, each) in enumerate(self.bounds.items())}
+
+    def chances(self, batch: _Batch, points: Points) -> np.ndarray:
+        """The choice rule: a logistic function of the lead, or on a lapse a guess."""
+        settings, ones = self.settings(points), np.ones(points.shape[:2])
+        temperature, lapse = (
+            settings.get(name, ones)[..., None] for name in ("temperature", "lapse")
+        )
+        # The logistic function is (1 + tanh(x / 2)) / 2, which is faster, and cannot overflow.
+        chance = np.tanh(batch.leads(settings) * (0.5 / temperature))
+        chance *= (1 - lapse) / 2
+        chance += 0.5
+        return chance
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Of one learner. The arrays have an entry for each row of `Choices.rows`."""
-
     parameters: pd.DataFrame  # by subject, fitted to all their trials
-    fitted: np.ndarray  # the chance of a right answer under those parameters
-    held_out: np.ndarray  # and under parameters fitted without that trial's fold
+    at_bound: list[str]  # for each subject, the parameters that are at an end of their range
+    bic: Float[np.ndarray, " subject"]
+    fitted: PerRow  # the chance of a right answer under those parameters
+    held_out: PerRow  # and under parameters fitted without that row's fold, if there are folds
 
 
-class Choices:
-    """The trials that are scored, dealt into folds within each subject."""
-
-    def __init__(self, trials: Trials, seed: int) -> None:
-        table = trials.table[trials.table.subject.isin(trials.subjects)]
-        self.trials, self.table, self.n_subjects = trials, table, len(trials.subjects)
-        self.is_scored = (table.scored & table.correct.notna()).to_numpy()
-        self.rows = rows = table[self.is_scored]
-        self.subject = pd.Index(trials.subjects).get_indexer(rows.subject)
-        if (counts := np.bincount(self.subject, minlength=self.n_subjects)).min() < FOLDS:
-            raise InputError(
-                f"The subject {trials.subjects[counts.argmin()]!r} has {counts.min()} scored "
-                f"trials, and cross-validation needs {FOLDS}."
-            )
-        self.pair = pair_numbers(trials.task, rows["first"], rows["second"])
-        keys = pd.Series(np.random.default_rng(seed).random(len(rows)))
-        self.fold = (keys.groupby(self.subject).rank().to_numpy().astype(int)) % FOLDS
-        self.right = (rows.weight * rows.correct).to_numpy()
-        self.wrong = rows.weight.to_numpy() - self.right
-
-    def log_likelihood(self, chance: np.ndarray) -> Float[np.ndarray, " subject"]:
-        return np.bincount(self.subject, _log_likelihood(chance, self.right, self.wrong))
-
-    @property
-    def n_trials(self) -> Float[np.ndarray, " subject"]:
-        return np.bincount(self.subject, self.right + self.wrong)
+def _batches(sizes: np.ndarray) -> list[range]:
+    numbers = (np.cumsum(sizes) - sizes) // _TRIALS_A_BATCH
+    return [range(*np.flatnonzero(numbers == n)[[0, -1]] + [0, 1]) for n in np.unique(numbers)]
 
 
-def _chance(margin: np.ndarray, temperature: np.ndarray | float, lapse: np.ndarray) -> np.ndarray:
-    """The choice rule: a logistic function of the margin, or on a lapse a guess."""
-    return lapse / 2 + (1 - lapse) * expit(margin / temperature)
+def _from_pairs(choices: Choices, margins: Margins, bounds: dict[str, Bounds]) -> Candidate:
+    asked, observation = np.unique(choices.pair, return_inverse=True)
+    own = np.broadcast_to(margins[:, asked], (choices.n_subjects, len(asked)))
+
+    def batch(subjects: range) -> _Batch:
+        return _Batch(subjects, lambda _: own[subjects][:, None], len(asked))
+
+    return Candidate(bounds, observation, list(map(batch, _batches(np.full(len(own), len(asked))))))
 
 
-def _log_likelihood(chance: np.ndarray, right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
-    return right * np.log(chance) + wrong * np.log1p(-chance)
+def guessing(choices: Choices) -> Candidate:
+    return _from_pairs(choices, np.zeros((1, len(choices.trials.task.pairs))), {})
 
 
-def fit_margins(choices: Choices, margins: Float[np.ndarray, "#subject pair"]) -> Fit:
-    """For a learner whose margins are fixed: a temperature and a lapse, from a fine grid."""
-    margins = np.broadcast_to(margins, (choices.n_subjects, margins.shape[1]))
-    scale = np.sqrt(np.mean(margins**2)) or 1.0
-    grid = np.meshgrid(scale * np.geomspace(0.01, 100, 81), np.linspace(*_LAPSE, 67))
-    temperatures, lapses = (axis.ravel() for axis in grid)
-    tallies = np.zeros((2, choices.n_subjects, FOLDS + 1, margins.shape[1]))
-    for tally, weights in zip(tallies, (choices.right, choices.wrong), strict=True):
-        np.add.at(tally, (choices.subject, choices.fold, choices.pair), weights)
-    training = tallies.sum(axis=2, keepdims=True) - tallies  # the last "fold" leaves out nothing
-    best = np.empty((choices.n_subjects, FOLDS + 1), dtype=int)
-    for subject, own in enumerate(margins):
-        if subject == 0 or not np.array_equal(own, margins[subject - 1]):
-            chance = _chance(own[:, None], temperatures, lapses)
-            logs = np.log(chance), np.log1p(-chance)
-        best[subject] = (training[0, subject] @ logs[0] + training[1, subject] @ logs[1]).argmax(
-            axis=1
-        )
-
-    def predicted(fold: np.ndarray | int) -> np.ndarray:
-        chosen = best[choices.subject, fold]
-        return _chance(margins[choices.subject, choices.pair], temperatures[chosen], lapses[chosen])
-
-    parameters = {"temperature": temperatures[best[:, -1]], "lapse": lapses[best[:, -1]]}
-    return Fit(pd.DataFrame(parameters), predicted(FOLDS), predicted(choices.fold))
+def one_accuracy(choices: Choices) -> Candidate:
+    """With one margin for every pair, a temperature would only repeat the lapse."""
+    margins = np.full((1, len(choices.trials.task.pairs)), _SURE)
+    return _from_pairs(choices, margins, {"lapse": LAPSE})
 
 
-def _maximise(
-    objective: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...], seed: int, name: str
-) -> np.ndarray:
-    """Differential evolution in the unit cube, for many problems at once, which SciPy's cannot do.
-
-    `shape` is that of the problems, and then the number of parameters.
-    """
-    random = np.random.default_rng(seed)
-    points = random.random((_POPULATION, *shape))
-    values = objective(points)
-    with counting(f"Fitting {name}", _GENERATIONS) as advance:
-        for _ in range(_GENERATIONS):
-            leader = np.take_along_axis(points, values.argmax(axis=0)[None, ..., None], axis=0)
-            a, b = (points[random.permutation(_POPULATION)] for _ in range(2))
-            pull, stride = (random.uniform(low, 1, (*values.shape, 1)) for low in (0, 0.4))
-            tried = (points + pull * (leader - points) + stride * (a - b)).clip(0, 1)
-            better = (scores := objective(tried)) > values
-            points[better], values[better] = tried[better], scores[better]
-            advance(1)
-    return np.take_along_axis(points, values.argmax(axis=0)[None, ..., None], axis=0)[0]
+def fixed_margins(choices: Choices, margins: Margins) -> Candidate:
+    scale = float(np.sqrt(np.mean(margins[:, np.unique(choices.pair)] ** 2))) or 1.0
+    bounds = {"temperature": Bounds(scale / 100, scale * 100), "lapse": LAPSE}
+    return _from_pairs(choices, margins, bounds)
 
 
-def fit_trial_model(choices: Choices, model: TrialModel, name: str, seed: int) -> Fit:
-    """It sees every trial's feedback, which no choice affects, and is scored on the scored ones."""
-    table = choices.table
-    if not (table.correct.dropna().isin((0, 1)).all() and (choices.rows.weight == 1).all()):
+def _require_learnable(choices: Choices) -> None:
+    table = choices.trials.table
+    if choices.trials.are_summaries:
         raise InputError("It learns trial by trial, and these rows are summaries.")
-    by_session = table.groupby(["subject", "session"], sort=False)
-    place = by_session.cumcount().to_numpy(), by_session.ngroup().to_numpy()
-    shape = (place[0].max() + 1, place[1].max() + 1)
-    if shape[0] * shape[1] > MAX_SESSION_TRIALS:
+    sessions = table.groupby(["subject", "session"], sort=False).feedback.agg(["any", "size"])
+    if sessions["size"].max() * len(sessions) > MAX_SESSION_TRIALS:
         raise InputError(
             f"It learns trial by trial, and is limited to {MAX_SESSION_TRIALS:,} trials."
         )
-    scored = place[0][choices.is_scored], place[1][choices.is_scored]
+    if not sessions["any"].any():
+        raise InputError(
+            "It learns from feedback, and no trial here gave any in a session that is scored. A "
+            "session means new items: if yours are days with the same items, leave out session."
+        )
+    if not sessions["any"].all():
+        raise InputError(
+            f"It learns from feedback, and the subject {sessions['any'].idxmin()[0]!r} has a "
+            "session without any. If sessions are days with the same items, leave out session."
+        )
 
-    def laid_out(values: object, at: tuple = place, kind: type = int) -> np.ndarray:
-        grid = np.zeros(shape, kind)
-        grid[at] = values
-        return grid
 
-    items = table[["first", "second"]]
-    told = laid_out(table.feedback & table.correct.notna(), kind=bool)
-    if not told.any():
-        raise InputError("It learns from feedback, and no trial here gave any.")
-    sessions = Sessions(
-        laid_out(items.min(axis=1)), laid_out(items.max(axis=1)), told, choices.trials.task.n_items
-    )
-    right, wrong = (laid_out(each, scored, float) for each in (choices.right, choices.wrong))
-    fold, gaps = laid_out(choices.fold, scored), model.prepare(sessions)
-    owner = pd.Index(choices.trials.subjects).get_indexer(by_session.subject.first())
-    bounds = {**model.bounds, "lapse": _LAPSE}
+def trial_by_trial(choices: Choices, model: TrialModel) -> Candidate:
+    """It sees every trial's feedback, and is scored on the scored ones."""
+    _require_learnable(choices)
+    table = choices.trials.table
+    observation = pd.Series(choices.subject).groupby(choices.subject).cumcount().to_numpy()
 
-    def settings(points: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            key: low * (high / low) ** unit if low > 0 else high * unit
-            for (key, (low, high)), unit in zip(
-                bounds.items(), np.moveaxis(points, -1, 0), strict=True
-            )
-        }
+    def batch(subjects: range) -> _Batch:
+        is_in = np.isin(choices.owner, subjects)
+        own, owner = table[is_in], choices.owner[is_in] - subjects.start
+        by_session = own.groupby(["subject", "session"], sort=False)
+        trial, session = by_session.cumcount().to_numpy(), by_session.ngroup().to_numpy()
+        shape = (trial.max() + 1, session.max() + 1)
+        items = np.sort(own[["first", "second"]].to_numpy())
+        misled = own.misled.to_numpy()
+        winner, loser, told = np.zeros(shape, int), np.zeros(shape, int), np.zeros(shape, bool)
+        winner[trial, session] = np.where(misled, items[:, 1], items[:, 0])
+        loser[trial, session] = np.where(misled, items[:, 0], items[:, 1])
+        told[trial, session] = own.feedback
+        run = model.prepare(Sessions(winner, loser, told, choices.trials.task.n_items))
 
-    def chances(points: np.ndarray, everywhere: bool = False) -> Iterator[tuple[int, np.ndarray]]:
-        """By trial, for points of shape (candidate, fold, subject, parameter)."""
-        p = settings(points[:, :, owner].reshape(-1, len(owner), len(bounds)))
-        for trial, gap in enumerate(gaps(p)):
-            if everywhere or right[trial].any() or wrong[trial].any():
-                chance = _chance(gap, p.get("temperature", 1.0), p["lapse"])
-                yield trial, chance.reshape(len(points), FOLDS + 1, -1)
+        session_owner = np.zeros(shape[1], int)
+        session_owner[session] = owner
+        scored = choices.is_scored[is_in]
+        at = owner[scored], observation[np.isin(choices.subject, subjects)]
+        place, sign = (np.zeros((len(subjects), at[1].max() + 1), int) for _ in range(2))
+        place[at] = (trial * shape[1] + session)[scored]
+        sign[at] = np.where(misled[scored], -1, 1)
 
-    def objective(points: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(points), FOLDS + 1, len(owner)))
-        for trial, chance in chances(points):
-            counted = (fold[trial] != np.arange(FOLDS + 1)[:, None]) * (right[trial] + wrong[trial])
-            total += counted * np.log(np.where(right[trial] > 0, chance, 1 - chance))
-        return total @ np.eye(choices.n_subjects)[owner]
+        def leads(settings: Settings) -> np.ndarray:
+            every = run({name: values[session_owner] for name, values in settings.items()})
+            picked = every.reshape(-1, every.shape[2])[place]
+            picked *= sign[..., None]
+            return picked.swapaxes(1, 2)
 
-    best = _maximise(objective, (FOLDS + 1, choices.n_subjects, len(bounds)), seed, name)
-    predicted = np.stack([chance[0] for _, chance in chances(best[None], everywhere=True)])
-    fitted, held_out = (predicted[scored[0], which, scored[1]] for which in (FOLDS, choices.fold))
-    return Fit(pd.DataFrame(settings(best[FOLDS])), fitted, held_out)
+        return _Batch(subjects, leads, place.shape[1])
+
+    batches = list(map(batch, _batches(np.bincount(choices.owner))))
+    return Candidate({**model.bounds, "lapse": LAPSE}, observation, batches)
+
+
+def fit(
+    candidate: Candidate, choices: Choices, right: PerRow, folds: np.ndarray | None = None
+) -> Fit:
+    """Each subject is fitted once without each fold, and last with all of their rows."""
+    n_folds = 0 if folds is None else FOLDS
+    fold = np.zeros(len(right), int) if folds is None else folds
+    fitted, held_out, best = np.empty(len(right)), np.empty(len(right)), []
+    with counting("Fitting", choices.n_subjects) as advance:
+        for batch in candidate.batches:
+            rows = np.isin(choices.subject, batch.subjects)
+            subject = choices.subject[rows] - batch.subjects.start
+            observation = candidate.observation[rows]
+            tallies = np.zeros((2, len(batch.subjects), n_folds + 1, batch.n_observations))
+            for tally, counts in zip(tallies, (right, choices.weight - right), strict=True):
+                np.add.at(tally, (subject, fold[rows], observation), counts[rows])
+            if n_folds:
+                tallies = tallies.sum(axis=2, keepdims=True) - tallies
+            problem = Problem(partial(candidate.chances, batch), *tallies)
+            points = maximise(problem, len(candidate.bounds))
+            chances = problem.chances(points)
+            fitted[rows] = chances[subject, -1, observation]
+            held_out[rows] = chances[subject, fold[rows], observation]
+            best.append(points[:, -1])
+            advance(len(batch.subjects))
+    points, names = np.concatenate(best), np.array(list(candidate.bounds), dtype=str)
+    at_bound = [", ".join(names[np.minimum(point, 1 - point) < 1e-3]) for point in points]
+    bic = len(names) * np.log(choices.n_trials) - 2 * choices.log_likelihood(fitted, right)
+    parameters = pd.DataFrame(candidate.settings(points), range(choices.n_subjects))
+    return Fit(parameters, at_bound, bic, fitted, held_out)

@@ -3,61 +3,73 @@
 Each runs many parameter settings on many sessions at once. Values start at 0.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import expit
 
-Batch = Float[np.ndarray, "setting session"]
+Batch = Float[np.ndarray, "session setting"]
 Parameters = Mapping[str, Batch]
+# The winner's value minus the loser's, before each trial.
+Leads = Callable[[Parameters], Float[np.ndarray, "trial session setting"]]
 _PRIOR_SPREADS = np.geomspace(0.1, 10, 21)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A parameter's range. It is searched by its logarithm, which turns linear below `fine`."""
+
+    low: float
+    high: float
+    fine: float = 0.0
+
+    def at(self, unit: np.ndarray) -> np.ndarray:
+        """From 0 for `low` to 1 for `high`."""
+        ratio = (self.high + self.fine) / (self.low + self.fine)
+        return self.low + (self.low + self.fine) * (ratio**unit - 1)
 
 
 @dataclass(frozen=True)
 class Sessions:
     """Each session's trials in order. Short sessions are padded with trials that teach nothing."""
 
-    winner: Int[np.ndarray, "trial session"]
+    winner: Int[np.ndarray, "trial session"]  # by the feedback, which may be false
     loser: Int[np.ndarray, "trial session"]
     feedback: Bool[np.ndarray, "trial session"]
     n_items: int
 
 
-Gaps = Callable[[Parameters], Iterator[Batch]]
-
-
 @dataclass(frozen=True)
 class TrialModel:
-    """`prepare` gives a function from parameters to the winner's lead before each trial."""
-
-    prepare: Callable[[Sessions], Gaps]
-    bounds: dict[str, tuple[float, float]]  # a range that starts above 0 is searched by its log
+    prepare: Callable[[Sessions], Leads]
+    bounds: dict[str, Bounds]
 
 
 def _updating(rule: Callable[[Batch, Batch, Parameters], tuple[Batch, Batch]]) -> Callable:
     """From a rule for the changes to the winner's and the loser's value."""
 
-    def prepare(sessions: Sessions) -> Gaps:
-        def gaps(parameters: Parameters) -> Iterator[Batch]:
-            n_settings, n_sessions = next(iter(parameters.values())).shape
-            values, each = (
-                np.zeros((n_settings, n_sessions, sessions.n_items)),
-                np.arange(n_sessions),
-            )
-            for winner, loser, told in zip(
-                sessions.winner, sessions.loser, sessions.feedback, strict=True
-            ):
-                high, low = values[:, each, winner], values[:, each, loser]
-                yield high - low
-                up, down = rule(high, low, parameters)
-                values[:, each, winner], values[:, each, loser] = (
-                    high + up * told,
-                    low + down * told,
-                )
+    def prepare(sessions: Sessions) -> Leads:
+        # One row of values for each item of each session.
+        offsets = sessions.n_items * np.arange(sessions.winner.shape[1])
+        winners, losers = sessions.winner + offsets, sessions.loser + offsets
+        told, anyone_told = sessions.feedback[..., None], sessions.feedback.any(axis=1)
 
-        return gaps
+        def leads(parameters: Parameters) -> np.ndarray:
+            n_sessions, n_settings = next(iter(parameters.values())).shape
+            values = np.zeros((n_sessions * sessions.n_items, n_settings))
+            result = np.empty((len(winners), n_sessions, n_settings))
+            for trial, (winner, loser) in enumerate(zip(winners, losers, strict=True)):
+                high, low = values[winner], values[loser]
+                result[trial] = high - low
+                if anyone_told[trial]:
+                    up, down = rule(high, low, parameters)
+                    values[winner] = high + up * told[trial]
+                    values[loser] = low + down * told[trial]
+            return result
+
+        return leads
 
     return prepare
 
@@ -79,7 +91,7 @@ def _asymmetric_q(high: Batch, low: Batch, p: Parameters) -> tuple[Batch, Batch]
     return p["winner_rate"] * (1 - lead - high), p["loser_rate"] * (-1 + lead - low)
 
 
-def _bradley_terry(sessions: Sessions) -> Gaps:
+def _bradley_terry(sessions: Sessions) -> Leads:
     """The most probable values given the trials so far, kept up by Newton steps."""
     (n_trials, n_sessions), n_items = sessions.winner.shape, sessions.n_items
     each, precision = np.arange(n_sessions), _PRIOR_SPREADS[:, None, None] ** -2
@@ -96,31 +108,36 @@ def _bradley_terry(sessions: Sessions) -> Gaps:
             hessian = (curve.sum(axis=3) + precision)[..., None] * np.eye(n_items) - curve
             values = values + np.linalg.solve(hessian, slope[..., None])[..., 0]
 
-    def gaps(parameters: Parameters) -> Iterator[Batch]:
-        at = np.interp(
-            np.log(parameters["prior_sd"]), np.log(_PRIOR_SPREADS), range(len(_PRIOR_SPREADS))
-        )
-        below = at.astype(int).clip(max=len(_PRIOR_SPREADS) - 2)
-        for lead in leads:
-            yield lead[below, each] * (below + 1 - at) + lead[below + 1, each] * (at - below)
+    by_spread = leads.swapaxes(1, 2).reshape(n_trials, -1)
 
-    return gaps
+    def between_spreads(parameters: Parameters) -> np.ndarray:
+        logs = np.log(_PRIOR_SPREADS)
+        at = (np.log(parameters["prior_sd"]) - logs[0]) / (logs[1] - logs[0])
+        below = at.astype(int).clip(max=len(logs) - 2)
+        column = each[:, None] * len(logs) + below
+        return by_spread[:, column] * (below + 1 - at) + by_spread[:, column + 1] * (at - below)
+
+    return between_spreads
 
 
 MODELS = {
-    "rl_elo": TrialModel(_updating(_elo), {"rate": (0.003, 10)}),
+    "rl_elo": TrialModel(_updating(_elo), {"rate": Bounds(0.003, 10)}),
     "value_transfer": TrialModel(
         _updating(_value_transfer),
-        {"rate": (0.002, 1), "transfer": (0, 0.5), "temperature": (0.02, 20)},
+        {
+            "rate": Bounds(0.002, 1),
+            "transfer": Bounds(0, 0.5, fine=0.002),
+            "temperature": Bounds(0.02, 20),
+        },
     ),
     "asymmetric_q": TrialModel(
         _updating(_asymmetric_q),
         {
-            "winner_rate": (0, 0.2),
-            "loser_rate": (0, 0.2),
-            "eta": (0, 10),
-            "temperature": (0.003, 1),
+            "winner_rate": Bounds(0, 0.2, fine=0.0005),
+            "loser_rate": Bounds(0, 0.2, fine=0.0005),
+            "eta": Bounds(0, 10, fine=0.5),
+            "temperature": Bounds(0.003, 1),
         },
     ),
-    "bradley_terry": TrialModel(_bradley_terry, {"prior_sd": (0.1, 10)}),
+    "bradley_terry": TrialModel(_bradley_terry, {"prior_sd": Bounds(0.1, 10)}),
 }

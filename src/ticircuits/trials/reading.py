@@ -1,131 +1,25 @@
 """`read_trials`: a lab's file as one row for each trial."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ticircuits.errors import InputError, unknown
-from ticircuits.spreadsheets import (
-    as_numbers,
-    as_text,
-    each_value,
-    is_nothing,
-    may_be_thousands,
-    plain_text,
-)
-from ticircuits.trials.hierarchy import item_keys, item_order
-from ticircuits.trials.sources import Source, gather, key
-from ticircuits.trials.table import Trials
-
-_RIGHT, _WRONG = (
-    ("true", "yes", "y", "t", "correct"),
-    ("false", "no", "n", "f", "incorrect", "wrong"),
-)
-_QUOTED = r"""("[^"]*"|'[^']*')"""
+from ticircuits.boundary import checked
+from ticircuits.errors import InputError
+from ticircuits.spreadsheets import is_nothing
+from ticircuits.trials import cells as read
+from ticircuits.trials.cells import Cells, column_key, refuse, refuse_cells
+from ticircuits.trials.conditions import selected
+from ticircuits.trials.hierarchy import Ranking, item_pairs, rank, require_default_fits
+from ticircuits.trials.responses import chosen_items, in_order, with_late_answers
+from ticircuits.trials.sources import Sheet, Source, gather
+from ticircuits.trials.table import OWN_COLUMNS, PREFIX, Trials
 
 
-def _refuse(rows: pd.Series, describe: Callable[[tuple], str]) -> None:
-    if rows.any():
-        file, row = place = rows.index[rows.to_numpy().argmax()]
-        more = f" ({rows.sum():,} rows are like that.)" if rows.sum() > 1 else ""
-        raise InputError(f"In {file}, row {row}: {describe(place)}.{more}")
-
-
-def _refuse_thousands(cells: pd.Series) -> None:
-    _refuse(
-        may_be_thousands(cells),
-        lambda at: f"{cells.name} is {cells[at]!r}. Save it without a thousands separator",
-    )
-
-
-def _typed(cells: pd.Series) -> pd.Series:
-    """For a condition: numbers or truth values if most cells are, and otherwise lower-case text."""
-    lower, present = each_value(cells, cells.cat.categories.str.lower()), ~is_nothing(cells)
-    if cells.cat.categories.str.fullmatch(r"\d{2,3}").any():  # as in 734 beside 1,250
-        _refuse_thousands(cells)
-    numbers = as_numbers(cells).fillna(lower.map({"true": 1.0, "false": 0.0}))
-    return numbers if numbers[present].notna().mean() > 0.5 else lower
-
-
-def _selected(cells: pd.DataFrame, condition: str | None, argument: str) -> pd.Series:
-    """A condition in pandas' `query` language, in which letter case does not matter."""
-    if condition is None:
-        return pd.Series(True, cells.index)
-    text = re.sub(r"`([^`]*)`", lambda name: f"`{key(name[1])}`", plain_text(condition).lower())
-    text = "".join(
-        part if number % 2 else re.sub(r"\b(true|false)\b", lambda word: word[1].title(), part)
-        for number, part in enumerate(re.split(_QUOTED, text))
-    )
-    named = {quoted or word for quoted, word in re.findall(r"`([^`]*)`|(\w+)", text)}
-    columns = pd.DataFrame({name: _typed(cells[name]) for name in cells if name in named})
-    try:
-        chosen = columns.eval(text, engine="python", local_dict={}, global_dict={})
-    except pd.errors.UndefinedVariableError as error:
-        name = str(error).split("'")[1]
-        raise InputError(f"In {argument}: {unknown('column', name, cells.columns)}") from None
-    except Exception as error:  # pandas raises many kinds for a condition that it cannot parse
-        raise InputError(f"Cannot use {argument}={condition!r}: {error}.") from None
-    if not isinstance(chosen, pd.Series) or chosen.dtype != bool:
-        raise InputError(f"{argument} should be a condition, such as \"phase == 'test'\".")
-    return chosen
-
-
-def _split(cells: pd.Series) -> list[pd.Series]:
-    """Two items in one cell: "1|2", "cat, dog", '["A","B"]' or "AB"."""
-
-    def items(text: str) -> list[str]:
-        parts = [part for part in re.split(r"""\s*[|/,;>:_\[\]()"'-]\s*""", text) if part]
-        parts = parts if len(parts) != 1 else parts[0].split()
-        parts = list(text) if len(parts) == 1 and len(text) == 2 else parts
-        return parts if len(parts) == 2 else [text, ""]
-
-    found = np.array([items(text) for text in cells.cat.categories], dtype=object)
-    empty = is_nothing(cells)
-    return [as_text(each_value(cells, found[:, slot]).mask(empty, "")) for slot in (0, 1)]
-
-
-def _with_late_choices(pairs: pd.DataFrame, choice: pd.Series, subject: pd.Series) -> pd.Series:
-    """jsPsych may put a trial's answer on the row of a later screen, which has no items."""
-    has_items = (pairs != "").any(axis=1).to_numpy()
-    if not ((choice != "") & ~has_items).any():
-        return choice
-    trial = np.maximum.accumulate(np.where(has_items, np.arange(len(pairs)), 0))
-    same_subject = subject.to_numpy()[trial] == subject.to_numpy()
-    names_an_item = (pairs.to_numpy()[trial] == choice.to_numpy()[:, None]).any(axis=1)
-    late = np.flatnonzero(~has_items & same_subject & names_an_item & (choice != ""))[::-1]
-    moved = choice.to_numpy(dtype=object, copy=True)
-    unanswered = moved[trial[late]] == ""
-    moved[trial[late[unanswered]]] = moved[late[unanswered]]
-    return pd.Series(moved, choice.index)
-
-
-def _share_right(cells: pd.Series) -> pd.Series:
-    words = cells.cat.categories.str.lower()
-    known = np.where(words.isin(_RIGHT), 1, np.where(words.isin(_WRONG), 0, np.nan))
-    numbers = as_numbers(cells).fillna(each_value(cells, known))
-    return numbers.where(numbers.between(0, 1))
-
-
-def _labels(cells: pd.DataFrame, columns: list[str]) -> pd.Series:
-    """Rows with the same values in those columns get the same number."""
-    keys = pd.DataFrame({name: item_keys(cells[name]) for name in columns}, cells.index)
-    return keys.groupby(columns, sort=False).ngroup() if columns else pd.Series(0, cells.index)
-
-
-def _subjects(cells: pd.DataFrame, column: str | None) -> pd.Series:
-    if column is not None:
-        keys = item_keys(cells[column])
-        spellings = cells[column].groupby(keys.to_numpy(), observed=True).first()
-        return keys.map({k: k if k[:1].isdigit() or not k else s for k, s in spellings.items()})
-    files = cells.index.levels[0]
-    stems = [Path(file).stem for file in files]
-    names = np.array(stems if len(set(stems)) == len(stems) else files, dtype=object)
-    return pd.Series(names[cells.index.codes[0]], cells.index)
-
-
+@checked
 def read_trials(
     source: Source,
     *,
@@ -133,33 +27,56 @@ def read_trials(
     first: str,
     second: str | None = None,
     choice: str | None = None,
+    sides: str | Sequence[Any] | None = None,
     correct: str | None = None,
-    ranking: Sequence | str | None = None,
+    ranking: Ranking = None,
+    ranking_by: str | None = None,
+    link: str | None = None,
+    is_trial: str | None = None,
     where: str | None = None,
-    session: str | Sequence[str] = (),
+    missed: str | None = None,
     feedback: str | None = None,
+    outcome: str | None = None,
+    rt: str | None = None,
+    order: str | Sequence[str] = (),
+    session: str | Sequence[str] = (),
     count: str | None = None,
     sheet: str | None = None,
 ) -> Trials:
     """Read people's or animals' choices between pairs of ranked items.
 
     Args:
-        source: A CSV, TSV or Excel file, a folder or list of them, or a DataFrame.
+        source: A text file or a workbook, a folder or a list of them, or a DataFrame.
         subject: The column that names the subject. Without it, each file is one subject.
-        first, second: The columns of the two items. Give `first` alone if it holds both.
-        choice: The column of the item that was chosen.
-        correct: Or the column that says if it was right: 1 or 0, true or false, or an accuracy.
-        ranking: The items from the top. By default 1 or A is highest.
-        where: The trials to score, such as "phase == 'test'". The others still count as training
-            in learning curves and in models that learn trial by trial.
-        session: Columns whose change means new items, and so a fresh start for such models.
-        feedback: The trials on which the subject was told the answer. By default, all.
+        first: The column of the first item, or of both.
+        second: The column of the second item.
+        choice: The column of the item that was chosen, or of its side.
+        sides: The two values of `choice` that stand for the first and the second item, such as
+            the keys ["f", "j"]. By default, the names of those items' columns.
+        correct: In place of `choice`, the column that says if the answer was right: 1 or 0, true
+            or false, or an accuracy.
+        ranking: The items from the top, or a dictionary of such lists by subject. By default 1 or
+            A is highest.
+        ranking_by: The column whose values each have their own ranking, if it is not the subject.
+        link: For linked lists, the pair that joins them, as the tables name it, such as "EF".
+        is_trial: A condition for the rows that are trials at all. By default, those with items.
+        where: A condition for the trials to score, such as "phase == 'test'". The others still
+            count as training.
+        missed: A condition for the trials without an answer, such as "rt.isna()". One whose
+            `choice` or `correct` is empty is always missed.
+        feedback: A condition for the trials on which the subject was told the answer. By default,
+            all.
+        outcome: Where feedback could be false, the column of what it said: true if it called the
+            choice right, false if wrong, and empty if there was none.
+        rt: The column of the reaction time, in any unit.
+        order: Columns that put a subject's trials in order. By default the rows are in order.
+        session: Columns whose change means new items, and so a fresh start for a learner.
         count: For rows that are summaries, the column with the number of trials in each.
-        sheet: Of an Excel file in which several have those columns.
+        sheet: Of a workbook in which several sheets have those columns.
 
     Returns:
-        `Trials`, with `by_group`, `by_pair`, `by_distance`, `effects` and `learning_curve`. Its
-        `counts` say what became of every row.
+        `Trials`, whose tables are by group, pair, distance and subject. Its `summary` says what
+        became of every row.
 
     Examples:
         >>> rows = pd.DataFrame({"left": [1, 2, 1], "right": [2, 3, 3], "picked": [1, 3, 1]})
@@ -169,63 +86,203 @@ def read_trials(
     """
     if (choice is None) == (correct is None):
         raise InputError("Name either the column of the choice, or that of whether it was correct.")
-    subject, second, count = (name and key(name) for name in (subject, second, count))
-    first, answer = key(first), key(choice or correct)
-    sessions = list(map(key, [session] if isinstance(session, str) else session))
-    wanted = [name for name in (subject, first, second, answer, count, *sessions) if name]
-    cells, strays = gather(source, wanted, sheet)
+    roles = {"first": first, "second": second, "choice": choice, "correct": correct}
+    roles |= {"subject": subject, "list": ranking_by, "outcome": outcome, "rt": rt, "count": count}
+    named = {role: column_key(name) for role, name in roles.items() if name is not None}
+    session_columns, order_columns = _column_keys(session), _column_keys(order)
+    found = gather(source, [*named.values(), *session_columns, *order_columns], sheet)
 
-    slots = [cells[first], cells[second]] if second else _split(cells[first])
-    pairs = pd.DataFrame({"first": item_keys(slots[0]), "second": item_keys(slots[1])})
-    is_header = each_value(cells[answer], cells[answer].cat.categories.map(key) == answer)
-    is_trial = (pairs != "").any(axis=1) & ~is_header
-    scored, subjects = is_trial & _selected(cells, where, "where"), _subjects(cells, subject)
+    cells, pairs, subjects, side_values = _trial_rows(Cells(found.raw), named, sides, is_trial)
+    every_row = pd.Series(True, cells.index)
+    conditions = {
+        "where": where or "True",
+        "missed": missed or "False",
+        "feedback": feedback or "True",
+    }
+    holds = {name: selected(cells, text, every_row, name) for name, text in conditions.items()}
+    scored = holds["where"]
     if not scored.any():
         raise InputError(f"No row is a trial{f' for which {where} holds' if where else ''}.")
     is_pair = (pairs != "").all(axis=1) & (pairs["first"] != pairs["second"])
-    _refuse(scored & ~is_pair, lambda at: f"{list(pairs.loc[at])} are not two different items")
-    _refuse(scored & (subjects == ""), lambda _: f"the column {subject!r} is empty")
-    order = item_order(pairs[is_trial & is_pair], scored[is_trial & is_pair], ranking)
-    ranks = pairs.apply(lambda column: pd.Index(order).get_indexer(column))
-    is_known = is_trial & is_pair & (ranks >= 0).all(axis=1) & (subjects != "")
-    _refuse(scored & ~is_known, lambda at: f"{list(pairs.loc[at])} are not both in the ranking")
+    refuse(scored & ~is_pair, lambda at: f"{list(pairs.iloc[at])} are not two different items")
+    refuse(scored & (subjects == ""), lambda _: f"the column {subject!r} is empty")
 
-    if choice is not None:
-        chosen = _with_late_choices(pairs, item_keys(cells[answer]), subjects)
-        missed, picked = chosen == "", pd.Index(order).get_indexer(chosen)
-        right = (
-            (picked == ranks.min(axis=1)).astype(float).where(ranks.eq(picked, axis=0).any(axis=1))
-        )
-        expected = "one of its two items"
-    else:
-        missed, right = is_nothing(cells[answer]), _share_right(cells[answer])
-        expected = "true, false or a number from 0 to 1"
-    _refuse(
-        is_known & ~missed & right.isna(),
-        lambda at: f"{answer} is {cells[answer][at]!r}, not {expected}",
-    )
-    weight = pd.Series(1.0, cells.index)
-    if count:
-        _refuse_thousands(cells[count])
-        weight = as_numbers(cells[count])
-        is_count = (weight > 0) & (weight % 1 == 0)
-        _refuse(is_known & ~missed & ~is_count, lambda _: f"{count} is not a whole number above 0")
-    if not (scored & ~missed).any():
-        raise InputError(f"The column {answer!r} is empty on every trial.")
-
-    table = ranks.assign(
+    lists = _list_names(cells, named, subjects, ranking)
+    usable = is_pair & (subjects != "")
+    places, rankings = rank(pairs[usable], scored[usable], lists[usable], ranking)
+    table = pd.DataFrame(-1, cells.index, places.columns)
+    table[usable] = places.to_numpy()
+    table = table.assign(
         subject=subjects,
-        session=_labels(cells, sessions),
-        correct=right.mask(missed),
-        weight=weight,
+        session=_labels([lists, *(read.keys(cells[name]) for name in session_columns)]),
         scored=scored,
-        feedback=_selected(cells, feedback, "feedback"),
+        feedback=holds["feedback"],
     )
+    kept = (table["first"] >= 0) & (table["second"] >= 0)
+    columns = {role: cells[name] for role, name in named.items()}
+    table["correct"], notes = _correct(table, columns, pairs, side_values, kept & ~holds["missed"])
+    table = _with_measures(table, columns, missed is not None)
+
+    is_answered = scored & table.correct.notna()
+    if not is_answered.any():
+        raise InputError(f"The column {choice or correct!r} has no answer on any scored trial.")
     counts = {
-        "rows": len(cells),
-        "scored": (scored & ~missed).sum(),
-        "missed": (scored & missed).sum(),
-        "outside_where": (is_trial & ~scored).sum(),
-        "not_trials": (~is_trial).sum(),
+        "rows": found.n_rows,
+        "scored": int(is_answered.sum()),
+        "missed": int((scored & ~is_answered).sum()),
+        "outside_where": int((~scored).sum()),
+        "not_trials": found.n_rows - len(table),
     }
-    return Trials.from_table(table[is_known].reset_index(drop=True), order, counts, strays)
+    # A session with no scored trial has other items, or is an excluded subject's.
+    visits = _labels([subjects, table.session])
+    rows = np.flatnonzero(kept & np.isin(visits, visits[is_answered]))
+    if order_columns:
+        rows = rows[in_order([cells[name].iloc[rows] for name in order_columns], visits[rows])]
+    table = table.iloc[rows].reset_index(drop=True)
+    teaches = _teaches(table, visits[rows], is_stated=bool(feedback or outcome))
+    if ranking is None:
+        require_default_fits(table.assign(teaches=teaches), from_choices=choice is not None)
+    table["taught"] = _was_taught(table, visits[rows], teaches)
+    table = table.filter(OWN_COLUMNS).join(_other_columns(found, cells, rows, named))
+    return Trials(table, rankings, link, rt is not None, counts, tuple(found.skipped_files), notes)
+
+
+def _column_keys(names: str | Sequence[str]) -> list[str]:
+    return list(map(column_key, [names] if isinstance(names, str) else names))
+
+
+def _trial_rows(
+    cells: Cells, named: dict[str, str], sides: str | Sequence[Any] | None, is_trial: str | None
+) -> tuple[Cells, pd.DataFrame, pd.Series, list]:
+    """Their cells, items and subjects, and the choices that stand for a side."""
+    second = cells[named["second"]] if "second" in named else None
+    pairs = item_pairs(cells[named["first"]], second)
+    subjects = read.names(cells[named["subject"]]) if "subject" in named else _file_names(cells)
+    side_values = _sides(sides, named, pairs)
+    if "choice" in named:
+        cells = with_late_answers(cells, named["choice"], pairs, side_values, subjects)
+    rows = (pairs != "").any(axis=1)
+    if is_trial is not None:
+        rows = selected(cells, is_trial, rows, "is_trial")
+    trials = Cells(cells.raw, rows.to_numpy())
+    pairs, subjects = (each[rows].set_axis(trials.index) for each in (pairs, subjects))
+    return trials, pairs, subjects, side_values
+
+
+def _file_names(cells: Cells) -> pd.Series:
+    files = cells.index.levels[0]
+    stems = [Path(file).stem for file in files]
+    names = np.array(stems if len(set(stems)) == len(stems) else files, dtype=object)
+    return pd.Series(names[cells.index.codes[0]], cells.index, dtype=object)
+
+
+def _labels(columns: list[pd.Series]) -> np.ndarray:
+    """Rows with the same values in those columns get the same number."""
+    labels = np.zeros(len(columns[0]), dtype=int)
+    for column in columns:
+        codes, values = pd.factorize(column)
+        labels = pd.factorize(labels * len(values) + codes)[0]
+    return labels
+
+
+def _sides(given: str | Sequence[Any] | None, named: dict[str, str], pairs: pd.DataFrame) -> list:
+    if given is None:
+        names = [named["first"], named["second"]] if "second" in named else []
+        return [] if pairs.isin(names).any(axis=None) else names
+    sides = given.split(",") if isinstance(given, str) else list(given)
+    if "choice" not in named or len(sides) != 2 or len(set(map(read.value_key, sides))) != 2:
+        raise InputError("sides takes two different values of the column `choice`.")
+    return sides
+
+
+def _list_names(
+    cells: Cells, named: dict[str, str], subjects: pd.Series, ranking: Ranking
+) -> pd.Series:
+    """For each row, the name of the ranking that holds there."""
+    if "list" in named:
+        return read.names(cells[named["list"]])
+    return subjects if isinstance(ranking, Mapping) else pd.Series("", cells.index, dtype=object)
+
+
+def _correct(
+    table: pd.DataFrame,
+    columns: dict[str, pd.Series],
+    pairs: pd.DataFrame,
+    sides: list,
+    used: pd.Series,
+) -> tuple[pd.Series, tuple[str, ...]]:
+    """Whether the higher item was chosen, or NaN; and a note of training that cannot be read."""
+    if "choice" in columns:
+        answers = columns["choice"]
+        chosen = chosen_items(answers, pairs, sides)
+        took_first = chosen == pairs["first"]
+        correct = (took_first == (table["first"] < table["second"])).astype(float)
+        correct = correct.where(took_first | (chosen == pairs["second"]))
+        expected = "one of its two items. For a side or a key, give sides"
+    else:
+        answers = columns["correct"]
+        correct = read.shares(answers)
+        expected = "true, false or a number from 0 to 1"
+    is_unreadable = used & correct.isna() & ~is_nothing(answers)
+    why = f"not {expected}. For a code that means no answer, give missed"
+    refuse_cells(answers, is_unreadable & table.scored, why)
+    note = f"{is_unreadable.sum():,} answers outside `where` cannot be read, and count as missed."
+    return correct.where(used), (note,) if is_unreadable.any() else ()
+
+
+def _with_measures(
+    table: pd.DataFrame, columns: dict[str, pd.Series], has_missed: bool
+) -> pd.DataFrame:
+    """Each answered trial's weight, its reaction time, and what its feedback said."""
+    answered = table.correct.notna()
+    table = table.assign(weight=1.0, misled=False, outcome_known=False)
+    table["feedback"] &= answered
+    if (counts := columns.get("count")) is not None:
+        table["weight"] = read.numbers(counts, answered)
+        is_count = (table.weight > 0) & (table.weight % 1 == 0)
+        refuse_cells(counts, answered & ~is_count, "not a whole number above 0")
+    if (times := columns.get("rt")) is not None:
+        numbers = read.numbers(times, answered & table.scored)
+        table["rt"] = numbers.where(answered & (numbers > 0))
+        if not has_missed:
+            why = (
+                "on a trial that counts as an error, so it may be a time-out. Say which trials are "
+                'with missed, such as "rt.isna()", or that none is with missed="False"'
+            )
+            refuse_cells(times, table.scored & (table.correct == 0) & table.rt.isna(), why)
+    if (outcomes := columns.get("outcome")) is not None:
+        called_right = read.truths(outcomes, table.feedback)
+        table["feedback"] &= called_right.notna()
+        table["outcome_known"] = table.feedback
+        table["misled"] = table.feedback & (called_right != table.correct)
+    return table
+
+
+def _teaches(table: pd.DataFrame, visits: np.ndarray, is_stated: bool) -> pd.Series:
+    """The trials that are known to teach their pair: those said to have feedback, or else the
+    training before a session's first scored trial."""
+    if is_stated:
+        return table.feedback
+    return table.feedback & ~table.scored.groupby(visits).cummax()
+
+
+def _was_taught(table: pd.DataFrame, visits: np.ndarray, teaches: pd.Series) -> pd.Series:
+    """Whether an earlier trial of the session taught the same pair."""
+    high, low = (pick(table["first"], table["second"]) for pick in (np.minimum, np.maximum))
+    return teaches.groupby([visits, high, low]).cumsum() > teaches
+
+
+def _other_columns(
+    found: Sheet, cells: Cells, rows: np.ndarray, named: dict[str, str]
+) -> pd.DataFrame:
+    """The file's own columns. One that has a name of ours, and another meaning, gets a prefix."""
+    taken = set(OWN_COLUMNS) if "rt" in named else set(OWN_COLUMNS) - {"rt"}
+    columns = {}
+    for key in cells.raw:
+        if key not in ("subject", "rt") or named.get(key) != key:
+            column = cells.uncleaned(key).reset_index(drop=True)
+            name = PREFIX + key if key in taken else found.spellings[key]
+            columns[name] = read.typed(column) if found.is_text else column
+    table = pd.DataFrame(columns, copy=False)
+    is_whole = np.array_equal(rows, table.index)
+    return table if is_whole else table.take(rows).reset_index(drop=True)

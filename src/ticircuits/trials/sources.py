@@ -1,123 +1,214 @@
-"""From files, folders or a DataFrame to one table of text, under the header that was meant."""
+"""From files, folders or a DataFrame to one table of text, under the header that was named."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from natsort import natsorted, ns
 
+from ticircuits import spreadsheets
 from ticircuits.errors import InputError, unknown
-from ticircuits.files import PathLike
-from ticircuits.spreadsheets import EXCEL_SUFFIXES, TEXT_SUFFIXES, as_text, plain_text, read_sheets
+from ticircuits.spreadsheets import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, plain_text
+from ticircuits.trials.cells import column_key
 
-Source: TypeAlias = PathLike | Sequence[PathLike] | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
 MAX_ROWS = 10_000_000
-_ROWS_ABOVE_HEADER = 50
+_ROWS_ABOVE_HEADER, _LONGEST_NAME = 50, 200
 
 
-def key(name: object) -> str:
-    """A column's name, whatever its letter case and spacing."""
-    return "_".join(plain_text(name).lower().split())
+@dataclass(frozen=True)
+class Sheet:
+    raw: pd.DataFrame  # by (file, row), under each column's key
+    n_rows: int  # that are not empty
+    spellings: dict[str, str]  # of the columns' names, by key
+    skipped_files: list[str]
+    is_text: bool = True  # a DataFrame's columns have their own types
 
 
-def _paths(source: PathLike | Sequence[PathLike]) -> tuple[dict[Path, bool], list[str]]:
-    """Each file with whether it was named outright, and the names of a folder's other files."""
-    paths, strays = {}, []
+@dataclass(frozen=True)
+class _Block:
+    """The rows under one header."""
+
+    file: str
+    header: Sequence[str]
+    rows: pa.Table  # of text
+    first_row: int  # its number in the file
+
+
+def _files(source: str | Path | Sequence[str | Path]) -> Iterator[tuple[Path, bool]]:
+    """Each with whether it was named outright. In a folder, day 2 comes before day 10."""
     for given in [source] if isinstance(source, str | Path) else source:
         path = Path(given).expanduser()
         if not path.exists():
             raise InputError(f"{path} does not exist.")
-        for entry in sorted(path.rglob("*")) if path.is_dir() else ():
-            is_hidden = any(
-                p.startswith((".", "~$", "__MACOSX")) for p in entry.relative_to(path).parts
-            )
-            if (
-                entry.is_file()
-                and not is_hidden
-                and entry.suffix.lower() in (*TEXT_SUFFIXES, *EXCEL_SUFFIXES, ".xls")
-            ):
-                paths[entry] = False
-            elif entry.is_file():
-                strays.append(entry.name)
         if not path.is_dir():
-            paths[path] = True
-    return paths, strays
+            yield path, True
+            continue
+        for entry in natsorted(path.rglob("*"), alg=ns.PATH | ns.IGNORECASE):
+            if entry.is_file():
+                yield entry, False
 
 
-def _header(cells: pd.DataFrame, wanted: Sequence[str]) -> tuple[int, list[str]]:
-    """The row near the top that has the most of the wanted names, and then the most cells."""
-    rows = [list(map(key, row)) for row in cells.head(_ROWS_ABOVE_HEADER).to_numpy()]
-    fits = [(len(set(wanted) & set(row)), sum(map(bool, row))) for row in rows]
-    best = fits.index(max(fits)) if rows else 0
-    return best, rows[best] if rows else []
+def _may_hold_trials(path: Path) -> bool:
+    is_junk = path.name.startswith((".", "~$")) or path.parent.name.startswith((".", "__MACOSX"))
+    return not is_junk and path.suffix.lower() in (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 
-def _named(
-    cells: pd.DataFrame, names: list[str], wanted: Sequence[str], where: object
-) -> pd.DataFrame:
-    for name in wanted:
-        if name not in names:
-            raise InputError(f"In {where}: {unknown('column', name, filter(None, names))}")
-        if names.count(name) > 1:
-            raise InputError(f"In {where}: {names.count(name)} columns are called {name!r}.")
-    return cells.set_axis(names, axis=1)[
-        [name for name in names if name and names.count(name) == 1]
-    ]
+def _matches(row: Sequence[str], wanted: set[str]) -> int:
+    return len(wanted.intersection(column_key(cell) for cell in row if len(cell) < _LONGEST_NAME))
 
 
-def _mentions(path: Path, wanted: Sequence[str]) -> bool:
-    """A folder's .txt file is more often a note than a table."""
-    with path.open("rb") as file:
-        start = file.read(2**16).lower().replace(b"\0", b"").replace(b" ", b"_")
-    return all(name.encode() in start for name in wanted)
+def _find_header(rows: Iterator[Sequence[str]], wanted: set[str]) -> tuple[int, Sequence[str]]:
+    """The first row with all of the wanted names. Failing that, the nearest, for the message."""
+    seen = []
+    for row in islice(rows, _ROWS_ABOVE_HEADER):
+        if _matches(row, wanted) == len(wanted):
+            return len(seen), row
+        seen.append(row)
+    return max(
+        enumerate(seen),
+        key=lambda each: (_matches(each[1], wanted), sum(map(bool, each[1]))),
+        default=(0, []),
+    )
 
 
-def _read_file(
-    path: Path, wanted: Sequence[str], sheet: str | None, required: bool
-) -> pd.DataFrame | None:
-    if not required and path.suffix.lower() == ".txt" and not _mentions(path, wanted):
-        return None
-    sheets = read_sheets(path)
+def _lines(text: str) -> Iterator[str]:
+    return (line[1] for line in re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text))
+
+
+def _text_block(path: Path, wanted: set[str]) -> _Block:
+    """The header says what the separator is, so no cell's HTML or decimal comma can mislead."""
+    text = spreadsheets.read_text(path)
+    rows = (
+        next(spreadsheets.split_lines(line, spreadsheets.separator(line[:2000])), [])
+        for line in _lines(text)
+    )
+    at, header = _find_header(rows, wanted)
+    if _matches(header, wanted) < len(wanted):
+        return _Block(str(path), header, pa.table({}), at + 2)
+    *above, header_line = islice(_lines(text), at + 1)
+    start = text.index(header_line, sum(map(len, above)))
+    delimiter = spreadsheets.separator(header_line[:2000])
+    table = spreadsheets.parse_table(text[start:], delimiter, len(header), at + 1)
+    return _Block(str(path), header, table[1:], at + 2)
+
+
+def _workbook_block(path: Path, wanted: set[str], sheet: str | None) -> _Block:
+    grids = spreadsheets.read_workbook(path)
     if sheet is not None:
-        if sheet not in sheets:
-            raise InputError(f"In {path}: {unknown('sheet', sheet, sheets)}")
-        sheets = {sheet: sheets[sheet]}
-    headers = {name: _header(cells, wanted) for name, cells in sheets.items()}
-    found = {name: len(set(wanted) & set(names)) for name, (_, names) in headers.items()}
-    whole = [name for name in found if found[name] == len(set(wanted))]
-    if len(whole) > 1:
+        if sheet not in grids:
+            raise InputError(f"In {path}: {unknown('sheet', sheet, grids)}")
+        grids = {sheet: grids[sheet]}
+    blocks = {}
+    for name, grid in grids.items():
+        at, header = _find_header(iter(grid), wanted)
+        blocks[name] = _Block(str(path), header, spreadsheets.as_table(grid[at + 1 :]), at + 2)
+    found = {name: _matches(block.header, wanted) for name, block in blocks.items()}
+    if len(whole := [name for name in found if found[name] == len(wanted)]) > 1:
         raise InputError(
             f"In {path}: the sheets {whole} all have those columns. Choose with sheet=."
         )
-    best = max(found, key=lambda name: found[name])
-    # A folder may hold other tables, such as a list of subjects, which share a column at most.
-    if found[best] <= 1 and not required:
-        return None
-    if sheets[best].empty:
-        raise InputError(f"{path} is empty.")
-    row, names = headers[best]
-    return _named(sheets[best].iloc[row + 1 :], names, wanted, path)
+    return blocks[max(found, key=lambda name: found[name])]
 
 
-def gather(
-    source: Source, wanted: Sequence[str], sheet: str | None
-) -> tuple[pd.DataFrame, list[str]]:
-    """The cells by (file, row), and the names of the files in a folder that hold no trials."""
-    parts, strays = {}, list[str]()
-    if isinstance(source, pd.DataFrame):
-        flat = source.reset_index(drop=source.index.names == [None])
-        cells = pd.DataFrame({n: as_text(flat.iloc[:, n]) for n in range(flat.shape[1])})
-        parts["the table"] = _named(cells, list(map(key, flat.columns)), wanted, "the table")
-    else:
-        paths, strays = _paths(source)
-        for path, required in {path.resolve(): (path, r) for path, r in paths.items()}.values():
-            if (part := _read_file(path, wanted, sheet, required)) is None:
-                strays.append(path.name)
+def _require_columns(header: Sequence[str], wanted: Sequence[str], place: str) -> None:
+    names = list(map(column_key, header))
+    if not any(names):
+        raise InputError(f"{place} is empty.")
+    for name in wanted:
+        if name not in names:
+            raise InputError(f"In {place}: {unknown('column', name, filter(None, names))}")
+        if names.count(name) > 1:
+            raise InputError(f"In {place}: {names.count(name)} columns are called {name!r}.")
+
+
+def _by_header(block: _Block, wanted: Sequence[str]) -> Iterator[_Block]:
+    """Files that were joined repeat their headers, whose columns may be in another order."""
+    names, headers = list(map(column_key, block.header)), {-1: block.header}
+    for name in wanted[:2]:
+        column = block.rows[names.index(name)]
+        for text in column.unique().to_pylist():
+            if text and len(text) < _LONGEST_NAME and column_key(text) in names:
+                places = np.flatnonzero(column.to_numpy() == text)
+                for at, row in zip(places, block.rows.take(places).to_pylist(), strict=True):
+                    if _matches(list(row.values()), set(wanted)) == len(set(wanted)):
+                        headers[at] = list(row.values())
+    for start, end in pairwise([*sorted(headers), len(block.rows)]):
+        rows = block.rows[start + 1 : end]
+        yield _Block(block.file, headers[start], rows, block.first_row + start + 1)
+
+
+def _read_files(
+    source: str | Path | Sequence[str | Path], wanted: Sequence[str], sheet: str | None
+) -> tuple[list[_Block], list[str]]:
+    blocks, skipped, n_rows = list[_Block](), [], 0
+    distinct = {path.resolve(): (path, is_named) for path, is_named in _files(source)}
+    for path, is_named in distinct.values():
+        if not (is_named or _may_hold_trials(path)):
+            skipped.append(path.name)
+            continue
+        with spreadsheets.reading(path):
+            if path.suffix.lower() in WORKBOOK_SUFFIXES:
+                block = _workbook_block(path, set(wanted), sheet)
             else:
-                parts[str(path)] = part
-            if sum(map(len, parts.values())) > MAX_ROWS:
-                raise InputError(f"These files have more than the limit of {MAX_ROWS:,} rows.")
-    if not parts:
-        raise InputError(f"No CSV, TSV or Excel file there has the columns {', '.join(wanted)}.")
-    table = pd.concat(parts, names=["file", "row"])
-    return pd.DataFrame({name: as_text(table[name]) for name in table}), strays
+                block = _text_block(path, set(wanted))
+        # A folder may hold other tables, such as a list of subjects, which share a column at most.
+        if not is_named and _matches(block.header, set(wanted)) <= 1:
+            skipped.append(path.name)
+            continue
+        _require_columns(block.header, wanted, str(path))
+        blocks += _by_header(block, wanted)
+        if (n_rows := n_rows + len(block.rows)) > MAX_ROWS:
+            raise InputError(f"These files have more than the limit of {MAX_ROWS:,} rows.")
+    if not blocks:
+        raise InputError(f"No text file or workbook there has the columns {', '.join(wanted)}.")
+    return blocks, skipped
+
+
+def _named_once(header: Sequence[object]) -> dict[str, int]:
+    """Each column's place, by key. One without a name of its own cannot be asked for."""
+    names = list(map(column_key, header))
+    return {name: at for at, name in enumerate(names) if name and names.count(name) == 1}
+
+
+def _joined(blocks: list[_Block], skipped: list[str]) -> Sheet:
+    tables, spellings = [], dict[str, str]()
+    for block in blocks:
+        places = _named_once(block.header)
+        tables.append(block.rows.select(list(places.values())).rename_columns(list(places)))
+        spellings = {name: plain_text(block.header[at]) for name, at in places.items()} | spellings
+    joined = pa.concat_tables(tables, promote_options="default")
+    lengths = list(map(len, tables))
+    file_codes, files = pd.factorize(np.array([block.file for block in blocks], dtype=object))
+    rows = np.concatenate([block.first_row + np.arange(len(block.rows)) for block in blocks])
+    index = pd.MultiIndex(
+        [files, range(rows.max(initial=0) + 1)], [np.repeat(file_codes, lengths), rows]
+    )
+    raw = joined.to_pandas(types_mapper=pd.ArrowDtype).set_axis(index).fillna("")
+    is_filled = (raw != "").any(axis=1).to_numpy(bool)
+    return Sheet(raw, int(is_filled.sum()), spellings, skipped)
+
+
+def gather(source: Source, wanted: Sequence[str], sheet: str | None) -> Sheet:
+    """`wanted` has the keys of the columns that the user named, with that of an item first."""
+    if not isinstance(source, pd.DataFrame):
+        return _joined(*_read_files(source, wanted, sheet))
+    named_levels = [name for name in source.index.names if name is not None and name not in source]
+    flat = source.reset_index(named_levels) if named_levels else source
+    _require_columns(list(flat.columns), wanted, "the table")
+    places = _named_once(list(flat.columns))
+    index = pd.MultiIndex.from_product([["the table"], range(len(flat))])
+    raw = flat.iloc[:, list(places.values())].set_axis(list(places), axis=1).set_axis(index)
+    return Sheet(
+        raw,
+        len(raw),
+        {name: str(flat.columns[at]) for name, at in places.items()},
+        [],
+        is_text=False,
+    )

@@ -1,0 +1,168 @@
+"""A column of text, read as what it is used for: names, numbers, truth values or dates.
+
+Each function takes a column of `Cells`. It refuses a cell only among the `used` rows.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ticircuits.errors import InputError
+from ticircuits.spreadsheets import (
+    NOTHING,
+    as_numbers,
+    as_text,
+    each_value,
+    is_nothing,
+    may_be_thousands,
+    plain_text,
+    says_nothing,
+    texts,
+)
+
+_TRUTH = {
+    **dict.fromkeys(("true", "yes", "y", "t", "correct", "right"), 1.0),
+    **dict.fromkeys(("false", "no", "n", "f", "incorrect", "wrong"), 0.0),
+}
+DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3,9})[-/.]\d{1,4}([ T_].*)?")
+_YEAR_FIRST = re.compile(r"\d{4}\D")
+
+
+class Cells:
+    """The `kept` rows of a table whose index is (file, row). A column is copied and made text only
+    when it is used, since most never are, and some hold pages of HTML."""
+
+    def __init__(self, raw: pd.DataFrame, kept: np.ndarray | slice = slice(None)) -> None:
+        self.raw, self.kept, self.index = raw, kept, raw.index[kept]
+        self._columns: dict[str, pd.Series] = {}
+
+    def uncleaned(self, key: str) -> pd.Series:
+        return pd.Series(self.raw[key].array[self.kept], self.index, name=key, copy=False)
+
+    def __getitem__(self, key: str) -> pd.Series:
+        if key not in self._columns:
+            self._columns[key] = as_text(self.uncleaned(key))
+        return self._columns[key]
+
+
+def refuse(rows: pd.Series, describe: Callable[[int], str]) -> None:
+    """If any row is marked. `describe` is given the position of the first."""
+    if rows.any():
+        at = int(rows.to_numpy().argmax())
+        file, row = rows.index[at]
+        more = f" ({rows.sum():,} rows are like that.)" if rows.sum() > 1 else ""
+        raise InputError(f"In {file}, row {row}: {describe(at)}.{more}")
+
+
+def refuse_cells(cells: pd.Series, rows: pd.Series, why: str) -> None:
+    refuse(rows, lambda at: f"{cells.name} is {cells.iloc[at][:80]!r}, {why}")
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: object) -> str:
+    """A column's name, whatever its letter case and spacing."""
+    return "_".join(plain_text(name).lower().split())
+
+
+def value_key(value: object) -> str:
+    """3, 03 and 3,0 are one value, as are b and B. Digits stay text: long ids may round alike."""
+    text = plain_text(value)
+    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d+))?", text):
+        sign, whole, decimals = number.groups("")
+        return f"{sign}{whole}.{decimals}" if decimals.strip("0") else sign + whole
+    return " ".join(text.lower().split())
+
+
+def keys(cells: pd.Series) -> pd.Series:
+    """Each cell's `value_key`, or "" where it holds nothing."""
+    return each_value(
+        cells, ["" if says_nothing(t) else value_key(t) for t in texts(cells)], object
+    )
+
+
+def names(cells: pd.Series) -> pd.Series:
+    """As `keys`, but with each name as it was first spelled, and numbers without padding."""
+    spellings: dict[str, str] = {}
+
+    def spelled(text: str) -> str:
+        key = value_key(text)
+        return (
+            ""
+            if says_nothing(text)
+            else spellings.setdefault(key, key if key.isdecimal() else text)
+        )
+
+    return each_value(cells, list(map(spelled, texts(cells))), object)
+
+
+def numbers(cells: pd.Series, used: pd.Series) -> pd.Series:
+    """NaN where a cell holds nothing."""
+    values = as_numbers(cells)
+    if (is_unread := used & values.isna()).any():
+        refuse_cells(cells, is_unread & ~is_nothing(cells), "not a number")
+    refuse_cells(cells, used & may_be_thousands(cells), "so save it without a thousands separator")
+    return values
+
+
+def shares(cells: pd.Series) -> pd.Series:
+    """1 for true, 0 for false, a number from 0 to 1 as itself, and otherwise NaN."""
+    words = [_TRUTH.get(text.lower(), np.nan) for text in texts(cells)]
+    values = as_numbers(cells).fillna(each_value(cells, words))
+    return values.where(values.between(0, 1))
+
+
+def truths(cells: pd.Series, used: pd.Series) -> pd.Series:
+    """1, 0, or NaN where a cell holds nothing."""
+    values = shares(cells)
+    refuse_cells(cells, used & ~values.isin((0, 1)) & ~is_nothing(cells), "not true or false")
+    return values
+
+
+def dates(cells: pd.Series, used: pd.Series) -> pd.Series:
+    """NaT where a cell holds nothing. 01/02/2024 needs another cell to say which is the day."""
+    text = [each if DATE.fullmatch(each) else "" for each in texts(cells)]
+
+    def parsed(day_first: bool) -> pd.Series:
+        values = [_date(each, day_first) for each in text]
+        return each_value(cells, np.array(values, dtype="datetime64[us]"))
+
+    is_filled = used & ~is_nothing(cells)
+    fewer, more = sorted((parsed(True), parsed(False)), key=lambda each: each.count())
+    refuse_cells(cells, is_filled & more.isna(), "not a date like the others")
+    if fewer.count() == more.count():
+        why = "whose day and month could be either way round. Write dates as 2024-01-31"
+        refuse_cells(cells, is_filled & (fewer != more), why)
+    return more
+
+
+def _date(text: str, day_first: bool) -> np.datetime64:
+    first, second, *_ = (*re.split(r"[-/.]", text), "")
+    is_either_way = not _YEAR_FIRST.match(text) and second.isdecimal()
+    if not text or (is_either_way and int(second if day_first else first) > 12):
+        return np.datetime64("NaT")
+    # PsychoPy writes 2024-01-31_14h05.33.120.
+    text = re.sub(r"_(\d\d)h(\d\d)\.(\d\d)", r" \1:\2:\3", text)
+    date = pd.to_datetime(text, dayfirst=day_first and is_either_way, errors="coerce")
+    return date.tz_localize(None).to_datetime64()
+
+
+def typed(raw: pd.Series) -> pd.Series:
+    """A file's column for `Trials.table`: numbers if every cell is one, and otherwise text."""
+    text = pa.array(raw)
+    # A longer cell is no number, and may be a page of HTML.
+    if pc.max(pc.binary_length(text)).as_py() > 30:
+        return text.to_pandas()
+    text = pc.utf8_trim_whitespace(text)
+    digits = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(NOTHING)), None, text)
+    if pc.any(pc.match_substring(text, ",")).as_py() and not may_be_thousands(as_text(raw)).any():
+        digits = pc.replace_substring(digits, ",", ".")
+    for kind in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return digits.cast(kind).to_pandas()
+    return pc.if_else(pc.equal(text, ""), None, text).to_pandas()
