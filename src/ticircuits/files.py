@@ -23,7 +23,6 @@ from ticircuits.errors import RunFolderError
 PathLike = str | Path
 PACKAGE = Path(__file__).resolve().parent
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
-_MARK_BYTES = 1024
 _RECORD = ".ticircuits"  # a folder beside the files that we wrote, with the digest of each
 
 
@@ -40,22 +39,6 @@ def _replace(new: Path, path: Path) -> None:
 def require_outside_package(path: Path) -> None:
     if path.resolve().is_relative_to(PACKAGE):
         raise RunFolderError(f"{path} is inside the installed package. Choose another place.")
-
-
-def require_ours(path: Path, mark: bytes) -> None:
-    """A file may be replaced only if it begins or ends with what marks it as ours."""
-    require_outside_package(path)
-    if not path.exists():
-        return
-    if path.is_file():
-        with path.open("rb") as file:
-            head = file.read(_MARK_BYTES)
-            file.seek(max(0, path.stat().st_size - _MARK_BYTES))
-            if mark in head or mark in file.read():
-                return
-    raise RunFolderError(
-        f"{path} was not written by ticircuits, so it is kept. Move it, or write elsewhere."
-    )
 
 
 @contextmanager
@@ -93,7 +76,6 @@ def _record_of(path: Path) -> Path:
 
 def require_writable(path: Path, overwrite: bool = False) -> None:
     """Refuse now, before the work, whatever `write` would refuse after it."""
-    require_outside_package(path)
     with _writing(path):
         place = next(folder for folder in path.absolute().parents if folder.exists())
         if not place.is_dir():
