@@ -19,7 +19,7 @@ PHONE, DESKTOP = {"width": 360, "height": 640}, {"width": 1280, "height": 800}
 TWO_FRAMES = "() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
 # For each plot that is shown, but for diagrams: its width, and that of its place.
 WIDTHS = """[...document.querySelectorAll(".plot")]
-    .filter(plot => plot.offsetWidth && plot.layout?.xaxis.visible !== false)
+    .filter(plot => plot.offsetWidth && plot.layout?.margin.autoexpand !== false)
     .map(plot => [plot.layout?.width, plot.parentElement.clientWidth])"""
 
 

@@ -29,9 +29,10 @@ def circuit_figure(circuit: circuits.Circuit, pairs: str) -> Figure:
     performance = circuit.performance
     intact, alone, without = performance[["intact", "circuit", "without"]]
     caption = (
-        f"{description(circuit)} An arrow is a path into a head's query (q), key (k) or "
-        f"value (v); paths outside the circuit carry only their mean. Mean {performance.name} on "
-        f"those episodes: {intact:z.3f} intact, {alone:z.3f} with the circuit alone, "
-        f"{without:z.3f} without it."
+        f"{description(circuit)} A box holds heads with the same edges. A small label gathers its "
+        "senders' lines, names the input that reads them (query q, key k or value v), and points "
+        "to its receivers. Thicker lines matter more, and paths outside the circuit carry only "
+        f"their mean. Mean {performance.name} on those episodes: {intact:z.3f} intact, "
+        f"{alone:z.3f} with the circuit alone, {without:z.3f} without it."
     )
     return Figure(f"Its circuit for {pairs.replace('_', ' ')} pairs", plots, caption)

@@ -59,7 +59,7 @@ def _room_for_names(drawn: dict[str, Any], side: str) -> int:
 
 def _is_diagram(figure: go.Figure) -> bool:
     """A diagram is laid out in pixels, and so keeps its size."""
-    return figure.layout.xaxis.visible is False
+    return figure.layout.margin.autoexpand is False
 
 
 def _fitted(figure: go.Figure, height: int | None) -> Markup:
@@ -69,6 +69,8 @@ def _fitted(figure: go.Figure, height: int | None) -> Markup:
     layout = {key: value for key, value in drawn["layout"].items() if key not in ("width", "title")}
     if _is_diagram(figure):
         least_width = layout["width"] = figure.layout.width
+        layout["height"] -= layout["margin"]["t"]  # which held the title
+        layout["margin"]["t"] = 0
     else:
         layout["height"] = height or max(round(0.78 * layout["height"]), least_height)
         layout["margin"] = {"l": 40, "r": 8, "t": 8, "b": 30}

@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.circuits.nodes import Head
-
 # Okabe and Ito's palette, which survives colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#882255")
 GROUP_COLOURS = {
@@ -98,10 +96,6 @@ def words(name: object) -> str:
 
 def title_of(name: object) -> str:
     return words(name)[:1].upper() + words(name)[1:]
-
-
-def head_name(head: Any) -> str:
-    return str(Head(*head))
 
 
 def colour(number: int) -> str:
