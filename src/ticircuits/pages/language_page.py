@@ -46,7 +46,7 @@ def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
     scores = circuits.head_scores(lm.model, shown)
     plots = {
         "Margin for each pair": viz.plot(evaluation.by_pair(ordered=False)),
-        f"The {_TOP} best induction scores": viz.plot(scores.nlargest(_TOP, "induction")),
+        "The heads with the best induction scores": viz.plot(scores.nlargest(_TOP, "induction")),
     }
     explored = switched = None
     first, why_first = scores.induction.idxmax(), "it has the best induction score"

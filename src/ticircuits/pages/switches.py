@@ -82,7 +82,7 @@ def _outputs(
 def _states(learner: Run | LanguageModel, n_contexts: int) -> States:
     model = learner.model
     by_queries: dict[str, list[Tensor]] = {}
-    answerers = []
+    answerers: list[tuple[Callable[[PairBatch], Tensor], int]] = []  # made at the first batch
 
     def predictor(batch: PairBatch) -> Tensor:
         if not answerers:

@@ -24,7 +24,7 @@ class TaskBox:
 def _question(task: Task) -> str:
     for (high, middle), (same, low) in product(task.shown, repeat=2):
         if middle == same and task.is_inferred((high, low)) and task.answer((high, low)) > 0:
-            a, b, c = task.name((high, middle, low))
+            a, b, c = (task.name([item]) for item in (high, middle, low))
             shown = f"{a} beats {b} and {b} beats {c}"
             return f"Shown that {shown}, does a model infer that {a} beats {c}?"
     return ANY_TASK

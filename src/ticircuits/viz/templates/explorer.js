@@ -52,7 +52,7 @@ function drawTokens(strip, names, attention, limit) {
 }
 
 function attentionFigure(names, pattern, limit) {
-  const labels = names.map(asText), side = 11 * names.length;
+  const labels = names.map(asText), side = 10 * names.length;
   // Margins that plotly had to find would cost it a second drawing at each change.
   const margin = 40 + 6 * Math.max(...names.map((name) => name.length));
   const axis = (title) => ({
