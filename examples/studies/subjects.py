@@ -1,14 +1,15 @@
-"""Which regime is most like people, and which most like macaques?"""
+"""Is any model more like people or macaques than a null learner is?"""
 
 from pathlib import Path
 
 import pandas as pd
-from common import Study, bars
+from common import Study
 
 import ticircuits as tic
 from ticircuits import viz
-from ticircuits.trials.comparison import DEFAULT_LEARNERS
+from ticircuits.viz.subjects import learner_plot
 
+# It compares the shipped models, so it trains nothing.
 study = Study(
     __file__,
     __doc__,
@@ -16,33 +17,43 @@ study = Study(
 )
 folder = Path(study.options.data)
 columns = {"subject": "id", "first": "rightone", "second": "distractor", "choice": "response"}
-monkeys = pd.read_csv(folder / "RGMDL3-TI.csv").query("phase <= 22")  # each session's first list
 groups = {
     "people": tic.read_trials(folder / "Humans-TI.csv", where="trial >= 0", **columns),
-    "macaques": tic.read_trials(monkeys, where="phase == 22", session="Session", **columns),
+    "macaques": tic.read_trials(
+        folder / "RGMDL3-TI.csv",
+        is_trial="phase <= 22",  # each session's first list
+        where="phase == 22",
+        session="Session",
+        **columns,
+    ),
 }
 
-learners = {name: name for name in DEFAULT_LEARNERS}
-for name in ("iwl", "icl", "classification", "regression", "icl-far"):
-    # The contexts of all seeds are pooled, so that no one seed's quirks stand for a regime.
-    each = [tic.evaluate(run, 256) for run in study.runs(name)]
-    outputs = pd.concat([pd.DataFrame(evaluation.outputs) for evaluation in each]).to_numpy()
-    learners[name] = tic.Evaluation(each[0].task, outputs, each[0].answers)
-
-rows = []
+rows, plots = [], {}
 for cell, trials in groups.items():
-    result = tic.compare(trials, learners)
+    result = tic.compare(trials)
     print(trials.summary, result, sep="\n")
-    for measure in ("log_likelihood", "vs_ceiling"):
-        numbers = result.scores[[measure, f"{measure}_low", f"{measure}_high"]]
+    measures = {
+        "log_likelihood": result.scores.filter(like="log_likelihood"),
+        "vs_ceiling": result.scores.filter(like="vs_ceiling"),
+        "vs_constant": result.versus("constant"),
+        "vs_distance": result.versus("distance"),
+    }
+    for measure, numbers in measures.items():
         rows += [(cell, measure, *row) for row in numbers.itertuples()]
-    rows += [(cell, effect, name, *row) for (name, effect), *row in result.effects.itertuples()]
+    effects = result.effects[["value", "low", "high"]]
+    rows += [(cell, effect, name, *row) for (name, effect), *row in effects.itertuples()]
+
+    # If the subjects were one of these models, would this design have shown it?
+    models = ["iwl", "regression"]
+    told_apart = tic.compare(trials, models).recovery(studies=10).told_apart
+    for name in models:
+        rows.append((cell, "told_from_distance", name, told_apart.distance[name], None, None))
+
+    near = measures["vs_distance"].query("difference > -0.06")
+    above = list(result.scores.index[result.scores.beats_nulls])
+    title = f"{cell.capitalize()}: the learners within 0.06 of distance"
+    plots[title] = learner_plot(near, "difference", "Log-likelihood, minus that of distance", above)
+
 table = pd.DataFrame(rows, columns=["cell", "measure", "name", "value", "low", "high"])
-table = table.assign(model="transformer", seeds=study.options.seeds)
-plots = {
-    cell.capitalize(): bars(
-        part, "vs_ceiling", "Log-likelihood, minus the ceiling's"
-    ).update_traces(showlegend=False)
-    for cell, part in table.groupby("cell", sort=False)
-}
-study.publish(table, viz.panels(plots))
+figure = viz.panels(plots).update_layout(margin_l=140)
+study.publish(table.assign(model="transformer", seeds=1), figure)

@@ -54,12 +54,13 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
-    match = charset_normalizer.from_path(
+    matches = charset_normalizer.from_path(
         path, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
-    ).best()
-    if match is None:
+    )
+    if not matches:
         raise ValueError("it is not text in a known encoding. Save it as UTF-8")
-    return str(match)
+    # The likeliest comes first, but bytes are not valid UTF-8 by accident.
+    return str(max(matches, key=lambda match: "utf_8" in match.could_be_from_charset))
 
 
 @lru_cache(maxsize=256)
@@ -155,7 +156,8 @@ def plain_text(value: object) -> str:
 def as_text(column: pd.Series) -> pd.Series:
     """Plain, and categorical so that work on a cell is done once for each different value."""
     codes, values = pd.factorize(column)
-    plain = map(plain_text, values.to_numpy(object))
+    # A space after the separator leaves a cell's quotation marks in place.
+    plain = [plain_text(value).strip('"') for value in values.to_numpy(object)]
     merged, distinct = pd.factorize(np.array([*plain, ""], dtype=object))
     cells = pd.Categorical.from_codes(merged[codes], pd.Index(distinct, dtype=object))
     return pd.Series(cells, column.index, name=column.name)

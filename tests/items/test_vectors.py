@@ -53,3 +53,9 @@ def test_a_cell_that_is_no_number_is_named(tmp_path):
     (tmp_path / "v.csv").write_text("name,a,b\ncat,1,2\n\ndog,3,n/a\n")
     with pytest.raises(tic.InputError, match="row 4, column 3 is 'n/a'"):
         load(tmp_path / "v.csv")
+
+
+def test_a_row_of_totals_is_not_an_item(tmp_path):
+    pd.concat([TABLE, TABLE.sum().to_frame("Total").T]).to_csv(tmp_path / "v.csv")
+    with pytest.raises(tic.InputError, match="row 32 is the total"):
+        load(tmp_path / "v.csv")

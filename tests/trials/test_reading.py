@@ -70,6 +70,7 @@ SAVED = {
     "HTML": lambda t: t.assign(page='<p style="a:1;b:2;c:3;d:4;e:5;f:6">\n</p>').to_csv(
         index=False
     ),
+    "a space before each quote": lambda t: t.to_csv(index=False, quoting=1).replace(",", ", "),
     "letters": lambda t: t.replace(dict(enumerate("aBcDe", 1))).to_csv(index=False),
 }
 
@@ -194,7 +195,7 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(rows, large):
     ("encoding", "name"),
     [
         *((encoding, "Zoë") for encoding in ("utf-8", "utf-16", "utf-16-le", "cp1252")),
-        ("utf-8", "←→😀"),
+        ("utf-8", "Seë Sâvü-Tiçlôsö 👩\u200d🔧 ✅"),
         ("cp1251", "Владимир"),
         ("cp932", "やまだ太郎"),
     ],

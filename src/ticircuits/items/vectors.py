@@ -15,9 +15,11 @@ from torch import Tensor
 
 from ticircuits.errors import InputError
 from ticircuits.spreadsheets import (
+    as_number,
     as_numbers,
     as_text,
     may_be_thousands,
+    plain_text,
     read_text,
     reading,
     separator,
@@ -122,16 +124,17 @@ def _read_csv(path: Path) -> Named:
     body, vectors = cells.iloc[top:, left:], numbers[top:, left:]
     if np.isnan(vectors).any():
         row, column = np.argwhere(np.isnan(vectors))[0]
-        raise ValueError(
-            f"row {body.index[row]}, column {body.columns[column]} is {body.iat[row, column]!r}, "
-            "not a number without a thousands separator"
-        )
+        cell = body.iat[row, column]
+        why = "not a number" if np.isnan(as_number(cell)) else "which may be in thousands"
+        raise ValueError(f"row {body.index[row]}, column {body.columns[column]} is {cell!r}, {why}")
     names, tensor = _rows(path.stem, vectors)
     if not top and _may_be_labels(vectors[0], vectors[1:]):
         raise ValueError(_AMBIGUOUS.format(edge="row", other="a header"))
     if not left and _may_be_labels(vectors[:, 0], vectors[:, 1:]):
         raise ValueError(_AMBIGUOUS.format(edge="column", other="the items' ids"))
-    return (list(cells.iloc[top:, 0]) if left else names), tensor
+    if left and len(vectors) > 4 and np.allclose(vectors[:-1].sum(axis=0), vectors[-1], 1e-3, 0):
+        raise ValueError(f"row {body.index[-1]} is the total of the others. Delete it")
+    return (list(map(plain_text, cells.iloc[top:, 0])) if left else names), tensor
 
 
 _READERS = {

@@ -30,7 +30,10 @@ _TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "correct", "right"), 1.0),
     **dict.fromkeys(("false", "no", "n", "f", "incorrect", "wrong"), 0.0),
 }
-DATE = re.compile(r"\d{1,4}[-/.](\d{1,2}|[A-Za-z]{3,9})[-/.]\d{1,4}([ T_].*)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    rf"(?i)(\d+[-/.]\d\d?[-/.]|\d+[-/. ]+{_MONTH}[-/., ]+|{_MONTH}[. ]+\d\d?,? )\d+([ T_,].*)?"
+)
 _YEAR_FIRST = re.compile(r"\d{4}\D")
 
 
@@ -143,7 +146,7 @@ def dates(cells: pd.Series, used: pd.Series) -> pd.Series:
 
 def _date(text: str, day_first: bool) -> np.datetime64:
     first, second, *_ = (*re.split(r"[-/.]", text), "")
-    is_either_way = not _YEAR_FIRST.match(text) and second.isdecimal()
+    is_either_way = not _YEAR_FIRST.match(text) and (first + second).isdecimal()
     if not text or (is_either_way and int(second if day_first else first) > 12):
         return np.datetime64("NaT")
     # PsychoPy writes 2024-01-31_14h05.33.120.

@@ -201,7 +201,7 @@ def _equal(column: pd.Series, other: Any, used: pd.Series) -> pd.Series:
         return _found(operator.eq(*_comparable(column, other, used)), column, other)
     key = read.value_key(other)
     same = each_value(column, [read.value_key(text) == key for text in texts(column)])
-    if not isinstance(other, str) and abs(other) < 2**53:
+    if isinstance(other, int | float) and abs(other) < 2**53:
         same |= as_numbers(column).fillna(read.shares(column)) == other
     return _found(same, column, other)
 

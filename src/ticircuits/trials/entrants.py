@@ -8,7 +8,7 @@ import pandas as pd
 
 from ticircuits.behaviour import Evaluation, evaluate, learners
 from ticircuits.behaviour.evaluation import Learner
-from ticircuits.config import SHIPPED, Task, preset
+from ticircuits.config import SHIPPED, Config, Task, preset
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import prepare_items
 from ticircuits.model import Transformer
@@ -39,7 +39,7 @@ _ABOUT = {
     "icl-far": "A transformer trained to answer every pair from adjacent ones in its context.",
     "classification": "A transformer trained to copy an item's label from its context.",
     "regression": "A transformer trained on linear regression in context, and on no hierarchy.",
-    "regression-linear": "As regression, with linear attention.",
+    "regression-linear": "A transformer with linear attention, trained on regression in context.",
     "gd_2": "Two steps of gradient descent on a linear map of the adjacent pairs.",
     "ridge": "Ridge regression on the adjacent pairs.",
     "kernel": "A kernel model in which pairs are alike if they share an item (Lippl et al., 2024).",
@@ -50,12 +50,20 @@ _ABOUT = {
 }
 
 
+def _size(config: Config) -> str:
+    return (
+        f"It has {config.model.n_layers} layers, and trained for {config.training.steps:,} steps."
+    )
+
+
 def about(learner: Any) -> str:
-    """One sentence on what it is."""
+    """A line on what it is."""
     if isinstance(learner, str):
-        return _ABOUT[learner]
+        return (
+            f"{_ABOUT[learner]} {_size(preset(learner))}" if learner in SHIPPED else _ABOUT[learner]
+        )
     if isinstance(learner, Run):
-        return f"A transformer of your own, trained on {learner.name}."
+        return f"A transformer trained on {learner.name}. {_size(learner.config)}"
     if isinstance(learner, Learner):
         return "A language model, which is shown the adjacent pairs in its prompt."
     return "A predictor of your own." if callable(learner) else "Margins that you supplied."

@@ -91,7 +91,9 @@ def rank(
         else:
             raise InputError(f"ranking has no entry for {name!r}.")
         if not 3 <= len(order) <= 26:
-            raise InputError(f"A hierarchy has 3 to 26 items, and this one has {len(order)}.")
+            raise InputError(
+                f"A hierarchy has 3 to 26 items, between commas. This one has {len(order)}."
+            )
         index = pd.Index(list(map(value_key, order)), dtype=object)
         places[rows, :2] = index.get_indexer(pairs.iloc[rows].to_numpy().ravel()).reshape(-1, 2)
         places[rows, 2], rankings[name] = len(order), tuple(order)

@@ -162,6 +162,8 @@ def _trial_rows(
     if "choice" in named:
         cells = with_late_answers(cells, named["choice"], pairs, side_values, subjects)
     rows = (pairs != "").any(axis=1)
+    if not rows.any():
+        raise InputError(f"No row is a trial: there is no item in the column {named['first']!r}.")
     if is_trial is not None:
         rows = selected(cells, is_trial, rows, "is_trial")
     trials = Cells(cells.raw, rows.to_numpy())
@@ -226,7 +228,9 @@ def _correct(
     is_unreadable = used & correct.isna() & ~is_nothing(answers)
     why = f"not {expected}. For a code that means no answer, give missed"
     refuse_cells(answers, is_unreadable & table.scored, why)
-    note = f"{is_unreadable.sum():,} answers outside `where` cannot be read, and count as missed."
+    note = (
+        f"{is_unreadable.sum():,} answers that are not scored cannot be read, and count as missed."
+    )
     return correct.where(used), (note,) if is_unreadable.any() else ()
 
 

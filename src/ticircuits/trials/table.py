@@ -117,14 +117,14 @@ class Trials:
         sentences = [
             f"{counts['scored']:,} trials of {len(self.subjects):,} subjects on {lengths} items.",
             f"Of {counts['rows']:,} rows, {counts['missed']:,} were missed trials, "
-            f"{counts['outside_where']:,} were outside `where` and {counts['not_trials']:,} were "
+            f"{counts['outside_where']:,} were not to be scored and {counts['not_trials']:,} were "
             "not trials.",
             f"{len(self.missing_cells()):,} cells of subject by pair are empty.",
             *self.notes,
         ]
         if taught := (self._scored().group == "shown").sum():
             sentences.append(
-                f"{taught:,} trials are in the group `shown`, since their pair had been taught."
+                f'{taught:,} trials are in the group "shown", since their pair had been taught.'
             )
         if self.skipped_files:
             sentences.append(f"Files without trials: {', '.join(self.skipped_files)}.")

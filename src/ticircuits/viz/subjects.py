@@ -58,9 +58,9 @@ def learner_plot(table: pd.DataFrame, column: str, x_title: str, marked: list[st
         error_x=error_bars(rows.value, rows.low, rows.high),
         mode="markers",
         marker={"size": 9, "color": [colour(int(name in marked)) for name in rows.index]},
-        line_color="#555",
+        showlegend=False,
         **hover(rows.index, rows),
     )
-    figure.add_vline(0, line={"color": "#999", "dash": "dot", "width": 1}, layer="below")
+    figure.update_xaxes(zeroline=True, zerolinecolor="#bbb", zerolinewidth=1)
     figure.update_yaxes(type="category", dtick=1, range=[len(rows) - 0.5, -0.5])
     return figure.update_layout(showlegend=False, height=110 + 26 * len(rows))
