@@ -20,7 +20,7 @@ from ticircuits.trials.table import Trials
 CEILING, UPPER_CEILING = "other subjects", "all subjects"
 _CEILINGS = {
     CEILING: "The noise ceiling: the other subjects' mean accuracy on each pair.",
-    UPPER_CEILING: "The noise ceiling with the subject's own trials in the mean, which flatters it.",
+    UPPER_CEILING: "The noise ceiling with the subject in the mean, which flatters it.",
 }
 _EFFECTS = ("distance", "terminal", "memorisation_residual")
 _NEGLIGIBLE = 1e-4  # in the log-likelihood of one choice; fits are not exact beyond it
