@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: reproduce test test-floors docs tutorial pretrained
+.PHONY: reproduce test test-floors test-long test-slurm docs tutorial pretrained
 
 reproduce: .venv/.installed
 	$(BIN)/ticircuits reproduce $(ARGS)
@@ -16,11 +16,19 @@ test: docs
 test-floors: .venv/.installed-dev
 	$(BIN)/uv venv --clear --python $(BIN)/python build/floors
 	$(BIN)/uv pip install --python build/floors --resolution lowest-direct -e '.[export,notebook,slurm]'
-	$(BIN)/uv pip install --python build/floors hypothesis nbclient playwright pytest pytest-xdist
+	$(BIN)/uv pip install --python build/floors hypothesis nbclient openpyxl playwright pytest pytest-xdist
 	build/floors/bin/pytest -n 2 --dist worksteal
 
+# The property test of the shortcuts, on many more random models, hooks and analyses.
+test-long: .venv/.installed-dev
+	TICIRCUITS_EXAMPLES=$(or $(EXAMPLES),3000) $(BIN)/pytest tests/circuits/test_properties.py
+
+# Sweeps on a one-node Slurm that the test starts. It needs slurmctld, slurmd, slurm-client and munge.
+test-slurm: .venv/.installed-dev
+	$(BIN)/pytest tests/real_slurm.py
+
 docs: .venv/.installed-dev
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict --clean
 
 # Stores the tutorial with its outputs.
 tutorial: .venv/.installed-dev
@@ -28,7 +36,7 @@ tutorial: .venv/.installed-dev
 
 # Retrains the models that ship with the package.
 pretrained: .venv/.installed
-	for name in iwl icl classification regression icl-far; do \
+	for name in iwl icl classification regression regression-linear icl-far; do \
 		rm -rf runs/pretrained/$$name && \
 		OMP_NUM_THREADS=1 $(BIN)/ticircuits train $$name --device cpu --set checkpoints=0 --out runs/pretrained/$$name && \
 		mkdir -p src/ticircuits/pretrained/$$name && \

@@ -49,7 +49,7 @@ def indirect_objects(model, count):
 def published_heads(model, count=16):
     scores = circuits.head_scores(model, repeated_tokens(model))
     clean, corrupt = indirect_objects(model, count)
-    direct = circuits.direct_attribution(model, clean).margin.filter(regex=r"L\d+H")
+    direct = circuits.direct_attribution(model, clean).margin[scores.index]
     movers = list(direct.nlargest(3).index)
     earlier = [(layer, head) for layer in (7, 8) for head in range(12)]
     paths = circuits.patch_paths(model, clean, corrupt, earlier, "q", receivers=movers)

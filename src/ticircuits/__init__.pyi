@@ -1,8 +1,8 @@
 from . import circuits as circuits
 from . import viz as viz
-from .behaviour import Evaluation as Evaluation
-from .behaviour import evaluate as evaluate
 from .behaviour import reference as reference
+from .behaviour.evaluation import Evaluation as Evaluation
+from .behaviour.evaluation import evaluate as evaluate
 from .config import PRESETS as PRESETS
 from .config import Config as Config
 from .config import preset as preset
@@ -13,6 +13,8 @@ from .errors import TicircuitsError as TicircuitsError
 from .items import load_stimuli as load_stimuli
 from .language import LanguageModel as LanguageModel
 from .language import language_model as language_model
+from .model.hook_points import tokenwise as tokenwise
+from .model.shortcuts import plain_passes as plain_passes
 from .pages.reports import report as report
 from .reproduction import reproduce as reproduce
 from .run import Run as Run
@@ -22,6 +24,8 @@ from .study.sweeps import sweep as sweep
 from .tasks import Batch as Batch
 from .tasks import Episodes as Episodes
 from .tasks import PairBatch as PairBatch
+from .tasks import SamplerWorld as SamplerWorld
+from .tasks import TaskEpisodes as TaskEpisodes
 from .tasks import World as World
 from .training import Slurm as Slurm
 from .training import load as load

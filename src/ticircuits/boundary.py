@@ -27,7 +27,7 @@ def _require(fits: bool) -> None:
 def _listed(value: Any) -> list:
     """From a list, an array, an index or a generator."""
     items = value.tolist() if hasattr(value, "tolist") else value
-    _require(isinstance(items, Iterable) and not isinstance(items, str))
+    _require(isinstance(items, Iterable) and not isinstance(items, str | Mapping))
     return list(items)
 
 

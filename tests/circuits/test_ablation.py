@@ -73,7 +73,7 @@ def test_the_last_layers_subsets_take_no_forward_pass_each(icl, monkeypatch):
         type(icl.model), "forward", lambda *a, **k: passes.append(1) or original(*a, **k)
     )
     circuits.shapley_values(icl.model, icl.episodes(12, "adjacent"))
-    assert len(passes) == 2  # one of them checks the shortcut
+    assert len(passes) == 1  # the backstop's
 
 
 @pytest.mark.parametrize("changes", [{}, {"mlp": True}, {"attention": "linear"}])

@@ -1,6 +1,7 @@
 """Both subjects, on every kind of model, against brute force with TransformerLens's hooks."""
 
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,10 +10,9 @@ from helpers import stock
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.circuits.edges.scoring import all_edges
-from ticircuits.circuits.edges.wirings import OnlyEdges
+from ticircuits.circuits.edges.masks import EdgeSpace
 from ticircuits.circuits.nodes import INPUTS, MLP, Head
-from ticircuits.circuits.subject import FastSubject, PlainSubject, subject_for
+from ticircuits.circuits.subject import Anatomy, FastSubject, Subject, subject_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::ticircuits.circuits.NoGapWarning")
 MLPS = {"attn_only": False, "act_fn": "gelu", "d_mlp": 10}
@@ -42,22 +42,27 @@ def model(request):
     return stock(**KINDS[request.param])
 
 
-@pytest.fixture(params=[FastSubject, PlainSubject], ids=["fast", "plain"], autouse=True)
-def implementation(request, monkeypatch):
-    if request.param is PlainSubject:
-        monkeypatch.setattr(FastSubject, "reproduces", lambda *_: False)
-    return request.param
+@pytest.fixture(params=[FastSubject, Subject], ids=["fast", "plain"], autouse=True)
+def implementation(request):
+    with tic.plain_passes() if request.param is Subject else nullcontext():
+        yield request.param
 
 
 @pytest.fixture
 def pair():
     """Padded on either side, and answering before the end."""
     tokens = torch.randint(20, (2, N, LENGTH), generator=torch.Generator().manual_seed(0))
+    tokens[1, :, :2] = tokens[0, :, :2]  # so that there is an opening to borrow
     mask = torch.ones(N, LENGTH)
     mask[0, :2] = mask[1, -2:] = mask[2, 0] = 0
     options = {"foils": torch.arange(N) + 7, "attention_mask": mask}
     options["answer_at"] = torch.tensor([6, 4, 5, 6, 4, 6])
     return [tic.Episodes(t, torch.arange(N), {"matching_label": 3}, **options) for t in tokens]
+
+
+def all_edges(graph, roles=None):
+    space = EdgeSpace(graph, roles)
+    return space.links(torch.arange(len(space)))
 
 
 def cache_of(model, episodes):
@@ -150,7 +155,7 @@ def test_patching(model, pair, site):
 
 def test_every_path(model, pair):
     (clean, corrupt), split = pair, with_split_inputs(model)
-    graph = PlainSubject(model).graph
+    graph = Anatomy(model).graph
     table = circuits.patch_paths(
         model, clean, corrupt, graph.senders, receivers=[*graph.parts, "output"], roles=["other"]
     )
@@ -159,16 +164,21 @@ def test_every_path(model, pair):
     caches, before = [cache_of(split, each) for each in pair], margins(model, clean)
     for edge in edges[::5]:
         change = written(caches[1], edge.sender) - written(caches[0], edge.sender)
-        hook = adding(split, edge.reader, lambda c=change: c * clean.roles["other"][..., None])
+        hook = adding(split, edge[1:3], lambda c=change: c * clean.roles["other"][..., None])
         expected = (margins(split, clean, [hook]) - before).mean().item()
-        assert effects[graph.path_levels(edge)] == pytest.approx(expected, abs=1e-8)
+        assert effects[
+            *graph.levels(edge.sender), *graph.levels(edge.receiver), edge.input
+        ] == pytest.approx(expected, abs=1e-8)
 
 
 def test_senders_together_and_mean_ablated(model, pair):
     clean, split, senders = pair[0], with_split_inputs(model), [(0, 1), (0, 2), "embed"]
     cache, real = cache_of(split, clean), clean.real_tokens[..., None]
     together = sum(written(cache, node) for node in senders)
-    change = ((together * real).sum(dim=0) / real.sum(dim=0) - together) * real
+    change = torch.zeros_like(together)
+    for place in range(LENGTH):  # counted from each episode's first real token
+        here = real[..., 0] & (real[..., 0].cumsum(dim=1) == place + 1)
+        change[here] = together[here].mean(dim=0) - together[here]
     hook = adding(split, (Head(1, 3), "k"), lambda: change)
     expected = (margins(split, clean, [hook]) - margins(split, clean)).mean().item()
     table = circuits.patch_paths(
@@ -177,17 +187,24 @@ def test_senders_together_and_mean_ablated(model, pair):
     assert table.effect.item() == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.parametrize("baseline", ["corrupt", "zero", "mean"])
 @torch.no_grad()
-def test_any_set_of_edges(model, pair):
-    (clean, corrupt), split = pair, with_split_inputs(model)
-    subject = subject_for(model, clean)
-    edges = all_edges(subject.graph)
-    kept = [
-        e
-        for e, luck in zip(edges, np.random.default_rng(0).random(len(edges)), strict=True)
-        if luck < 0.6
-    ]
-    source, now = cache_of(split, corrupt), {}
+def test_any_circuit(model, pair, baseline):
+    (clean, corrupt), split, graph = pair, with_split_inputs(model), Anatomy(model).graph
+    random, roles = np.random.default_rng(0), [None, None, "matching_label", "query", "other"]
+    kept = {e[:3]: roles[random.integers(5)] for e in all_edges(graph) if random.random() < 0.7}
+    source, now, real = (
+        cache_of(split, corrupt if baseline == "corrupt" else clean),
+        {},
+        clean.real_tokens,
+    )
+
+    def carried(node):
+        values = written(source, node).clone()
+        for place in range(LENGTH if baseline == "mean" else 0):
+            here = real & (real.cumsum(dim=1) == place + 1)
+            values[here] = values[here].mean(dim=0)
+        return values * (baseline != "zero")
 
     def keeper(node):
         site = "hook_mlp_out" if isinstance(node, MLP) else "attn.hook_result"
@@ -195,11 +212,33 @@ def test_any_set_of_edges(model, pair):
         part = (lambda v: v[:, :, node.head]) if isinstance(node, Head) else (lambda v: v)
         return name, lambda values, hook: now.update({node: part(values)})
 
-    hooks = [keeper(node) for node in subject.graph.senders]
-    for sender, reader in set(edges) - set(kept):
-        hooks.append(adding(split, reader, lambda s=sender: written(source, s) - now[s]))
-    outputs = subject.outputs_rewired(clean, OnlyEdges(subject, subject.prepare(corrupt), kept))
-    assert torch.allclose(circuits.margin(outputs, clean), margins(split, clean, hooks), atol=1e-8)
+    def cutting(edges):
+        hooks, stand_ins = (
+            [keeper(node) for node in graph.senders],
+            {n: carried(n) for n in graph.senders},
+        )
+        for sender, *reader, _ in all_edges(graph):
+            role = edges.get((sender, *reader), "nowhere")
+            if role is not None:
+                cut = ~clean.roles.get(role, torch.zeros_like(real))[..., None]
+                hooks.append(
+                    adding(split, reader, lambda s=sender, c=cut: c * (stand_ins[s] - now[s]))
+                )
+        return margins(split, clean, hooks)
+
+    edges = [(*edge, role) for edge, role in kept.items()]
+    table = circuits.run_circuit(
+        model, clean, edges, corrupt if baseline == "corrupt" else baseline
+    )
+    assert np.allclose(table.circuit, cutting(kept), atol=1e-8)
+    assert np.allclose(table["empty"], cutting({}), atol=1e-8)
+    assert np.allclose(table.model, margins(model, clean), atol=1e-8)
+
+
+def test_edge_scores_by_role_sum_to_the_whole_edges(model, pair):
+    whole, parts = (circuits.score_edges(model, *pair, by=by).effect for by in (None, "role"))
+    summed = parts.groupby(whole.index.names, sort=False).sum()
+    assert np.allclose(summed, whole, atol=1e-9)
 
 
 def test_edge_scores_are_exact_for_a_small_change(model, pair):
@@ -234,7 +273,7 @@ def test_ablation(model, pair):
 
         return margins(model, clean, map(zero, nodes)).mean().item()
 
-    graph = PlainSubject(model).graph
+    graph = Anatomy(model).graph
     table = circuits.ablate_each(model, clean, metric=circuits.margin)
     assert table.margin.tolist() == pytest.approx([without(n) for n in graph.parts], abs=1e-8)
     others = graph.heads[1:]
@@ -258,7 +297,7 @@ def test_direct_attribution_uses_the_norms_own_scale(model, pair):
         frozen = [("ln_final.hook_scale", lambda _, hook: scale)]
         removed = adding(model, ("output", "readout"), lambda: -written(cache, (0, 1)))
         expected = margins(model, clean) - margins(model, clean, [removed, *frozen])
-        assert np.allclose(parts.L0H1, expected, atol=1e-6)
+        assert np.allclose(parts[0, 1], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("site", ["resid_pre", "resid_post"])

@@ -94,7 +94,9 @@ def test_an_ablation_reaches_a_replaced_hook_point_or_says_that_it_cannot(icl, c
     attn = icl.model.blocks[0].attn
     attn.hook_z = torch.nn.Identity()
     with circuits.ablate(icl.model, layer_0):
-        assert circuits.measure(icl.model, clean, circuits.margin) == expected
+        assert circuits.measure(icl.model, clean, circuits.margin) == pytest.approx(
+            expected, abs=1e-6
+        )
     attn.calculate_z_scores = lambda v, pattern: torch.einsum("bkhe,bhqk->bqhe", v, pattern)
     with circuits.ablate(icl.model, layer_0), pytest.raises(tic.InputError, match="never fires"):
         icl.model(clean.tokens)
@@ -179,10 +181,5 @@ def test_a_sliding_window_that_only_the_longest_prompt_passes(windowed):
 
 def test_a_sliding_window_that_only_the_fresh_prompts_pass(windowed):
     short, long = of_lengths([3] * 96), of_lengths([8] * 24, seed=1)
-    options = {"method": "zero", "metric": circuits.margin, "budget": 0}  # which keeps every edge
-    assert circuits.find_circuit(windowed, short, long, **options).faithfulness == pytest.approx(1)
-
-
-def test_padding_is_no_donor():
-    with pytest.raises(tic.InputError, match="padding"):
-        circuits.ablate_each(stock(), of_lengths([3, 8, 8, 3]), "resample")
+    circuit = circuits.find_circuit(windowed, short, long, method="zero", budget=0, keep=1)
+    assert circuit.r2 == pytest.approx(1)

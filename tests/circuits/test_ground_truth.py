@@ -72,7 +72,7 @@ def test_weights_by_block(built):
 
 
 def test_direct_attribution(built, clean):
-    assert standing_out(circuits.direct_attribution(built.model, clean).margin) == {"L1H2"}
+    assert standing_out(circuits.direct_attribution(built.model, clean).margin) == {INDUCTION}
 
 
 def test_twins_hide_from_single_ablation_but_share_the_shapley_value():

@@ -94,7 +94,9 @@ def test_the_true_subspace_passes_an_interchange_and_another_fails(ranker):
         )
 
     table = swapped("first", first)
-    assert table.loc["given"].tolist() == pytest.approx([1, 1, 1], abs=1e-3)
+    assert table.loc["given", ["accuracy", "when_changed", "r"]].tolist() == pytest.approx(
+        [1, 1, 1], abs=1e-3
+    )
     assert table.when_changed[["random", "none"]].max() < 0.1
     assert table.r["untrained"] < 0.7
     assert swapped("first", second).when_changed["given"] < 0.4
@@ -163,5 +165,10 @@ def test_classes_that_differ_by_episode_do_not_pass_for_no_causal_variable():
     episodes = run.episodes(240, "adjacent")
     table = circuits.interchange(run.model, episodes, "difference")
     assert table.when_changed["learned"] > 0.85 > 0.2 > table.when_changed["random"]
-    with pytest.raises(tic.InputError, match="no one direction"):
-        circuits.find_direction(run.model, episodes)
+    as_function = circuits.interchange(run.model, episodes, lambda _, s: s.signed_distances)
+    assert as_function.accuracy.tolist() == table.accuracy.tolist()
+    direction = circuits.find_direction(run.model, episodes)
+    pushed = circuits.steer(run.model, episodes, direction, strengths=[-2, 2])
+    assert pushed.steered.diff().iloc[1] > 10 * pushed.random.diff().abs().iloc[1]
+    spelled_out = circuits.probe(run.model, episodes, values=episodes.signed_distances)
+    assert spelled_out.equals(circuits.probe(run.model, episodes))

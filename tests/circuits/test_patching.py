@@ -8,12 +8,12 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig, patchin
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.circuits.subject import HEAD_SITES, RESID_SITES, Anatomy, anatomy
+from ticircuits.circuits.subject import HEAD_SITES, Anatomy, plain
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ticircuits.circuits.NoGapWarning", "ignore:HookedT"
 )
-SITES = HEAD_SITES + RESID_SITES
+SITES = (*HEAD_SITES, "resid_pre", "attn_out", "resid_post")
 VARIANTS = [
     {},
     {"n_layers": 3},
@@ -110,7 +110,7 @@ def test_attribution_patching_is_exact_for_small_changes(site):
 def test_chunks_change_nothing(monkeypatch):
     arguments = setting(count=10)
     whole = circuits.patch(*arguments)
-    monkeypatch.setattr(anatomy, "_FLOATS_A_CHUNK", 1000)
+    monkeypatch.setattr(plain, "_FLOATS_A_CHUNK", 1000)
     assert np.allclose(circuits.patch(*arguments), whole, atol=1e-5, equal_nan=True)
 
 
@@ -158,7 +158,7 @@ def test_mistakes_get_clear_errors():
         "misaligned: the clean": lambda: circuits.patch(model, clean, corrupt[:3]),
         "misaligned: their contexts": lambda: circuits.patch(model, clean, other),
         r"No head \(2, 0\)": lambda: circuits.ablate(model, [(2, 0)]),
-        "No head 0": lambda: circuits.ablate(model, (0, 1)),
+        "as `heads`": lambda: circuits.ablate(model, (0, 1)),
         "No layer 5": lambda: circuits.shapley_values(model, clean, 5),
         "one value for each": lambda: circuits.patch(
             model, clean, corrupt, metric=lambda o, e: o.mean()

@@ -57,10 +57,15 @@ def test_a_leaning_to_one_answer_changes_nothing(lm):
 
 
 def test_each_context_is_computed_once_unless_a_hook_needs_whole_prompts(lm):
-    rows = []
-    lm.model.add_hook("hook_embed", lambda embedded, hook: rows.append(embedded.shape[:2].numel()))
-    tic.evaluate(lm, 4)
-    assert sum(rows) < 4 * 42 * 64 / 10
+    def rows_seen(declare):
+        rows = []
+        count = declare(lambda resid, hook: rows.append(resid.shape[:2].numel()))
+        with lm.model.hooks([("blocks.0.hook_resid_post", count)]):
+            tic.evaluate(lm, 4)
+        return sum(rows)
+
+    assert rows_seen(tic.tokenwise) < 4 * 42 * 64 / 10
+    assert rows_seen(lambda hook: hook) == 4 * 42 * 64
     with circuits.ablate(lm.model, [(0, 1)], "mean", lm.episodes(8)):
         episodes = lm.episodes(1, "BD")
         expected = circuits.per_episode(lm.model, episodes, circuits.output)
@@ -151,6 +156,6 @@ def test_the_published_heads_of_gpt2_are_found():
     heads = {kind: set(s.index) for kind, s in example["published_heads"](model, count=6).items()}
     assert heads["previous token"] == {(4, 11)}
     assert heads["induction"] == {(5, 1), (5, 5), (6, 9), (7, 2), (7, 10)}
-    assert {"L9H9", "L9H6"} <= heads["name movers"]
-    assert heads["negative name movers"] == {"L10H7", "L11H10"}
+    assert {(9, 9), (9, 6)} <= heads["name movers"]
+    assert heads["negative name movers"] == {(10, 7), (11, 10)}
     assert {(7, 9), (8, 6), (8, 10)} <= heads["inhibition"]

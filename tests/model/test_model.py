@@ -13,7 +13,7 @@ from ticircuits.config import SHIPPED
 from ticircuits.config.layout import class_vectors
 from ticircuits.model import choose_forward, fast_forward, hooked_forward, predict
 from ticircuits.runtime import generator
-from ticircuits.tasks import SAMPLERS, World, draw_batch
+from ticircuits.tasks import SAMPLERS, SamplerWorld, draw_batch
 
 architectures = st.fixed_dictionaries(
     {
@@ -33,7 +33,7 @@ architectures = st.fixed_dictionaries(
 
 
 def batch_for(run):
-    world = World(run.config, run.items)
+    world = SamplerWorld(run.config, run.items)
     return draw_batch(SAMPLERS[run.config.regime], world, 3, generator(0, "test"))
 
 
@@ -169,10 +169,13 @@ def to_first_token(pattern, hook):
 @pytest.mark.parametrize(
     ("hook", "is_shared"),
     [
-        (("blocks.0.attn.hook_z", scale_head), True),
-        (("blocks.1.attn.hook_v", scale_head), True),
-        (("blocks.0.hook_resid_pre", lambda resid, hook: resid.tanh()), True),
-        (("blocks.1.attn.hook_pattern", to_first_token), True),
+        (("blocks.0.attn.hook_z", tic.tokenwise(scale_head)), True),
+        (("blocks.1.attn.hook_v", tic.tokenwise(scale_head)), True),
+        (("blocks.0.hook_resid_pre", tic.tokenwise(lambda resid, hook: resid.tanh())), True),
+        (("hook_embed", tic.tokenwise(lambda embedded, hook: embedded.tanh())), True),
+        (("blocks.0.attn.hook_z", scale_head), False),
+        (("blocks.0.attn.hook_z", tic.tokenwise(scale_last_token)), False),  # by the backstop
+        (("blocks.1.attn.hook_pattern", tic.tokenwise(to_first_token)), True),
         (circuits.clamp_to_previous_token(0, 1), True),
         (circuits.clamp_to_previous_token(1, 0), True),
         (("blocks.0.attn.hook_z", scale_last_token), False),
@@ -182,7 +185,7 @@ def to_first_token(pattern, hook):
         (("blocks.0.attn.hook_z", lambda z, hook: None), False),
     ],
 )
-def test_a_hook_shares_a_context_only_if_that_comes_to_the_same(hook, is_shared):
+def test_a_hook_shares_a_context_only_if_it_is_declared(hook, is_shared):
     run = untrained()
     run.model.to(torch.float64, print_details=False).add_hook(*hook)
     batch = batch_for(run).to("cpu", torch.float64)

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ticircuits.runtime import generator
-from ticircuits.tasks import SAMPLERS, World
+from ticircuits.tasks import SAMPLERS, SamplerWorld
 
 
 def draw(name, count=64, **changes):
     run = untrained(name, **changes)
-    world = World(run.config, run.items)
+    world = SamplerWorld(run.config, run.items)
     return run, SAMPLERS[run.config.regime](world, count, generator(0, "test"))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from ticircuits.behaviour.effects import effect_weights
+from ticircuits.boundary import checked
 from ticircuits.config import GROUPS, Task
 from ticircuits.errors import InputError, NotFiniteError
 from ticircuits.intervals import Interval, mean_interval, share_interval
@@ -55,9 +57,19 @@ class Evaluation:
     trained: tuple[str, ...] = ()  # for each pair: "yes", "on other items" or "no"
 
     @property
+    def limit(self) -> float:
+        """The most that one output counts for in a mean: 5 times a typical context's largest."""
+        return 5 * float(np.median(np.abs(self.outputs).max(axis=1))) or np.inf
+
+    @property
+    def limited_outputs(self) -> Float[np.ndarray, "context pair"]:
+        """Linear attention has rare huge outputs, and one must not decide a mean."""
+        return self.outputs.clip(-self.limit, self.limit)
+
+    @cached_property
     def margins(self) -> Float[np.ndarray, "context pair"]:
         """The output times the true sign, or NaN where there is none."""
-        return self.outputs * np.where(self.answers == 0, np.nan, self.answers)
+        return self.limited_outputs * np.where(self.answers == 0, np.nan, self.answers)
 
     @property
     def groups(self) -> list[str]:
@@ -67,9 +79,7 @@ class Evaluation:
 
     def _unit_means(self, chosen: Bool[np.ndarray, " pair"]) -> tuple[np.ndarray, np.ndarray]:
         """Each unit's accuracy and margin over some pairs."""
-        margins = (
-            self.outputs[:, chosen] * np.where(self.answers == 0, np.nan, self.answers)[chosen]
-        )
+        margins = self.margins[:, chosen]
         return correctness(margins).mean(axis=1), margins.mean(axis=1)
 
     def _share_interval(self, values: np.ndarray) -> Interval:
@@ -96,10 +106,12 @@ class Evaluation:
         return table
 
     def _tests_trained_pairs(self) -> bool:
-        """Whether the groups' names would mislead: a pair is not shown, and yet it was trained."""
-        pairs = zip(self.task.pairs, self.trained, strict=False)
-        beyond = self.task.max_distance
-        return any(s != "no" and abs(self.task.signed_distance(p)) > beyond for p, s in pairs)
+        """Whether the groups' names would mislead: training asked other pairs than those shown."""
+        shown, unshown = set(), set()
+        for pair, state in zip(self.task.pairs, self.trained, strict=False):
+            if distance := abs(self.task.signed_distance(pair)):
+                (unshown if distance > self.task.max_distance else shown).add(state)
+        return len(shown) > 1 or bool(unshown - {"no"})
 
     def by_group(self) -> pd.DataFrame:
         """Accuracy and margin by group. Only `inner` pairs show transitive inference."""
@@ -123,7 +135,7 @@ class Evaluation:
         table.insert(0, "group", np.array(self.groups)[first])
         table.insert(1, "distance", np.array(self._distances())[first])
         if ordered:
-            outputs = [mean_interval(c[~np.isnan(c)]) for c in self.outputs.T[first]]
+            outputs = [mean_interval(c[~np.isnan(c)]) for c in self.limited_outputs.T[first]]
             table[["output", "output_low", "output_high"]] = outputs
         return table
 
@@ -150,6 +162,7 @@ def _answered(predictor: Predictor, batch: PairBatch) -> Float[Tensor, "context 
     return outputs
 
 
+@checked
 @torch.no_grad()
 def evaluate(
     run: Learner,
@@ -192,7 +205,7 @@ def evaluate(
         raise InputError(f"Ask for 1 to {MAX_ANSWERS // len(pairs):,} contexts, not {contexts:,}.")
     trained = () if predictor else run.trained(world.task, source)
     # A context that leaves out the queried pair can serve only that pair.
-    groups = pairs.split(1 if world.config.task.hold_out_query else _QUERIES_A_PASS)
+    groups = pairs.split(1 if world.settings.hold_out_query else _QUERIES_A_PASS)
     size = _CONTEXTS_FOR_A_PREDICTOR
     if predictor is None:
         sample = world.pose(groups[0].expand(4, -1, -1), generator(seed, "sample"), source)

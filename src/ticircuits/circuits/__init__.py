@@ -1,7 +1,11 @@
 """Analyses of a model on episodes. Each returns a labelled table that `viz.plot` can draw."""
 
-from ticircuits.circuits.edges.discovery import Circuit, find_circuit
+from ticircuits.circuits.edges.circuit import Circuit, load_circuit
+from ticircuits.circuits.edges.comparison import compare_circuits
+from ticircuits.circuits.edges.discovery import find_circuit
+from ticircuits.circuits.edges.evidence import circuit_agreement
 from ticircuits.circuits.edges.paths import patch_paths
+from ticircuits.circuits.edges.running import make_circuit, run_circuit
 from ticircuits.circuits.edges.scoring import edge_agreement, score_edges
 from ticircuits.circuits.intervening.ablation import (
     ablate,
@@ -74,7 +78,9 @@ __all__ = [
     "attribution_agreement",
     "attribution_patch",
     "break_link",
+    "circuit_agreement",
     "clamp_to_previous_token",
+    "compare_circuits",
     "composition_scores",
     "contributions",
     "direct_attribution",
@@ -93,6 +99,8 @@ __all__ = [
     "item_ranks",
     "keep_each",
     "keep_only",
+    "load_circuit",
+    "make_circuit",
     "margin",
     "measure",
     "mirror_scores",
@@ -111,6 +119,7 @@ __all__ = [
     "replace_item",
     "residual_blocks",
     "reverse_query",
+    "run_circuit",
     "running_answers",
     "score_edges",
     "shapley_values",

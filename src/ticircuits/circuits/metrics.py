@@ -1,16 +1,26 @@
 """Metrics: from the outputs at the query, one number for each episode."""
 
 from collections.abc import Callable
+from typing import Annotated, Any
 
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.circuits.subject import Outputs
-from ticircuits.errors import InputError
+from ticircuits.circuits.subject.cache import Outputs
+from ticircuits.errors import InputError, require_choice
 from ticircuits.tasks import Episodes, correctness
 
 PerEpisode = Float[Tensor, " batch"]
-Metric = Callable[[Outputs, Episodes], PerEpisode]
+
+
+def _by_name(metric: Any) -> Any:
+    if not isinstance(metric, str):
+        return metric
+    require_choice("metric", metric, _OURS)
+    return _OURS[metric]
+
+
+Metric = Annotated[Callable[[Outputs, Episodes], PerEpisode], _by_name]
 
 
 def margin(outputs: Outputs, episodes: Episodes) -> PerEpisode:
@@ -35,7 +45,8 @@ def accuracy(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     """Whether the model is right.
 
     Args:
-        outputs, episodes: As for `margin`.
+        outputs: At each episode's query.
+        episodes: They must all have a right answer.
 
     Returns:
         1 for a positive margin, 0 for a negative one, and a half for a tie.
@@ -51,7 +62,8 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     """The signed number that the model says. Unlike `margin`, it needs no right answer.
 
     Args:
-        outputs, episodes: As for `margin`.
+        outputs: At each episode's query.
+        episodes: They must all have a right answer.
 
     Returns:
         The first output, or with classes the logit of "first item wins" minus that of "loses".
@@ -63,8 +75,18 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     return episodes.answers.output(outputs)
 
 
-def score(metric: Metric, outputs: Outputs, episodes: Episodes) -> PerEpisode:
-    values = metric(outputs, episodes)
+_OURS = {metric.__name__: metric for metric in (margin, accuracy, output)}
+
+
+def reads_answers_only(metric: object) -> bool:
+    """Whether it needs no output but the targets' and the foils'."""
+    return metric in _OURS.values()
+
+
+def score(metric: Metric, outputs: Outputs, ran: Episodes) -> PerEpisode:
+    """`ran` is from `to_run`. The result has a value for each of the episodes that it scores."""
+    episodes = ran.scored
+    values = metric(ran.scored_outputs(outputs), episodes)
     if not isinstance(values, Tensor) or values.shape != (len(episodes),):
         raise InputError(
             f"A metric must return one value for each episode, shape ({len(episodes)},); "

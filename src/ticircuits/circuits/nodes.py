@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ from ticircuits.errors import InputError
 
 INPUTS = ("q", "k", "v")
 PATH_LEVELS = ["sender_layer", "sender_head", "receiver_layer", "receiver_head", "input"]
-# The two ends of the graph are named by plain words.
-EMBED, OUTPUT = "embed", "output"
+# The two ends of the graph are named by plain words, and so is the sum of its biases.
+EMBED, OUTPUT, BIAS = "embed", "output", "bias"
 
 
 class Head(NamedTuple):
@@ -41,7 +42,7 @@ class MLP:
 
 
 Node = Head | MLP | str
-NodeLike = Node | tuple[int, int]
+NodeLike = Node | tuple[int, int | str]
 
 
 class Reader(NamedTuple):
@@ -49,11 +50,6 @@ class Reader(NamedTuple):
 
     node: Node
     input: str
-
-
-class Edge(NamedTuple):
-    sender: Node
-    reader: Reader
 
 
 READOUT = Reader(OUTPUT, "readout")
@@ -89,6 +85,14 @@ class Graph:
     def readers(self) -> list[Reader]:
         return [reader for node in (*self.parts, OUTPUT) for reader in self.inputs_of(node)]
 
+    @cached_property
+    def sender_numbers(self) -> dict[Node, int]:
+        return {node: number for number, node in enumerate(self.senders)}
+
+    @cached_property
+    def reader_numbers(self) -> dict[Reader, int]:
+        return {reader: number for number, reader in enumerate(self.readers)}
+
     def inputs_of(self, node: Node) -> list[Reader]:
         if isinstance(node, Head):
             return [Reader(node, side) for side in INPUTS]
@@ -107,9 +111,6 @@ class Graph:
         if isinstance(node, Head):
             return node.layer, node.head
         return int(self.depth(node)), "mlp" if isinstance(node, MLP) else node
-
-    def path_levels(self, edge: Edge) -> tuple[Any, ...]:
-        return *self.levels(edge.sender), *self.levels(edge.reader.node), edge.reader.input
 
     def index(self, nodes: Iterable[Node]) -> pd.MultiIndex:
         return pd.MultiIndex.from_tuples(list(map(self.levels, nodes)), names=["layer", "head"])
@@ -140,11 +141,33 @@ class Graph:
         return [head for head in only_heads.check(heads) if isinstance(head, Head)]
 
 
+def name(layer: int, head: int | str) -> str:
+    """Of a row of any table of parts: "L1H3", "L1MLP" or "embed"."""
+    if head == "mlp":
+        return str(MLP(layer))
+    return head if isinstance(head, str) and not head.isdigit() else str(Head(layer, int(head)))
+
+
+def names(group: Iterable[Node]) -> str:
+    """Such as "L0H0, 4, 6", or "embed + L1MLP". Three heads in a row are a range."""
+    parts: list[str] = []
+    for layer, nodes in groupby(group, lambda n: n.layer if isinstance(n, Head) else n):
+        heads = [node.head for node in nodes if isinstance(node, Head)]
+        spans = []
+        for _, run in groupby(enumerate(heads), lambda pair: pair[1] - pair[0]):
+            numbers = [str(head) for _, head in run]
+            spans += numbers if len(numbers) < 3 else [f"{numbers[0]}–{numbers[-1]}"]
+        parts.append(f"L{layer}H{', '.join(spans)}" if heads else str(layer))
+    return " + ".join(parts)
+
+
 def _as_node(given: Any) -> Any:
     """From a name such as "L1H3", or from the levels of a table's index."""
-    if isinstance(given, str) and (name := re.fullmatch(r"L(\d+)(?:H(\d+)|MLP)", given)):
-        return Head(int(name[1]), int(name[2])) if name[2] else MLP(int(name[1]))
+    if isinstance(given, str) and (found := re.fullmatch(r"L(\d+)(?:H(\d+)|MLP)", given)):
+        return Head(int(found[1]), int(found[2])) if found[2] else MLP(int(found[1]))
     if isinstance(given, tuple | list) and len(given) == 2:
         layer, head = given
-        return {"mlp": MLP(layer), EMBED: EMBED, OUTPUT: OUTPUT}.get(head, (layer, head))
+        if isinstance(head, str):
+            return MLP(layer) if head == "mlp" else head
+        return (layer, head) if isinstance(layer, Integral) and isinstance(head, Integral) else None
     return given if isinstance(given, str | MLP) else None

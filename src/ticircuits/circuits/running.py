@@ -7,12 +7,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.circuits.metrics import Metric, PerEpisode, accuracy, score
+from ticircuits.boundary import checked
+from ticircuits.circuits.metrics import Metric, PerEpisode, accuracy, reads_answers_only, score
 from ticircuits.circuits.nodes import EMBED, NodeLike
-from ticircuits.circuits.subject import Model, Outputs, Site, plain_subject
+from ticircuits.circuits.subject import Cache, Model, Outputs, Site, subject_for
 from ticircuits.tasks import Episodes
 
 
+@checked
 def forward(
     model: Model,
     episodes: Episodes,
@@ -24,7 +26,8 @@ def forward(
     Args:
         model: Any HookedTransformer.
         episodes: For many, call this on each of `episodes.chunks(size)`.
-        edits: By (site, layer), a function from the activation to a new one.
+        edits: A dictionary from (site, layer), such as ("z", 0), to a function from the activation
+            to a new one.
         keep: The (site, layer)s to return, as they are after any edit.
 
     Returns:
@@ -36,13 +39,24 @@ def forward(
         >>> outputs.shape, kept["z", 1].shape
         (torch.Size([48, 1]), torch.Size([48, 25, 8, 16]))
     """
-    subject = plain_subject(model, episodes)
-    sites = {site: subject.site(*site) for site in keep}
-    checked = [(subject.site(*site), edit) for site, edit in (edits or {}).items()]
-    cache = subject.run(episodes.to(subject.device), checked, sites.values())
-    return cache.outputs, {asked: cache[site] for asked, site in sites.items()}
+    subject = subject_for(model, episodes)
+    anatomy, episodes = subject.anatomy, episodes.to(subject.anatomy.device)
+    sites = {site: anatomy.site(*site) for site in keep}
+    changes = [(anatomy.site(*site), edit) for site, edit in (edits or {}).items()]
+
+    def run(some: Episodes, kept: Iterable[Site]) -> Cache:
+        if changes or torch.is_grad_enabled():
+            return subject.run_edited(some, changes, kept)
+        return subject.run(some, keep=kept)
+
+    cache, ran = run(episodes, sites.values()), episodes.to_run()
+    outputs = cache.outputs
+    if episodes.removes_bias:  # in a pass of their own, so that the edits see the same shapes
+        outputs = ran.scored_outputs(torch.cat([outputs, run(ran[len(episodes) :], ()).outputs]))
+    return outputs, {asked: cache[site] for asked, site in sites.items()}
 
 
+@checked
 @torch.no_grad()
 def per_episode(model: Model, episodes: Episodes, metric: Metric = accuracy) -> PerEpisode:
     """A metric for each episode, under whatever hooks are on the model.
@@ -59,16 +73,23 @@ def per_episode(model: Model, episodes: Episodes, metric: Metric = accuracy) -> 
         >>> circuits.per_episode(model, episodes, circuits.margin).shape
         torch.Size([48])
     """
-    subject = plain_subject(model, episodes)
-    parts = subject.map_chunks(episodes, lambda c: score(metric, subject.run(c).outputs, c))
-    return torch.cat(parts).cpu()
+    subject = subject_for(model, episodes, answers_only=reads_answers_only(metric))
+
+    def scored(chunk: Episodes) -> PerEpisode:
+        ran = chunk.to_run()
+        return score(metric, subject.run(ran).outputs, ran)
+
+    return torch.cat(subject.map_chunks(episodes, scored)).cpu()
 
 
+@checked
 def measure(model: Model, episodes: Episodes, metric: Metric = accuracy) -> float:
     """The mean of a metric, under whatever hooks are on the model.
 
     Args:
-        model, episodes, metric: As for `per_episode`.
+        model: Any HookedTransformer.
+        episodes: Any number; they are run in pieces.
+        metric: `accuracy`, `margin`, `output` or your own.
 
     Returns:
         One number.
@@ -80,6 +101,7 @@ def measure(model: Model, episodes: Episodes, metric: Metric = accuracy) -> floa
     return per_episode(model, episodes, metric).double().mean().item()
 
 
+@checked
 @torch.no_grad()
 def activations(
     model: Model, episodes: Episodes, site: str, layer: int
@@ -100,12 +122,13 @@ def activations(
         >>> circuits.activations(model, episodes, "pattern", 0).shape
         torch.Size([48, 8, 25, 25])
     """
-    subject = plain_subject(model, episodes)
-    key = subject.site(site, layer)
+    subject = subject_for(model, episodes)
+    key = subject.anatomy.site(site, layer)
     run = partial(subject.run, keep=[key], finish=False)
     return torch.cat(subject.map_chunks(episodes, lambda chunk: run(chunk)[key].cpu()))
 
 
+@checked
 @torch.no_grad()
 def written_by(model: Model, episodes: Episodes, node: NodeLike) -> Float[Tensor, "batch pos d"]:
     """What one part of the model adds to the residual stream.
@@ -122,8 +145,8 @@ def written_by(model: Model, episodes: Episodes, node: NodeLike) -> Float[Tensor
         >>> circuits.written_by(model, episodes, (1, 0)).shape
         torch.Size([48, 25, 128])
     """
-    subject = plain_subject(model, episodes)
-    [checked] = subject.graph.check([node], [EMBED])
-    run = partial(subject.run, keep=[subject.site_of(checked)], finish=False)
-    parts = subject.map_chunks(episodes, lambda c: subject.written_by(checked, run(c)).cpu())
+    subject = subject_for(model, episodes)
+    [part] = subject.graph.check([node], [EMBED])
+    run = partial(subject.run, keep=[subject.anatomy.site_of(part)], finish=False)
+    parts = subject.map_chunks(episodes, lambda c: subject.anatomy.written_by(part, run(c)).cpu())
     return torch.cat(parts)

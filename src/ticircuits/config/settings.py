@@ -38,6 +38,14 @@ def _validated(kind: type[T], values: Any) -> T:
         raise InputError(given if key else message) from None
 
 
+def changed_task(task: TaskSettings, changes: Mapping[str, Any]) -> TaskSettings:
+    for key in changes:
+        require_choice("task setting", key, TaskSettings.model_fields)
+    changed = _validated(TaskSettings, {**task.model_dump(), **changes})
+    limits.require_relation_to_hold_out(changed)
+    return changed
+
+
 class Config(Section):
     """Everything that decides a run, apart from its items. See docs/settings.md."""
 
@@ -152,11 +160,7 @@ class Config(Section):
 
     def asking(self, changes: Mapping[str, Any]) -> "Config":
         # With another task to test on. The rules on what can be trained do not bind that.
-        for key in changes:
-            require_choice("task setting", key, TaskSettings.model_fields)
-        task = _validated(TaskSettings, {**self.task.model_dump(), **changes})
-        limits.require_relation_to_hold_out(task)
-        return self.model_copy(update={"task": task})
+        return self.model_copy(update={"task": changed_task(self.task, changes)})
 
     def differences(self, other: "Config") -> list[str]:
         theirs = other.flat()

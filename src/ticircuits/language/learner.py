@@ -6,20 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
-from torch import Tensor
+from jaxtyping import Float
+from torch import Tensor, nn
 from transformer_lens import HookedTransformer
-from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
 
-from ticircuits import circuits
-from ticircuits.config import Pair, Task, preset
+from ticircuits.boundary import checked
+from ticircuits.circuits.subject import subject_for
+from ticircuits.config import Pair, Task, TaskSettings
+from ticircuits.config.settings import changed_task
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import Items
+from ticircuits.language.episodes import TextEpisodes
 from ticircuits.language.loading import load_model
 from ticircuits.language.text import TextLayout
-from ticircuits.model.precision import agree
 from ticircuits.runtime import Device, choose_device, generator
-from ticircuits.tasks import SOURCES, Episodes, PairBatch, World, draw_origin
+from ticircuits.tasks import SOURCES, Origin, PairBatch, World, draw_origin
+from ticircuits.tasks.counterfactuals import unused_items
 
 TEMPLATE = " {first} {second}: {answer}\n"
 # Common nouns with no order among them. Those that a model splits are left out.
@@ -29,7 +31,8 @@ NOUNS = """
     river road rope salt sand shoe soap stone table train tree wall wheel
 """.split()  # noqa: SIM905
 IN_ORDER = ("nine", "eight", "seven", "six", "five", "four", "three", "two", "one")
-_QUERIES_A_PASS = 48
+MAX_TOKENS = 2048
+_TOKENS_A_PASS = 4096
 
 
 class LanguageModel:
@@ -58,11 +61,11 @@ class LanguageModel:
             )
         if isinstance(answers, str) or len(answers) != 2:
             raise InputError("answers is two words: for the first item winning, and for it losing.")
-        self.model, self.name, self._remove_bias = (
-            model,
-            Path(model.cfg.model_name).name,
-            remove_bias,
+        self.model, self.name = model, Path(model.cfg.model_name).name
+        n_prefix = len(
+            model.tokenizer(prefix, add_special_tokens=False, verbose=False)["input_ids"]
         )
+        self._require_room("The prefix", n_prefix)
         layout = TextLayout(model.tokenizer, template, (answers[0], answers[1]), prefix)
         self._ordered = _usable(layout, ordered, IN_ORDER)
         self._words = [
@@ -70,17 +73,21 @@ class LanguageModel:
         ]
         if len(self._words) < 3:
             raise InputError("Fewer than 3 item words are one token in this template. Give words.")
-        bias_of = self._bias if remove_bias else None
-        self.layout = replace(layout, words=(*self._ordered, *self._words), bias_of=bias_of)
-        self._config = preset("icl", item_width=2)
-        self.layout.skeleton(self._config.n_examples)  # a bad answer word should be found now
+        self.layout = replace(
+            layout, words=(*self._ordered, *self._words), removes_bias=remove_bias
+        )
+        self.layout.skeleton(TaskSettings().n_examples)  # a bad answer word should be found now
+
+    def _require_room(self, what: str, n_tokens: int) -> None:
+        if n_tokens > (most := min(self.model.cfg.n_ctx, MAX_TOKENS)):
+            raise InputError(f"{what} needs {n_tokens} tokens; the model takes {most}.")
 
     def __repr__(self) -> str:
         return f"LanguageModel({self.name}, {len(self._words)} words)"
 
     @property
     def task(self) -> Task:
-        return self._config.task.build()
+        return TaskSettings().build()
 
     def world(
         self,
@@ -94,23 +101,23 @@ class LanguageModel:
             raise InputError(
                 "A language model's items are words: language_model(..., words=[...])."
             )
-        config = self._config.asking(changes)
-        n_items, needs_order = config.task.n_items, source not in (None, "context")
-        for argument, have in (
-            ("words", self._words),
-            *([("ordered", self._ordered)] * needs_order),
-        ):
-            if len(have) < n_items:
+        settings = changed_task(TaskSettings(), changes)
+        needed = {"words": self._words}
+        if source not in (None, "context"):
+            needed["ordered"] = self._ordered
+        for argument, words in needed.items():
+            if len(words) < settings.n_items:
                 raise InputError(
-                    f"This task has {n_items} items, and `{argument}` only {len(have)}."
+                    f"This task has {settings.n_items} items, and `{argument}` only {len(words)}."
                 )
-        if (n_tokens := self.layout.n_tokens(config.n_examples)) > self.model.cfg.n_ctx:
-            raise InputError(
-                f"This task needs {n_tokens} tokens; the model takes {self.model.cfg.n_ctx}."
-            )
-        numbers = torch.arange(len(self.layout.words)).float()[:, None].expand(-1, 2)
-        return World(config, Items(numbers, len(self._ordered), (), "", ""), held_out=True)
+        self._require_room("This task", self.layout.n_tokens(settings.n_examples))
+        return World(settings, Items(self._word_numbers, len(self._ordered), (), "", ""))
 
+    @property
+    def _word_numbers(self) -> Float[Tensor, "word 1"]:
+        return torch.arange(len(self.layout.words)).float()[:, None]
+
+    @checked
     def episodes(
         self,
         count: int = 24,
@@ -119,93 +126,64 @@ class LanguageModel:
         seed: int = 0,
         source: str | None = None,
         **task_changes: Any,
-    ) -> Episodes:
-        """Draw prompts, as `Run.episodes` does. Their roles are its roles, and "query_items"."""
-        world = self.world(source, **task_changes)
-        asked = world.task.select(*([pairs] if isinstance(pairs, str) else pairs))
-        origin = draw_origin(
-            world, count, asked, source or self.source, generator(seed, "episodes")
+    ) -> TextEpisodes:
+        """Draw prompts, as `Run.episodes` does. Their roles are its roles, and "query_items".
+
+        Args:
+            count: How many. They go round the chosen pairs in turn.
+            pairs: "all", groups such as "inner", or ordered pairs such as "BD".
+            seed: Another seed gives other contexts.
+            source: "context", "weights", "agree" or "conflict".
+            task_changes: Task settings, such as `n_items=5`.
+        """
+        world, random = self.world(source, **task_changes), generator(seed, "episodes")
+        origin = draw_origin(world, self.layout, count, pairs, source or self.source, random)
+        # Where the task takes all the words, a stranger can still be one of the ordered ones.
+        words, vectors = self._word_numbers, origin.batch.vectors
+        vectors[:, -1:] = unused_items(
+            vectors[:, :-1], words, torch.full((count,), len(self._ordered))
         )
-        origin.batch.vectors[:, -1] = self._spare_words(origin.batch)
-        return Episodes.from_origin(replace(origin, layout=self.layout)).to(self.model.W_U.device)
+        return TextEpisodes(replace(origin, pool=words)).to(self.model.W_U.device)
 
-    def _spare_words(self, batch: PairBatch) -> Tensor:
-        """For each context a word that it does not use, or where there is none, any."""
-        numbers = torch.arange(len(self.layout.words))
-        used = (batch.vectors[:, :-1, :1] == numbers).any(dim=1)
-        return ((numbers + 1) * ~used).argmax(dim=1)[:, None].float()
-
+    @checked
     def prompt(self, pair: str = "BD", **options: Any) -> str:
-        """One prompt, to read. The options are those of `episodes`."""
+        """One prompt, to read.
+
+        Args:
+            pair: The query.
+            options: Those of `episodes`.
+        """
         return self.layout.prompts(self.episodes(1, pair, **options).origin.batch)[0]
 
     def trained(self, task: Task, source: str) -> tuple[str, ...]:
         return ()
 
-    def _whole(
-        self, tokens: Int[Tensor, "query pos"], ids: tuple[int, int]
-    ) -> Float[Tensor, " query"]:
-        yes, no = (torch.full((len(tokens),), each) for each in ids)
-        return circuits.per_episode(self.model, Episodes(tokens, yes, foils=no), circuits.output)
-
-    def _sharing(
-        self, tokens: Int[Tensor, "query pos"], n_shared: int, ids: tuple[int, int]
-    ) -> Tensor:
-        """The context is run once, and every query attends to its stored keys and values."""
-        model, tokens, depth = self.model, tokens.to(self.model.W_U.device), self.model.cfg.n_layers
-        stored = TransformerLensKeyValueCache.init_cache(model.cfg, tokens.device, 1)
-        model(tokens[:1, :n_shared], past_kv_cache=stored, stop_at_layer=depth)
-        stored.previous_attention_mask = stored.previous_attention_mask.expand(len(tokens), -1)
-        for entry in stored.entries:
-            entry.past_keys = entry.past_keys.expand(len(tokens), -1, -1, -1)
-            entry.past_values = entry.past_values.expand(len(tokens), -1, -1, -1)
-            entry.frozen = True
-        resid = model(tokens[:, n_shared:], past_kv_cache=stored, stop_at_layer=depth)[:, -1:]
-        logits = model.ln_final(resid)[:, 0] @ model.W_U[:, list(ids)] + model.b_U[list(ids)]
-        return (logits[:, 0] - logits[:, 1]).cpu()
-
-    @torch.no_grad()
-    def _raw(self, sample: PairBatch) -> Callable[[PairBatch], Float[Tensor, "context query"]]:
-        """The logit of one answer minus the other's, by the quickest route that gives it."""
-        skeleton = self.layout.skeleton(sample.shown.shape[1])
-        n_shared, ids = skeleton.n_shared, skeleton.answer_ids
-        tokens = self.layout.tokens(sample[:1].asking(slice(2)))[0]
-        own = self._whole(tokens, ids)
-        try:
-            shares = agree(self._sharing(tokens, n_shared, ids), own, 1e-3)
-        except Exception:  # the model's own pass ran, so a hook needs whole prompts
-            shares = False
-
-        def answer(batch: PairBatch) -> Float[Tensor, "context query"]:
-            pieces = [
-                piece for rows in self.layout.tokens(batch) for piece in rows.split(_QUERIES_A_PASS)
-            ]
-            said = [
-                self._sharing(p, n_shared, ids) if shares else self._whole(p, ids) for p in pieces
-            ]
-            return torch.cat(said).view_as(batch.targets)
-
-        return answer
-
-    @torch.no_grad()
-    def _bias(self, batch: PairBatch) -> Float[Tensor, " batch"]:
-        both = _asking(batch, torch.cat([batch.asked, batch.asked.flip(-1)], dim=1))
-        return self._raw(both)(both).mean(dim=1)
+    def _each_query(self, context: PairBatch, pairs: list[Pair]) -> TextEpisodes:
+        """They all have their context's number, so that they share a resampled donor."""
+        batch = context[torch.zeros(len(pairs), dtype=torch.long)]
+        batch = replace(
+            batch, asked=torch.tensor(pairs)[:, None], targets=torch.ones(len(pairs), 1)
+        )
+        origin = Origin(batch, self.task, self.layout, self.source, self._word_numbers, 0)
+        episodes = TextEpisodes(origin).to(self.model.W_U.device)
+        return episodes if batch.numbers is None else episodes.numbered(batch.numbers)
 
     def answerer(self, sample: PairBatch) -> tuple[Callable[[PairBatch], Tensor], int]:
-        raw = self._raw(sample)
+        first = self._each_query(sample, [(0, 1), (1, 0)])
+        subject = subject_for(self.model, first, answers_only=True)
+        size = max(1, _TOKENS_A_PASS // first.tokens.shape[1])
 
-        def unbiased(batch: PairBatch) -> Float[Tensor, "context query"]:
-            pairs: list[Pair] = [(first, second) for first, second in batch.asked[0].tolist()]
-            both = list(dict.fromkeys([*pairs, *(pair[::-1] for pair in pairs)]))
-            said = raw(_asking(batch, torch.tensor(both).expand(len(batch), -1, -1)))
-            return (said[:, : len(pairs)] - said[:, [both.index(pair[::-1]) for pair in pairs]]) / 2
+        def answer(context: PairBatch) -> Float[Tensor, "1 query"]:
+            pairs: list[Pair] = [(first, second) for first, second in context.asked[0].tolist()]
+            reverses = [pair[::-1] for pair in pairs] if self.layout.removes_bias else []
+            asked = list(dict.fromkeys(pairs + reverses))
+            chunks = self._each_query(context, asked).chunks(size)
+            said = torch.cat([chunk.answers.output(subject.run(chunk).outputs) for chunk in chunks])
+            if reverses:
+                return (said[: len(pairs)] - said[[asked.index(p) for p in reverses]])[None] / 2
+            return said[None]
 
-        return unbiased if self._remove_bias else raw, 1
-
-
-def _asking(batch: PairBatch, asked: Int[Tensor, "context query 2"]) -> PairBatch:
-    return replace(batch, asked=asked, targets=torch.zeros(asked.shape[:2]))
+        return answer, 1
 
 
 def _usable(layout: TextLayout, given: Sequence[str] | None, usual: Sequence[str]) -> list[str]:
@@ -223,9 +201,12 @@ def _usable(layout: TextLayout, given: Sequence[str] | None, usual: Sequence[str
     return words
 
 
+@checked
 def language_model(
-    name: str | Path | HookedTransformer | LanguageModel,
+    name: str | Path | nn.Module | LanguageModel,
     *,
+    tokenizer: Any = None,
+    revision: str | None = None,
     template: str = TEMPLATE,
     answers: Sequence[str] = ("yes", "no"),
     prefix: str = "",
@@ -240,7 +221,10 @@ def language_model(
     code from the hub is run, and a model too large for the free memory is refused first.
 
     Args:
-        name: On the hub, such as "openai-community/gpt2"; a folder; or a model already loaded.
+        name: On the hub, such as "openai-community/gpt2"; a folder; a model from transformers,
+            which is copied and needs `tokenizer`; a `HookedTransformer`; or a `LanguageModel`.
+        tokenizer: A transformers tokenizer, or its name or folder. By default, the model's own.
+        revision: A branch, tag or commit on the hub, such as "step1000".
         template: One example's line, with {first}, {second} and then {answer}.
         answers: The words for "the first item wins" and "it loses".
         prefix: Text to put before the examples.
@@ -260,9 +244,9 @@ def language_model(
     """
     model = name.model if isinstance(name, LanguageModel) else name
     if not isinstance(model, HookedTransformer):
-        model = load_model(
-            str(Path(model).expanduser() if str(model)[:1] == "~" else model), choose_device(device)
-        )
+        model = load_model(model, choose_device(device), tokenizer, revision)
+    elif tokenizer is not None or revision is not None:
+        raise InputError("This model is already converted, so it takes no tokenizer or revision.")
     elif device is not None:
         model = model.to(str(choose_device(device)), print_details=False)
     return LanguageModel(model, template, answers, prefix, words, ordered, remove_bias)

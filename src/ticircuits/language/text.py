@@ -1,17 +1,16 @@
 """Text as one more layout: a line for each example, and the start of a line for the query."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from string import Formatter
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from ticircuits.errors import InputError
-from ticircuits.tasks import Answers, PairBatch
+from ticircuits.tasks import PairBatch
 
 _SLOTS = ("first", "second", "answer")
 Spans = dict[str, tuple[int, int]]
@@ -24,7 +23,6 @@ class Skeleton:
     line: Int[Tensor, " pos"]  # the example that a token is part of; the query comes last
     is_item: Bool[Tensor, " pos"]
     is_label: Bool[Tensor, " pos"]
-    n_shared: int  # the tokens before the query's first item
     answer_ids: tuple[int, int]
 
 
@@ -37,8 +35,10 @@ class TextLayout:
     answers: tuple[str, str]
     prefix: str
     words: tuple[str, ...] = ()
-    bias_of: Callable[[PairBatch], Float[Tensor, " batch"]] | None = field(default=None, repr=False)
+    removes_bias: bool = True
+    _skeletons: dict[int, Skeleton] = field(default_factory=dict, init=False, repr=False)
     separate_parts = ("pair", "label")
+    d_token = 1
 
     def __post_init__(self) -> None:
         try:
@@ -64,7 +64,10 @@ class TextLayout:
         return text, spans
 
     def _start(self) -> list[int]:
-        return [] if self.tokenizer.bos_token_id is None else [self.tokenizer.bos_token_id]
+        first = self.tokenizer.bos_token
+        return (
+            [] if first is None or self.prefix.startswith(first) else [self.tokenizer.bos_token_id]
+        )
 
     def _slot_tokens(
         self, lines: list[tuple[str, Spans]]
@@ -88,11 +91,18 @@ class TextLayout:
     def is_one_token(self, word: str) -> bool:
         """In every slot, on a first line and on a later one."""
         lines = [self._line(word, word, self.answers[0])] * 2 + [self._line(word, word, None)]
-        slots = self._slot_tokens(lines)[1]
-        return all(len(line[name]) == 1 for line in slots for name in _SLOTS[:2])
+        tokens, slots = self._slot_tokens(lines)
+        places = [line[name] for line in slots for name in _SLOTS[:2]]
+        # A word that the tokenizer does not know is one token too, but reads back as another.
+        texts = (self.tokenizer.decode(tokens[at[0]]) if len(at) == 1 else "" for at in places)
+        return all(text.strip().casefold() == word.casefold() for text in texts)
 
-    @cache  # noqa: B019 (a layout lives as long as its model)
     def skeleton(self, n_examples: int) -> Skeleton:
+        if n_examples not in self._skeletons:
+            self._skeletons[n_examples] = self._skeleton(n_examples)
+        return self._skeletons[n_examples]
+
+    def _skeleton(self, n_examples: int) -> Skeleton:
         word, ids = self.words[0], []
         for answer in self.answers:
             lines = [self._line(word, word, answer)] * n_examples + [self._line(word, word, None)]
@@ -113,7 +123,7 @@ class TextLayout:
             line[min(places["first"] + places["second"]) :] = number
             is_item[places["first"] + places["second"]] = True
             is_label[places.get("answer", [])] = True
-        return Skeleton(line, is_item, is_label, int((line < n_examples).sum()), (ids[0], ids[1]))
+        return Skeleton(line, is_item, is_label, (ids[0], ids[1]))
 
     def n_tokens(self, n_examples: int) -> int:
         return len(self.skeleton(n_examples).line)
@@ -153,11 +163,6 @@ class TextLayout:
                 raise InputError(f"The words of this prompt do not tokenise evenly: {prompt!r}.")
         return torch.tensor(rows).unflatten(0, batch.targets.shape)
 
-    def encode(self, batch: PairBatch) -> tuple[Int[Tensor, "batch pos"], Answers]:
-        classes = torch.tensor(self.skeleton(batch.shown.shape[1]).answer_ids).expand(len(batch), 2)
-        bias = self.bias_of(batch) if self.bias_of else None
-        return self.tokens(batch)[:, 0], Answers(batch.targets[:, 0].sign(), classes, bias)
-
     def mask(
         self, chosen: Bool[Tensor, "batch example"], parts: Sequence[str] = ("pair", "label")
     ) -> Bool[Tensor, "batch pos"]:
@@ -168,11 +173,8 @@ class TextLayout:
         in_context = skeleton.line < chosen.shape[1]
         return chosen[:, skeleton.line.clamp(0, chosen.shape[1] - 1)] & wanted & in_context
 
-    def other_roles(self, n_examples: int) -> dict[str, Bool[Tensor, " pos"]]:
+    def query_items(self, n_examples: int) -> Bool[Tensor, " pos"]:
         skeleton = self.skeleton(n_examples)
         words = skeleton.is_item & (skeleton.line == n_examples)
         words[-1] = False  # the last token is the role "query"
-        return {"query_items": words}
-
-    def names(self, tokens: Int[Tensor, " pos"]) -> list[str]:
-        return [self.tokenizer.decode([token]) for token in tokens.tolist()]
+        return words

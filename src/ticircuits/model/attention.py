@@ -10,6 +10,10 @@ from transformer_lens.components import Attention
 from ticircuits.config import ModelSettings
 
 
+def is_variant(settings: ModelSettings) -> bool:
+    return (settings.attention, settings.mask) != ("softmax", "causal")
+
+
 def visible(
     settings: ModelSettings, n_context: int, n_queries: int, device: torch.device
 ) -> Bool[Tensor, "row key"]:

@@ -4,7 +4,7 @@ All the queries of a context share one pass. Each takes the last position and se
 and itself, so its output is that of its own sequence, and the context is computed once. The
 first and last layers then skip the work that their place makes needless.
 
-Hooks see these shared rows, so `choose_forward` checks that they come to the same.
+Hooks see these shared rows, so `shortcuts` allows only those that treat each token alone.
 """
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformer_lens.components import Attention, TransformerBlock
 
 from ticircuits.model.attention import linear_pattern, visible
+from ticircuits.model.hook_points import is_hooked, through
 from ticircuits.model.matmul import project
 from ticircuits.model.transformer import Transformer
 from ticircuits.tasks import AnyBatch, PairBatch, describing_batch, shared_content, shared_positions
@@ -27,15 +28,6 @@ def _side_by_side(*weights: Float[Tensor, "head d_model d_head"]) -> Float[Tenso
     return torch.cat([weight.transpose(0, 1) for weight in weights], dim=1).flatten(1)
 
 
-def _is_hooked(*points: nn.Module) -> bool:
-    return any(point._forward_hooks for point in points)
-
-
-def _through(point: nn.Module, activation: Tensor) -> Tensor:
-    """A copy goes in, since a hook may edit it in place."""
-    return point(activation.clone()) if _is_hooked(point) else activation
-
-
 class _Pass:
     """One batch's way through the layers. Rows are a context's tokens, then its queries."""
 
@@ -48,10 +40,15 @@ class _Pass:
         one_hot = layout.one_hot(shared_positions(batch, layout))
         self.positions = one_hot.to(content.dtype) * layout.position_scale
         self.embedded = torch.cat([self.positions.expand(len(batch), -1, -1), content], dim=2)
+        self.is_bare = not is_hooked(model.hook_embed, model.hook_pos_embed)
+        if not self.is_bare:
+            is_position = torch.arange(layout.d_model, device=content.device) < layout.n_positions
+            items = model.hook_embed(self.embedded * ~is_position)
+            self.embedded = items + model.hook_pos_embed(self.embedded * is_position)
 
     def _by_head(self, rows: Tensor, point: nn.Module | None = None) -> ByHead:
         values = rows.unflatten(2, (self.model.cfg.n_heads, -1))
-        return (_through(point, values) if point else values).transpose(1, 2).flatten(0, 1)
+        return (through(point, values) if point else values).transpose(1, 2).flatten(0, 1)
 
     def _scores(self, q: ByHead, k: ByHead, allowed: Tensor) -> Pattern:
         is_linear, scale = self.settings.attention == "linear", self.model.cfg.d_head**-0.5
@@ -65,10 +62,15 @@ class _Pass:
 
     def _mix(self, attn: Attention, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
         allowed = self.allowed[-q.shape[1] :]
-        if self.n_queries <= self.n_context and not _is_hooked(attn.hook_pattern):
-            return self._pattern(self._scores(q, k, allowed), allowed) @ v
-        # One last key stands for all the queries: in each query's row, its own. That is the
-        # pattern that a hook expects, and it is the quicker one when queries are many.
+        if self.n_queries > self.n_context or is_hooked(attn.hook_pattern):
+            return self._mix_with_own_key(attn, q, k, v, allowed)
+        return self._pattern(self._scores(q, k, allowed), allowed) @ v
+
+    def _mix_with_own_key(
+        self, attn: Attention, q: ByHead, k: ByHead, v: ByHead, allowed: Tensor
+    ) -> ByHead:
+        """One last key stands for all the queries: in each query's row, its own. That is the
+        pattern that a hook expects, and it is the quicker one when queries are many."""
         sizes, every_row = [self.n_context, self.n_queries], q.shape[1] == k.shape[1]
         (k_context, k_query), (v_context, v_query) = k.split(sizes, dim=1), v.split(sizes, dim=1)
         k_own, v_own = (k, v) if every_row else (k_query, v_query)
@@ -79,7 +81,7 @@ class _Pass:
             own = own.masked_fill(~allowed[:, -1:], -torch.inf)
         scores = torch.cat([self._scores(q, k_context, sees_context), own], dim=2)
         pattern = self._pattern(scores, allowed).unflatten(0, (len(self.batch), -1))
-        pattern = _through(attn.hook_pattern, pattern).flatten(0, 1)
+        pattern = through(attn.hook_pattern, pattern).flatten(0, 1)
         to_context, to_itself = pattern.split([self.n_context, 1], dim=2)
         return torch.baddbmm(to_itself * v_own, to_context, v_context)
 
@@ -87,7 +89,7 @@ class _Pass:
         """What a layer's heads write, at the rows that `q` has."""
         points = (attn.hook_q, attn.hook_k, attn.hook_v)
         z = self._mix(attn, *map(self._by_head, (q, k, v), points))
-        z = _through(attn.hook_z, z.unflatten(0, (len(q), -1)).transpose(1, 2))
+        z = through(attn.hook_z, z.unflatten(0, (len(q), -1)).transpose(1, 2))
         return project(z.flatten(2), attn.W_O.flatten(0, 1))
 
     def _project_items(self, batch: PairBatch, weight: Tensor) -> Tensor:
@@ -110,29 +112,28 @@ class _Pass:
         return torch.baddbmm(self.positions @ weight[: layout.n_positions], mixing, basis)
 
     def _after_attention(self, block: TransformerBlock, resid: Rows, written: Rows) -> Rows:
-        resid = resid + _through(block.hook_attn_out, written)
+        resid = resid + through(block.hook_attn_out, written)
         if self.settings.mlp:
-            resid = _through(block.hook_resid_mid, resid)
-            resid = resid + _through(block.hook_mlp_out, block.mlp(block.ln2(resid)))
-        return _through(block.hook_resid_post, resid)
+            resid = through(block.hook_resid_mid, resid)
+            resid = resid + through(block.hook_mlp_out, block.mlp(block.ln2(resid)))
+        return through(block.hook_resid_post, resid)
 
     def block(self, layer: int, resid: Rows) -> Rows:
         block = self.model.blocks[layer]
         weight = _side_by_side(block.attn.W_Q, block.attn.W_K, block.attn.W_V)
-        is_embedding = layer == 0 and not (
-            self.settings.layer_norm or _is_hooked(block.hook_resid_pre)
-        )
+        is_changed = self.settings.layer_norm or is_hooked(block.hook_resid_pre)
+        is_embedding = layer == 0 and self.is_bare and not is_changed
         if is_embedding and isinstance(self.batch, PairBatch) and self.batch.classes is None:
             projected = self._project_items(self.batch, weight)
         else:
-            resid = _through(block.hook_resid_pre, resid)
+            resid = through(block.hook_resid_pre, resid)
             projected = project(block.ln1(resid), weight)
         return self._after_attention(block, resid, self._attend(block.attn, *projected.chunk(3, 2)))
 
     def last_block_and_readout(self, resid: Rows) -> Logits:
         """Only the queries attend."""
         block = self.model.blocks[-1]
-        resid = _through(block.hook_resid_pre, resid)
+        resid = through(block.hook_resid_pre, resid)
         attn, normed = block.attn, block.ln1(resid)
         q = project(normed[:, self.n_context :], _side_by_side(attn.W_Q))
         k, v = project(normed, _side_by_side(attn.W_K, attn.W_V)).chunk(2, dim=2)
@@ -161,6 +162,6 @@ def fast_forward(model: Transformer, batch: AnyBatch) -> Logits:
         for layer in range(model.cfg.n_layers - 1):
             resid = this.block(layer, resid)
         is_linear = not (settings.mlp or settings.layer_norm)
-        if is_linear and model.layout.d_output == 1 and not _is_hooked(*model.blocks[-1].modules()):
+        if is_linear and model.layout.d_output == 1 and not is_hooked(*model.blocks[-1].modules()):
             return this.folded_last_block(resid)
         return this.last_block_and_readout(resid)

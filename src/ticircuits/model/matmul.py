@@ -1,4 +1,4 @@
-"""The large matrix products of the fast pass."""
+"""The large matrix products of the fast passes."""
 
 from typing import Any
 
@@ -13,27 +13,34 @@ USE_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
 )
 
 
-def _onednn(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+def _onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
 
 
 class _OneDnnProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(rows, weight)
-        return _onednn(rows, weight)
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows if ctx.needs_input_grad[1] else None, weight)
+        return _onednn(rows, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         rows, weight = ctx.saved_tensors
         gradient = gradient.contiguous()
         to_rows = _onednn(gradient, weight.T) if ctx.needs_input_grad[0] else None
-        return to_rows, _onednn(rows.flatten(0, 1).T, gradient.flatten(0, 1))
+        if rows is None:
+            return to_rows, None, None
+        return to_rows, _onednn(rows.flatten(0, -2).T, gradient.flatten(0, -2)), None
 
 
 def project(
-    rows: Float[Tensor, "context row d_in"], weight: Float[Tensor, "d_in d_out"]
-) -> Float[Tensor, "context row d_out"]:
+    rows: Float[Tensor, "*batch d_in"],
+    weight: Float[Tensor, "d_in d_out"],
+    bias: Float[Tensor, " d_out"] | None = None,
+) -> Float[Tensor, "*batch d_out"]:
+    """`rows @ weight + bias`. The bias gets no gradient."""
+    bias = None if bias is None else bias.detach()
     if USE_ONEDNN and rows.is_cpu and rows.dtype == torch.float32:
-        return _OneDnnProduct.apply(rows.contiguous(), weight.contiguous())
-    return rows @ weight
+        dense = weight if weight.T.is_contiguous() else weight.contiguous()
+        return _OneDnnProduct.apply(rows.contiguous(), dense, bias)
+    return rows @ weight if bias is None else torch.nn.functional.linear(rows, weight.T, bias)

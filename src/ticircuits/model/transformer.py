@@ -12,7 +12,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 from ticircuits.config import Config, Experience, Layout
 from ticircuits.errors import InputError
-from ticircuits.model.attention import VariantAttention
+from ticircuits.model.attention import VariantAttention, is_variant
 from ticircuits.runtime import Device, generator
 from ticircuits.tasks import Origin
 
@@ -82,7 +82,7 @@ class Transformer(HookedTransformer):
         self.experience = Experience.of(config)
         self.hierarchy: Float[Tensor, "item width"] = torch.empty(0)
         for layer, block in enumerate(self.blocks):
-            if (settings.attention, settings.mask) != ("softmax", "causal"):
+            if is_variant(settings):
                 block.attn = VariantAttention(cfg, layer, settings)
             for bias in (block.attn.b_Q, block.attn.b_K, block.attn.b_V, block.attn.b_O):
                 bias.requires_grad_(False)  # TransformerLens always has them; ours stay zero
@@ -103,10 +103,18 @@ class Transformer(HookedTransformer):
                 else:
                     weight.uniform_(-scale, scale, generator=random)
 
+    def untrained(self, seed: int) -> "Transformer":
+        """The same architecture with initial weights, as a control for the same episodes."""
+        twin = Transformer(self.run_config.replace(seed=seed), self.W_U.device)
+        twin.hierarchy, twin.experience = self.hierarchy, self.experience
+        return twin.to(self.W_U.dtype, print_details=False)
+
     def require_own(self, origin: Origin) -> None:
         """Another run's episodes are welcome if they pose a question that this model can read."""
         theirs, ours = vars(origin.layout), vars(self.layout)
-        ignored = ("position_scale", *(() if self.layout.random_offset else ("n_positions",)))
+        ignored = ["position_scale", "orthogonal_items"]
+        if not self.layout.random_offset:
+            ignored.append("n_positions")
         for name in ours:
             if name not in ignored and ours[name] != theirs[name]:
                 raise InputError(

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pandas as pd
 
 from ticircuits import circuits, viz
-from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.pages.parts import Figure
 from ticircuits.run import Run
 from ticircuits.tasks import Episodes
@@ -19,9 +18,7 @@ def circuit_of(
     # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
     metric = circuits.margin if pairs == "inner" else circuits.accuracy
     circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
-    own = scores.reindex(circuit.table.index).fillna(0)
-    roles = [row.idxmax() if row.max() >= ROLE_SCORE else "other" for _, row in own.iterrows()]
-    return replace(circuit, table=circuit.table.assign(**own, role=roles))
+    return replace(circuit, scores=scores)
 
 
 def circuit_figure(circuit: circuits.Circuit, pairs: str) -> Figure:

@@ -12,8 +12,9 @@ from ticircuits.behaviour import Evaluation
 from ticircuits.config import Pair
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.language import LanguageModel
+from ticircuits.language.episodes import TextEpisodes
 from ticircuits.run import Run
-from ticircuits.tasks import Answers, Episodes
+from ticircuits.tasks import TaskEpisodes
 from ticircuits.tasks.counterfactuals import with_queries
 
 _CONTEXTS, _MOST_QUERIES, _MOST_NUMBERS = 3, 90, 60_000
@@ -35,14 +36,18 @@ def _role(scores: pd.Series) -> str:
 
 
 def _context(
-    learner: Run | LanguageModel, episode: Episodes, pairs: list[Pair], heads: list[circuits.Head]
+    learner: Run | LanguageModel,
+    episode: TaskEpisodes,
+    pairs: list[Pair],
+    heads: list[circuits.Head],
 ) -> dict[str, Any]:
     """Every query after one context. The rows of attention that they share are stored once."""
     episodes, layers = with_queries(episode, pairs), sorted({head.layer for head in heads})
+    episodes = episodes.with_bias() if isinstance(episodes, TextEpisodes) else episodes
     outputs, parts = [], []
     for chunk in episodes.chunks(16):
         said, kept = circuits.forward(learner.model, chunk, keep=[("pattern", n) for n in layers])
-        outputs += Answers(chunk.answers.signs, chunk.answers.classes).output(said).tolist()
+        outputs += circuits.output(said, chunk).tolist()
         parts.append(torch.stack([kept["pattern", layer][:, head] for layer, head in heads], 1))
     patterns = torch.cat(parts).cpu()
     differs = (patterns - patterns[0]).abs().amax(dim=(0, 1, 3)) > 0.004
@@ -93,6 +98,6 @@ def explorer(
         "evaluated": len(evaluation.outputs),
         "holds_out": isinstance(learner, Run) and learner.config.task.hold_out_query,
         "in_weights": learner.source == "weights",
-        "removes_bias": isinstance(learner, LanguageModel) and learner._remove_bias,
+        "removes_bias": isinstance(learner, LanguageModel) and learner.layout.removes_bias,
         "contexts": [_context(learner, episodes[n], pairs, heads) for n in range(_CONTEXTS)],
     }

@@ -1,7 +1,5 @@
 """The report page for a language model."""
 
-import pandas as pd
-
 from ticircuits import circuits, viz
 from ticircuits.behaviour import Evaluation
 from ticircuits.config import TaskSettings
@@ -11,19 +9,8 @@ from ticircuits.pages.parts import TERMS, Figure, Section, behaviour_tables, opt
 from ticircuits.pages.story import headline, sentence
 from ticircuits.pages.switches import switches
 from ticircuits.pages.task_box import task_box
-from ticircuits.tasks import Episodes
 
 _TOP = 12
-
-
-def _direct_effects(lm: LanguageModel, episodes: Episodes) -> pd.DataFrame:
-    """Each pair is asked both ways, since a part's lean to one answer would swamp its effect."""
-    one_way, other_way = (
-        circuits.contributions(lm.model, each)
-        for each in (episodes, circuits.reverse_query(episodes))
-    )
-    margins = (one_way - other_way).mul(episodes.answers.signs.tolist(), axis=0) / 2
-    return pd.DataFrame({"margin": margins.mean(), "stderr": margins.sem()})
 
 
 def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
@@ -33,7 +20,7 @@ def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
         f"read {len(evaluation.outputs)} contexts as text, with words for items, “{wins}” for +1 "
         f"and “{loses}” for −1. Its output is the logit of the one minus that of the other."
     )
-    if not lm._remove_bias:
+    if not lm.layout.removes_bias:
         return about
     return (
         f"{about} Its bias towards one answer is removed: each pair is asked in both orders, and "
@@ -52,11 +39,11 @@ def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
     first, why_first = scores.induction.idxmax(), "it has the best induction score"
     left_out: dict[str, str] = {}
     with optional("The plot of direct effects", left_out):
-        direct = _direct_effects(lm, shown)
+        direct = circuits.direct_attribution(lm.model, shown)
         plots["Largest direct effects on adjacent pairs"] = viz.plot(
             direct.nlargest(_TOP, "margin")
         )
-        first = max(scores.index, key=lambda head: direct.margin[str(circuits.Head(*head))])
+        first = direct.margin[scores.index].idxmax()
         why_first = "it has the largest direct effect on adjacent pairs"
     with optional("The explorer", left_out):
         explored = explorer(lm, evaluation, scores, first, why_first)

@@ -20,6 +20,7 @@ from ticircuits.circuits import Head
 from ticircuits.errors import InputError
 from ticircuits.language import LanguageModel
 from ticircuits.model import has_hooks
+from ticircuits.model.hook_points import Declared
 from ticircuits.run import Run
 from ticircuits.tasks import Answers, PairBatch
 
@@ -50,7 +51,7 @@ def _at_last_layer(
 
     with ExitStack() as handles:
         for point in points:
-            handles.enter_context(point.register_forward_hook(keep))
+            handles.enter_context(point.register_forward_hook(Declared(keep)))
         answer(batch)
     # A language model may first run a context alone.
     stream, z = (torch.cat(seen[point])[-n_contexts * n_queries :] for point in points)
@@ -90,7 +91,7 @@ def _states(learner: Run | LanguageModel, n_contexts: int) -> States:
         answer, size = answerers[0]
         for at in range(0, len(batch), size):
             part = batch[at : at + size]
-            answers = _answers(learner, part).map(lambda x: x.flatten(0, 1).to(model.W_U.device))
+            answers = _answers(learner, part.to(model.W_U.device))
             outputs = _outputs(model, *_at_last_layer(learner, answer, part), answers)
             found = by_queries.setdefault(str(part.asked[0].tolist()), [])
             found.append(outputs.unflatten(0, part.targets.shape).cpu())
@@ -101,10 +102,12 @@ def _states(learner: Run | LanguageModel, n_contexts: int) -> States:
 
 
 def _answers(learner: Run | LanguageModel, batch: PairBatch) -> Answers:
-    if isinstance(learner, Run):
-        return batch.answers
-    words = torch.tensor(learner.layout.skeleton(batch.shown.shape[1]).answer_ids)
-    return Answers(batch.targets, words.expand(*batch.targets.shape, 2))
+    """With one row for each query of each context."""
+    classes = batch.answers.classes
+    if isinstance(learner, LanguageModel):
+        words = torch.tensor(learner.layout.skeleton(batch.shown.shape[1]).answer_ids)
+        classes = words.to(batch.targets.device).expand(*batch.targets.shape, 2)
+    return Answers(batch.targets.flatten(), None if classes is None else classes.flatten(0, 1))
 
 
 def switches(learner: Run | LanguageModel, evaluation: Evaluation, limit: float) -> dict[str, Any]:
@@ -113,7 +116,7 @@ def switches(learner: Run | LanguageModel, evaluation: Evaluation, limit: float)
     if has_hooks(model.blocks[-1]) or has_hooks(model.unembed):
         raise InputError("Its last layer has hooks of its own.")
     states = _states(learner, n_contexts)
-    if isinstance(learner, LanguageModel) and learner._remove_bias:
+    if isinstance(learner, LanguageModel) and learner.layout.removes_bias:
         states = (states - states[:, [task.pairs.index(pair[::-1]) for pair in task.pairs]]) / 2
     intact = states[..., :1]
     if not np.allclose(intact[..., 0].clip(-limit, limit), evaluation.outputs, 1e-2, 1e-2):

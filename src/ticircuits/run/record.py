@@ -20,7 +20,7 @@ from ticircuits.run.answering import answerer
 from ticircuits.run.saving import has_passing_hooks, rebuilt, save
 from ticircuits.run.worlds import held_out_world
 from ticircuits.runtime import generator
-from ticircuits.tasks import Episodes, PairBatch, World, draw_origin
+from ticircuits.tasks import PairBatch, SamplerWorld, TaskEpisodes, draw_origin
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +99,7 @@ class Run:
         items: ItemSource = None,
         extrapolate: bool = False,
         **task_changes: Any,
-    ) -> World:
+    ) -> SamplerWorld:
         # Held-out items, on the CPU so that a seed gives the same episodes on every device.
         return held_out_world(self, source or self.source, items, extrapolate, task_changes)
 
@@ -120,7 +120,7 @@ class Run:
         items: ItemSource = None,
         extrapolate: bool = False,
         **task_changes: Any,
-    ) -> Episodes:
+    ) -> TaskEpisodes:
         """Draw episodes on held-out items, each a context and one query.
 
         Args:
@@ -140,11 +140,10 @@ class Run:
             ['BD', 'BD']
         """
         world = self.world(source, items, extrapolate, **task_changes)
-        asked = world.task.select(*([pairs] if isinstance(pairs, str) else pairs))
         random = generator(seed, "episodes")
-        origin = draw_origin(world, count, asked, source or self.source, random)
+        origin = draw_origin(world, world.layout, count, pairs, source or self.source, random)
         origin = replace(origin, hierarchy=self.model.hierarchy, extrapolate=extrapolate)
-        return Episodes.from_origin(origin).to(self.model.W_U.device)
+        return TaskEpisodes(origin).to(self.model.W_U.device)
 
     @checked
     def at_step(self, step: int) -> "Run":

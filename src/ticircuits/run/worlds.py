@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ticircuits.config import Config
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import ItemSource, load_stimuli, prepare_test_items
-from ticircuits.tasks import SOURCES, World
+from ticircuits.tasks import SOURCES, SamplerWorld
 
 if TYPE_CHECKING:
     from ticircuits.run.record import Run
@@ -29,14 +29,16 @@ def _check_source(run: "Run", source: str, config: Config, items: ItemSource) ->
 
 def held_out_world(
     run: "Run", source: str, items: ItemSource, extrapolate: bool, task_changes: Mapping[str, Any]
-) -> World:
+) -> SamplerWorld:
     config = run.config.asking(task_changes)
     _check_source(run, source, config, items)
     pool = run.items
     if items is not None:
         pool = prepare_test_items(load_stimuli(items, progress=False), run.items, config)
     filler = run.experience.filler.model_copy(update={"hold_out_query": False})
-    world = World(config, pool, held_out=True, filler=filler if source == "weights" else None)
+    world = SamplerWorld(
+        config, pool, held_out=True, filler=filler if source == "weights" else None
+    )
     if source != "context":
         world.task = replace(world.task, learned=run.experience.in_weights)
     if source == "weights":  # the context shows nothing, so only training can have shown a pair

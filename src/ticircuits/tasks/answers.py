@@ -1,43 +1,48 @@
 """How a model's outputs are read as an answer, and scored. Every table's margin comes from here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from ticircuits.errors import InputError
 
 Margins = TypeVar("Margins", Tensor, np.ndarray)
+NO_CLASS = -1
 
 
 @dataclass(frozen=True)
 class Answers:
     """The right answer to each query.
 
-    A model says one signed number: its only output, or one class's logit minus another's.
+    A model says one signed number: its only output, or one class's logit minus another's. The
+    logit of a set of classes is that of their summed probability.
 
     Attributes:
         signs: The sign that this number should have, or 0 where no answer is right.
-        classes: The class that counts as positive, and the one that counts as negative.
-        bias: A leaning to one answer that is taken from the output.
+        classes: The class that counts as positive, and the one that counts as negative. Sets have
+            one more axis, and are filled up with `NO_CLASS`.
     """
 
     signs: Float[Tensor, "*batch"]
-    classes: Int[Tensor, "*batch 2"] | None = None
-    bias: Float[Tensor, "*batch"] | None = None
+    classes: Int[Tensor, "*batch 2"] | Int[Tensor, "*batch 2 member"] | None = None
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Answers":
-        present = {name: value for name, value in vars(self).items() if value is not None}
-        return Answers(**{name: change(value) for name, value in present.items()})
+    @property
+    def has_sets(self) -> bool:
+        return self.classes is not None and self.classes.ndim > self.signs.ndim + 1
 
     def output(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch"]:
         if self.classes is None:
             return logits[..., 0]
-        positive, negative = logits.gather(-1, self.classes).unbind(dim=-1)
-        return positive - negative - (0 if self.bias is None else self.bias)
+        if self.has_sets:
+            members = logits.gather(-1, self.classes.clamp(min=0).flatten(-2)).view_as(self.classes)
+            both = members.masked_fill(self.classes == NO_CLASS, -torch.inf).logsumexp(dim=-1)
+        else:
+            both = logits.gather(-1, self.classes)
+        return both[..., 0] - both[..., 1]
 
     def margin(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch"]:
         """Positive where the model is right."""
@@ -47,6 +52,11 @@ class Answers:
         """The direction in the final residual stream that `output` reads."""
         if self.classes is None:
             return unembed[:, 0].expand(*self.signs.shape, -1)
+        if self.has_sets:
+            raise InputError(
+                "The logit of a set of answers is no sum of what the parts write. Give one target "
+                "and one foil for each episode, or use ablation or patching."
+            )
         return unembed.T[self.classes[..., 0]] - unembed.T[self.classes[..., 1]]
 
     def require_scorable(self, d_out: int) -> None:

@@ -1,27 +1,21 @@
 """Copies of episodes that differ in one thing, aligned with them token by token.
 
 Patching scores both members of a pair against the clean episodes' targets. A copy's own target
-is negated by `reverse_query`, and otherwise kept.
+is negated by `reverse_query`, and otherwise kept. So are its roles.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.config import Pair
 from ticircuits.errors import InputError, require_choice
 from ticircuits.tasks.batch import PairBatch
-from ticircuits.tasks.episodes import Episodes
-
-
-def _rebuild(episodes: Episodes, **changes: Tensor) -> Episodes:
-    origin = replace(episodes.origin, batch=replace(episodes.origin.batch, **changes))
-    rebuilt = Episodes.from_origin(origin).to(episodes.tokens.device)
-    rebuilt.numbers = episodes.numbers
-    return rebuilt
+from ticircuits.tasks.task_episodes import TaskEpisodes
 
 
 def _showing(batch: PairBatch, pairs: Int[Tensor, "... 2"]) -> Bool[Tensor, "batch example"]:
@@ -38,41 +32,48 @@ def _showing_link(batch: PairBatch, link: Int[Tensor, "... 2"]) -> Bool[Tensor, 
     return _showing(replace(batch, shown=batch.shown.sort(dim=2).values), link.sort(dim=-1).values)
 
 
-def _flip(episodes: Episodes, examples: Bool[Tensor, "batch example"]) -> Episodes:
+def _flip(episodes: TaskEpisodes, examples: Bool[Tensor, "batch example"]) -> TaskEpisodes:
     labels = episodes.origin.batch.labels
-    return _rebuild(episodes, labels=torch.where(examples, -labels, labels))
+    return episodes.changed(labels=torch.where(examples, -labels, labels))
 
 
-def _with_spare(batch: PairBatch, pairs: Tensor, where: Tensor) -> Tensor:
-    if (batch.vectors[:, -1:] == batch.vectors[:, :-1]).all(dim=2).any():
+def unused_items(
+    used: Float[Tensor, "batch item width"],
+    pool: Float[Tensor, "pool width"],
+    starts: Int[Tensor, " batch"],
+) -> Float[Tensor, "batch 1 width"]:
+    """For each episode, the pool's next item that it does not have, or a used one if none is."""
+    tried = pool[(starts[:, None] % len(pool) + torch.arange(used.shape[1] + 1)) % len(pool)]
+    is_used = torch.stack([(tried == item[:, None]).all(dim=2) for item in used.unbind(1)]).any(0)
+    return tried.take_along_dim(is_used.int().argmin(dim=1)[:, None, None], dim=1)
+
+
+def _with_stranger(episodes: TaskEpisodes, where: Bool[Tensor, "batch example 2"]) -> TaskEpisodes:
+    """The spare item goes there, and a new spare is drawn."""
+    vectors, shown = episodes.origin.batch.vectors, episodes.origin.batch.shown
+    if (vectors[:, -1:] == vectors[:, :-1]).all(dim=2).any():
         raise InputError("These episodes have no item to spare for a stranger. Give one more.")
-    return pairs.masked_fill(where, batch.vectors.shape[1] - 1)
+    spare = unused_items(vectors, episodes.origin.pool, episodes.numbers.cpu())
+    return episodes.changed(
+        shown=shown.masked_fill(where, vectors.shape[1] - 1),
+        vectors=torch.cat([vectors, spare], dim=1),
+    )
 
 
-def with_queries(episode: Episodes, pairs: Sequence[Pair]) -> Episodes:
+def with_queries(episode: TaskEpisodes, pairs: Sequence[Pair]) -> TaskEpisodes:
     """Each of the pairs, after the context of one episode."""
-    origin = episode.origin
-    targets = torch.tensor([origin.task.answer(pair) for pair in pairs]).float()[:, None]
-    batch = origin.batch[torch.zeros(len(pairs), dtype=torch.long)]
-    sign = -1 if origin.source == "conflict" else 1
-    batch = replace(batch, asked=torch.tensor(pairs)[:, None], targets=sign * targets)
-    return Episodes.from_origin(replace(origin, batch=batch)).to(episode.tokens.device)
+    targets = torch.tensor([episode.origin.task.answer(pair) for pair in pairs]).float()[:, None]
+    sign = -1 if episode.origin.source == "conflict" else 1
+    copies = episode[torch.zeros(len(pairs), dtype=torch.long)]
+    return copies.changed(asked=torch.tensor(pairs)[:, None], targets=sign * targets)
 
 
-def with_same_classes(episodes: Episodes) -> Episodes:
-    """All get the first one's two classes, or a mean over episodes would cancel the answer."""
-    classes = episodes.origin.batch.classes if episodes.has_origin else None
-    if classes is None:
-        return episodes
-    rebuilt = _rebuild(episodes, classes=classes[:1].expand_as(classes))
-    return rebuilt.with_roles(episodes.roles)
-
-
-def flip_matching_label(episodes: Episodes) -> Episodes:
+@checked
+def flip_matching_label(episodes: TaskEpisodes) -> TaskEpisodes:
     """Negate the label of the queried pair, and leave that of its reverse.
 
     Args:
-        episodes: From `run.episodes`.
+        episodes: From `run.episodes`, and not changed by `replace`.
 
     Returns:
         Episodes that line up with those, token by token.
@@ -85,11 +86,12 @@ def flip_matching_label(episodes: Episodes) -> Episodes:
     return _flip(episodes, _showing(batch, batch.asked))
 
 
-def flip_mirrored_label(episodes: Episodes) -> Episodes:
+@checked
+def flip_mirrored_label(episodes: TaskEpisodes) -> TaskEpisodes:
     """Negate the label of the reverse of the queried pair.
 
     Args:
-        episodes: From `run.episodes`.
+        episodes: From `run.episodes`, and not changed by `replace`.
 
     Returns:
         Episodes that line up with those, token by token.
@@ -102,11 +104,12 @@ def flip_mirrored_label(episodes: Episodes) -> Episodes:
     return _flip(episodes, _showing(batch, batch.asked.flip(-1)))
 
 
-def flip_links(episodes: Episodes, *links: str) -> Episodes:
+@checked
+def flip_links(episodes: TaskEpisodes, *links: str) -> TaskEpisodes:
     """Negate the labels of some relations, in both orders.
 
     Args:
-        episodes: From `run.episodes`.
+        episodes: From `run.episodes`, and not changed by `replace`.
         links: Such as "CD", or a group such as "adjacent". By default, the queried pair.
 
     Returns:
@@ -121,11 +124,12 @@ def flip_links(episodes: Episodes, *links: str) -> Episodes:
     return _flip(episodes, torch.stack([_showing_link(batch, pair) for pair in pairs]).any(dim=0))
 
 
-def reverse_query(episodes: Episodes) -> Episodes:
+@checked
+def reverse_query(episodes: TaskEpisodes) -> TaskEpisodes:
     """Ask DB in place of BD.
 
     Args:
-        episodes: From `run.episodes`.
+        episodes: From `run.episodes`, and not changed by `replace`.
 
     Returns:
         Episodes that line up with those, token by token.
@@ -134,15 +138,15 @@ def reverse_query(episodes: Episodes) -> Episodes:
         >>> circuits.reverse_query(run.episodes(1, "BD")).pairs
         ['DB']
     """
-    batch = episodes.origin.batch
-    return _rebuild(episodes, asked=batch.asked.flip(-1), targets=-batch.targets)
+    return episodes.reversed()
 
 
-def replace_item(episodes: Episodes, item: str | None = None) -> Episodes:
-    """Put a stranger in place of an item wherever the context shows it, but not in the query.
+@checked
+def replace_item(episodes: TaskEpisodes, item: str | None = None) -> TaskEpisodes:
+    """Put a new stranger in place of an item wherever the context shows it, but not the query.
 
     Args:
-        episodes: From `run.episodes`.
+        episodes: From `run.episodes`, and not changed by `replace`.
         item: A letter. By default, the query's first item.
 
     Returns:
@@ -159,14 +163,15 @@ def replace_item(episodes: Episodes, item: str | None = None) -> Episodes:
     where = batch.shown == (batch.asked[..., :1] if item is None else letters.index(item))
     if not where.flatten(1).any(dim=1).all():
         raise InputError("The context does not show that item. Draw with source='context'.")
-    return _rebuild(episodes, shown=_with_spare(batch, batch.shown, where))
+    return _with_stranger(episodes, where)
 
 
-def break_link(episodes: Episodes, link: str) -> Episodes:
+@checked
+def break_link(episodes: TaskEpisodes, link: str) -> TaskEpisodes:
     """Cut the chain: with "CD", C is shown to beat a stranger, and nothing leads down to D.
 
     Args:
-        episodes: From `run.episodes`.
+        episodes: From `run.episodes`, and not changed by `replace`.
         link: A relation that the context shows.
 
     Returns:
@@ -181,4 +186,4 @@ def break_link(episodes: Episodes, link: str) -> Episodes:
     require_choice("link", link, winner_first)
     examples = _showing_link(batch, torch.tensor(winner_first[link]))
     where = examples[..., None] & (batch.shown == winner_first[link][1])
-    return _rebuild(episodes, shown=_with_spare(batch, batch.shown, where))
+    return _with_stranger(episodes, where)

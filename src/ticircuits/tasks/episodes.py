@@ -2,91 +2,48 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any, Self
 
+import pandas as pd
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int, Shaped
-from torch import Generator, Tensor
+from torch import Tensor
 
-from ticircuits.config import Layout, Pair, Task
-from ticircuits.errors import InputError, require_choice
-from ticircuits.tasks import roles as divide
-from ticircuits.tasks.answers import Answers
-from ticircuits.tasks.batch import PairBatch
-from ticircuits.tasks.tokens import separate_tokens
-from ticircuits.tasks.world import World
+from ticircuits.boundary import checked
+from ticircuits.errors import FrozenError, InputError, unknown
+from ticircuits.tasks.answers import NO_CLASS, Answers
+from ticircuits.tasks.fingerprints import fingerprints
+from ticircuits.tasks.prompts import Places, Words, from_text
+from ticircuits.tasks.validation import (
+    Mask,
+    Where,
+    as_mask,
+    check_answers,
+    check_padding,
+    check_tokens,
+)
 
-Mask = Bool[Tensor, "batch pos"]
-Where = Mask | Int[Tensor, " batch"] | int
-MAX_EPISODE_FLOATS = 500_000_000
-_WHOLE_NUMBERS = (torch.int32, torch.int64)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The items and relations behind episodes of ours. The last item is a spare."""
-
-    batch: PairBatch
-    task: Task
-    layout: Layout | divide.Text
-    source: str = "context"
-    hierarchy: Tensor = field(default_factory=lambda: torch.empty(0))  # in its run's weights
-    extrapolate: bool = False
-
-
-def _answers(targets: Tensor, foils: Tensor | None, count: int) -> Answers:
-    for name, given in (("targets", targets), ("foils", foils)):
-        if given is not None and given.shape != (count,):
-            raise InputError(f"{name} should have shape ({count},), got {tuple(given.shape)}.")
-    if foils is None:
-        if not targets.isfinite().all():
-            raise InputError("targets hold NaN or infinity. Mark an unknown answer with 0.")
-        return Answers(targets.float().sign())
-    classes = torch.stack([targets, foils], dim=1)
-    if classes.is_floating_point() or (classes < 0).any() or (targets == foils).any():
-        raise InputError(
-            "With foils, targets and foils are classes: integers from 0 that are never equal."
-        )
-    return Answers(torch.ones(count, device=targets.device), classes.long())
-
-
-def _check_tokens(tokens: Tensor) -> None:
-    are_vectors = tokens.ndim == 3 and tokens.is_floating_point()
-    are_ids = tokens.ndim == 2 and tokens.dtype in _WHOLE_NUMBERS
-    if 0 in tokens.shape or not (are_vectors or are_ids):
-        raise InputError(
-            "tokens should be floats of shape (batch, pos, content) or integers of shape "
-            f"(batch, pos), even for one episode; got {tokens.dtype}, {tuple(tokens.shape)}."
-        )
-    if not tokens.sum().isfinite() or (are_ids and tokens.min() < 0):
-        raise InputError("tokens hold NaN, infinity or a negative id.")
-
-
-def _real_tokens(tokens: Tensor, mask: Tensor | None) -> Mask:
-    if mask is None:
-        return torch.ones(tokens.shape[:2], dtype=torch.bool, device=tokens.device)
-    if tokens.is_floating_point():
-        raise InputError("attention_mask is for integer tokens. Vectors have no padding.")
-    real = torch.as_tensor(mask, device=tokens.device).bool()
-    if real.shape != tokens.shape or not real.any(dim=1).all():
-        raise InputError(
-            f"attention_mask should have shape {tuple(tokens.shape)}, with a token in every row."
-        )
-    return real
+# Where one answer has more than this share, the mean over the episodes is much that answer.
+_LOPSIDED = 0.8
 
 
 class Episodes:
     """A batch of sequences, each with a query at which the model answers.
 
+    They are values: `replace` gives a changed copy.
+
     Args:
-        tokens: What the model reads: vectors, or the integers of a vocabulary.
+        tokens: What the model reads: a tensor of vectors, or of the integers of a vocabulary.
         targets: The right output of each episode, where 0 marks one with no right answer. With
-            `foils`, the right class.
+            `foils`, the right class, or a row of right classes filled up with -1.
         roles: Named tokens, each as a mask, a position for each episode, or one position.
             The scores look for "matching_label" and "mirrored_label". "query" is added, and
             "other" for the tokens that are left.
         is_label: The positions that hold labels, if the tokens alternate.
-        foils: A wrong class for each episode. The margin is the target's logit minus the foil's.
+        foils: A wrong class for each episode, or a row of them. The margin is the target's logit
+            minus the foil's.
         attention_mask: 0 for padding, on either side, and 1 for real tokens.
         answer_at: The position of each episode's query. By default, its last real token.
 
@@ -96,84 +53,114 @@ class Episodes:
         ['cue', 'query', 'other']
     """
 
+    tokens: Float[Tensor, "batch pos content"] | Int[Tensor, "batch pos"]
+    targets: Shaped[Tensor, " batch *member"]
+    foils: Int[Tensor, " batch *member"] | None
+    attention_mask: Int[Tensor, "batch pos"] | None
+    answer_at: Int[Tensor, " batch"]
+    is_label: Bool[Tensor, " pos"] | None
+    _roles: dict[str, Mask]
+    _numbers: Int[Tensor, " batch"] | None = None
+    # What made them, where a subclass knows it.
+    origin: Any = None
+    tokenizer: Any = None
+
+    @checked
     def __init__(
         self,
         tokens: Float[Tensor, "batch pos content"] | Int[Tensor, "batch pos"],
-        targets: Shaped[Tensor, " batch"],
+        targets: Shaped[Tensor, " batch *member"],
         roles: Mapping[str, Where] | None = None,
         is_label: Bool[Tensor, " pos"] | None = None,
         *,
-        foils: Int[Tensor, " batch"] | None = None,
+        foils: Int[Tensor, " batch *member"] | None = None,
         attention_mask: Shaped[Tensor, "batch pos"] | None = None,
         answer_at: Int[Tensor, " batch"] | int | None = None,
     ) -> None:
-        _check_tokens(tokens)
-        n_episodes, n_tokens = tokens.shape[:2]
-        if is_label is not None and (is_label.shape, is_label.dtype) != ((n_tokens,), torch.bool):
-            raise InputError(f"is_label should be a boolean mask of shape ({n_tokens},).")
-        self.tokens, self.is_label = tokens.detach(), is_label
-        self.targets = torch.as_tensor(targets, device=tokens.device).detach()
-        self.foils = None if foils is None else torch.as_tensor(foils, device=tokens.device)
-        self.answers = _answers(self.targets, self.foils, n_episodes)
-        self.real_tokens = _real_tokens(tokens, attention_mask)
-        self._is_padded = not self.real_tokens.all()
-        self.answer_at = self.real_tokens.cumsum(dim=1).argmax(dim=1)
-        if answer_at is not None:
-            query = self._mask("answer_at", answer_at)
-            if (query.sum(dim=1) != 1).any():
-                raise InputError("answer_at should give one position for each episode.")
-            self.answer_at = query.int().argmax(dim=1)
-        # An episode keeps its number in subsets and counterfactuals.
-        self.numbers = torch.arange(n_episodes, device=tokens.device)
-        self.roles = self._named(roles or {})
-        self._origin: Origin | None = None
-
-    def _named(self, roles: Mapping[str, Where]) -> dict[str, Mask]:
-        given = {name: where for name, where in roles.items() if name != "other"}
-        masks = {n: self._mask(n, where) for n, where in {**given, "query": self.answer_at}.items()}
-        if "query" in given and not torch.equal(
-            self._mask("query", given["query"]), masks["query"]
-        ):
-            raise InputError("The role 'query' is where the model answers. Set it with answer_at.")
-        return {**masks, "other": self.real_tokens & ~torch.stack(list(masks.values())).any(dim=0)}
-
-    def _mask(self, name: str, where: Where) -> Mask:
-        shape, given = self.tokens.shape[:2], torch.as_tensor(where, device=self.tokens.device)
-        is_index = given.dtype in _WHOLE_NUMBERS and given.shape in ((), shape[:1])
-        if given.dtype == torch.bool and given.shape in (shape, shape[1:]):
-            mask = given.expand(shape)
-        elif is_index and bool(((-shape[1] <= given) & (given < shape[1])).all()):
-            positions = torch.arange(shape[1], device=given.device)
-            mask = (positions == (given % shape[1])[..., None]).expand(shape)
-        else:
-            raise InputError(
-                f"The role '{name}' should be a boolean mask of shape {tuple(shape)}, or positions "
-                f"below {shape[1]}; got {given.dtype} of shape {tuple(given.shape)}."
-            )
-        if self._is_padded and (mask & ~self.real_tokens).any():
-            raise InputError(f"'{name}' points at padding. Positions count padding too.")
-        return mask
+        check_tokens(tokens, is_label)
+        check_answers(targets, foils, len(tokens))
+        check_padding(tokens, attention_mask)
+        vars(self).update(
+            tokens=tokens.detach(),
+            targets=targets.detach().to(tokens.device),
+            foils=None if foils is None else foils.to(tokens.device),
+            attention_mask=None
+            if attention_mask is None
+            else attention_mask.to(tokens).ne(0).long(),
+            is_label=is_label,
+            _roles={},
+        )
+        real = self.real_tokens
+        last = real.cumsum(dim=1).argmax(dim=1)
+        query = as_mask("answer_at", last if answer_at is None else answer_at, real)
+        if (query.sum(dim=1) != 1).any():
+            raise InputError("answer_at should give one position for each episode.")
+        vars(self).update(answer_at=query.int().argmax(dim=1))
+        vars(self).update(_roles=self._masks(roles or {}))
 
     @classmethod
-    def from_origin(cls, origin: Origin) -> "Episodes":
-        batch, layout = origin.batch, origin.layout
-        roles, n_examples = (
-            divide.recall_roles(batch.shown, batch.asked, layout),
-            batch.shown.shape[1],
-        )
-        if isinstance(layout, Layout):
-            tokens, answers = separate_tokens(batch, layout), batch.answers.map(lambda t: t[:, 0])
-        else:
-            (tokens, answers), roles = layout.encode(batch), roles | layout.other_roles(n_examples)
-        every = torch.ones(1, n_examples, dtype=torch.bool)
-        is_label = layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None
-        episodes = cls(tokens, batch.targets[:, 0], roles, is_label)
-        episodes.answers, episodes._origin = answers, origin
-        if answers.classes is not None:
-            right_first = answers.classes.where(answers.signs[:, None] > 0, answers.classes.flip(1))
-            right_first = right_first.masked_fill(answers.signs[:, None] == 0, -1)
-            episodes.targets, episodes.foils = right_first.unbind(dim=1)
-        return episodes
+    @checked
+    def from_text(
+        cls,
+        model: Any,
+        prompts: Sequence[str],
+        targets: Words,
+        foils: Words,
+        roles: Mapping[str, Places] | None = None,
+    ) -> "Episodes":
+        """Episodes from strings, each of which the model is to continue with one token.
+
+        They are padded on the right, and open with one BOS token if `model.to_tokens` adds one.
+
+        Args:
+            model: From `language_model`, or a `HookedTransformer` with a tokenizer.
+            prompts: Strings of any length.
+            targets: The right answer: a word such as " Mary", a token's id, or a `set` of them,
+                for all prompts; or a list with one such entry for each prompt. A word must be one
+                token after its prompt. Several answers score the logsumexp of their logits.
+            foils: The wrong answer, given in the same way.
+            roles: For each name, a piece of text, or a list with one (or None) for each prompt.
+                Text that occurs twice is refused unless it is numbered: ("John", 1) is the first
+                "John", ("John", 2) the second and ("John", -1) the last. Where the text stands as
+                a word, longer words that contain it do not count.
+
+        Returns:
+            Episodes whose query is each prompt's last token.
+
+        Examples:
+            >>> prompts = ["Mary and John met, and John waved to", "When Tom saw Ann, Tom ran to"]
+            >>> roles = {"repeated": [("John", 2), ("Tom", 2)]}
+            >>> tic.Episodes.from_text(  # doctest: +SKIP
+            ...     gpt2, prompts, [" Mary", " Ann"], [" John", " Tom"], roles
+            ... )
+        """
+        return Episodes(**from_text(model, prompts, targets, foils, roles))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenError(f"Episodes cannot be changed. Use episodes.replace({name}=...).")
+
+    def _with(self, **fields: Any) -> Self:
+        new = copy.copy(self)
+        vars(new).update(fields)
+        return new
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """A copy, with a change to everything that has a row for each episode."""
+        rows = {
+            name: change(value)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor) and name != "is_label"
+        }
+        return self._with(**rows, _roles={name: change(m) for name, m in self._roles.items()})
+
+    def replace(self, **changes: Any) -> "Episodes":
+        """A copy with some of the constructor's arguments changed, such as `tokens=`.
+
+        It knows only what it is given, so counterfactuals such as `flip_links` do not apply to it.
+        """
+        fields = ("tokens", "targets", "is_label", "foils", "attention_mask", "answer_at")
+        given = {name: getattr(self, name) for name in fields} | {"roles": self._roles}
+        return Episodes(**given | changes)._with(_numbers=self.numbers)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -181,123 +168,190 @@ class Episodes:
     def __repr__(self) -> str:
         return f"Episodes({len(self)} of {self.tokens.shape[1]} tokens, roles {list(self.roles)})"
 
-    @property
-    def attention_mask(self) -> Int[Tensor, "batch pos"] | None:
-        return self.real_tokens.long() if self._is_padded else None
-
-    def at_answer(self, values: Shaped[Tensor, "batch pos *rest"]) -> Shaped[Tensor, "batch *rest"]:
-        """Each episode's row at its query."""
-        return values[
-            torch.arange(len(self), device=values.device), self.answer_at.to(values.device)
-        ]
-
-    def require_role(self, role: str) -> Mask:
-        require_choice("role", role, self.roles)
-        if not self.roles[role].any(dim=1).all():
-            raise InputError(f"Some of these episodes have no '{role}' token.")
-        return self.roles[role]
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Episodes":
-        """A copy, with a change to everything that has a row for each episode."""
-        new = copy.copy(self)
-        for name in ("tokens", "targets", "foils", "numbers", "real_tokens", "answer_at"):
-            if (tensor := getattr(self, name)) is not None:
-                setattr(new, name, change(tensor))
-        new.answers = self.answers.map(change)
-        new.roles = {name: change(mask) for name, mask in self.roles.items()}
-        return new
-
-    def __getitem__(self, index: int | slice | Tensor) -> "Episodes":
+    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> Self:
         """A subset. One episode keeps its batch axis."""
-        rows = torch.arange(len(self), device=self.tokens.device)[index].reshape(-1)
-        if not len(rows):
+        rows = torch.arange(len(self))[index.cpu() if isinstance(index, Tensor) else index]
+        if not rows.numel():
             raise InputError("That selection leaves no episodes.")
-        subset = self._map(lambda tensor: tensor[rows])
-        subset._origin = self._origin and replace(self.origin, batch=self.origin.batch[rows.cpu()])
-        return subset
+        return self._subset(rows.reshape(-1))
 
-    def to(self, device: torch.device | str) -> "Episodes":
+    def _subset(self, rows: Int[Tensor, " chosen"]) -> Self:
+        return self._map(lambda tensor: tensor[rows])
+
+    def to(self, device: torch.device | str) -> Self:
         return self._map(lambda tensor: tensor.to(device))
 
-    def chunks(self, size: int) -> Iterator["Episodes"]:
+    def chunks(self, size: int) -> Iterator[Self]:
         if size >= len(self):
             return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))
 
-    @property
-    def has_origin(self) -> bool:
-        return self._origin is not None
+    def followed_by(self, others: "Episodes") -> "Episodes":
+        """Both in one batch. They have one length, and the same roles."""
+
+        def both(name: str) -> Tensor | None:
+            ours = getattr(self, name)
+            return None if ours is None else torch.cat([ours, getattr(others, name)])
+
+        fields = ("tokens", "targets", "foils", "attention_mask", "answer_at")
+        roles = {name: torch.cat([m, others._roles[name]]) for name, m in self._roles.items()}
+        return self.replace()._with(
+            **{name: both(name) for name in fields}, _numbers=both("numbers"), _roles=roles
+        )
+
+    # Tokens and answers
 
     @property
-    def origin(self) -> Origin:
-        if self._origin is None:
-            raise InputError("This needs episodes from `run.episodes`, which know their items.")
-        return self._origin
-
-    def _asked(self) -> list[Pair]:
-        return [(first, second) for first, second in self.origin.batch.asked[:, 0].tolist()]
+    def real_tokens(self) -> Mask:
+        if self.attention_mask is None:
+            return torch.ones(self.tokens.shape[:2], dtype=torch.bool, device=self.tokens.device)
+        return self.attention_mask.bool()
 
     @property
-    def pairs(self) -> list[str]:
-        """The query of each episode, such as "BD"."""
-        return [self.origin.task.name(pair) for pair in self._asked()]
+    def fingerprints(self) -> Int[Tensor, " batch"]:
+        """Equal for episodes that ask the same question, however they are ordered or padded."""
+        real = self.real_tokens
+        return fingerprints(self.tokens, real) + self.at_answer(real.flip(1).cumsum(1).flip(1)) - 1
 
     @property
-    def groups(self) -> list[str]:
-        return [self.origin.task.group(pair) for pair in self._asked()]
+    def numbers(self) -> Int[Tensor, " batch"]:
+        """As `fingerprints`, but a changed copy keeps the number of the episode that it was."""
+        return self.fingerprints if self._numbers is None else self._numbers
+
+    def numbered(self, numbers: Int[Tensor, " batch"]) -> Self:
+        return self._with(_numbers=numbers.to(self.tokens.device))
 
     @property
-    def signed_distances(self) -> Float[Tensor, " batch"]:
-        return torch.tensor([self.origin.task.signed_distance(p) for p in self._asked()]).float()
+    def answers(self) -> Answers:
+        if self.foils is None:
+            return Answers(self.targets.float().sign())
+        sets = [each.reshape(len(self), -1).long() for each in (self.targets, self.foils)]
+        size = max(each.shape[1] for each in sets)
+        filled = [F.pad(each, (0, size - each.shape[1]), value=NO_CLASS) for each in sets]
+        signs = torch.ones(len(self), device=self.tokens.device)
+        return Answers(signs, torch.stack(filled, dim=1).squeeze(2))
+
+    def at_answer(self, values: Shaped[Tensor, "batch pos *rest"]) -> Shaped[Tensor, "batch *rest"]:
+        """Each episode's row at its query."""
+        rows = torch.arange(len(self), device=values.device)
+        return values[rows, self.answer_at.to(values.device)]
 
     def token_names(self, episode: int = 0) -> list[str]:
         """Such as ["CD", "+1", "BA", "-1", ..., "BD?"]. Your own tokens are named by position."""
-        if self._origin is None:
-            return [str(position) for position in range(self.tokens.shape[1])]
-        batch, task, layout = self.origin.batch, self.origin.task, self.origin.layout
-        if not isinstance(layout, Layout):
-            return layout.names(self.tokens[episode])
-        spare, names = batch.vectors.shape[1] - 1, []
-        for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
-            letters = ("*" if item == spare else task.name([item]) for item in pair)
-            names += layout.token_names("".join(letters), f"{label:+.0f}")
-        return [*names, f"{self.pairs[episode]}?"]
+        return [str(position) for position in range(self.tokens.shape[1])]
 
-    def with_roles(self, roles: Mapping[str, Where]) -> "Episodes":
-        """The same episodes, with their tokens divided in another way."""
-        divided = copy.copy(self)
-        divided.roles = self._named(roles)
-        return divided
+    # Roles
 
-    def by_link(self, links: Mapping[str, Sequence[str]] | None = None) -> "Episodes":
-        """Roles by relation shown ("AB", "BC", ...), or by named sets such as {"ends": [...]}."""
-        origin = self.origin
-        return self.with_roles(
-            divide.link_roles(origin.batch.shown, origin.task, links, origin.layout)
-        )
+    def _masks(self, roles: Mapping[str, Where]) -> dict[str, Mask]:
+        real = self.real_tokens
+        masks = {name: as_mask(name, where, real) for name, where in roles.items()}
+        query = as_mask("query", self.answer_at, real)
+        if not torch.equal(masks.pop("query", query), query):
+            raise InputError("The role 'query' is where the model answers. Set it with answer_at.")
+        other = masks.pop("other", None)
+        if other is not None and not torch.equal(other, self._with(_roles=masks).roles["other"]):
+            raise InputError("The role 'other' is the tokens that are left. Choose another name.")
+        return masks
 
-    def by_item(self) -> "Episodes":
-        """Roles for the examples that share one item with the query.
+    @property
+    def roles(self) -> Mapping[str, Mask]:
+        positions = torch.arange(self.tokens.shape[1], device=self.tokens.device)
+        named = {**self._roles, "query": positions == self.answer_at[:, None]}
+        other = self.real_tokens & ~torch.stack(list(named.values())).any(dim=0)
+        return MappingProxyType({**named, "other": other})
 
-        For the query BD, "first_left_label" is the label of BA or BC, where its first item stands
-        on the left, and "second_right_pair" is the pair CD or ED.
+    def find_role(self, name: str) -> Mask | None:
+        return self.roles.get(name)
+
+    def role(self, name: str) -> Mask:
+        if (mask := self.find_role(name)) is None:
+            raise unknown("role", name, self.roles)
+        return mask
+
+    def require_role(self, name: str) -> Mask:
+        if not (mask := self.role(name)).any(dim=1).all():
+            raise InputError(f"Some of these episodes have no '{name}' token.")
+        return mask
+
+    @checked
+    def with_roles(self, roles: Mapping[str, Where]) -> Self:
+        """The same episodes, with their tokens divided in another way.
+
+        Args:
+            roles: By name: a mask, a position for each episode, or one position.
         """
-        batch = self.origin.batch
-        return self.with_roles(divide.item_roles(batch.shown, batch.asked, self.origin.layout))
+        return self._with(_roles=self._masks(roles))
 
-    def by_hops(self) -> "Episodes":
-        """Roles by the links between an example and the query: "hop_0_label" shares an item."""
-        batch = self.origin.batch
-        return self.with_roles(divide.hop_roles(batch.shown, batch.asked, self.origin.layout))
+    # What analyses ask of any episodes. Those of our tasks know better answers.
 
+    def about(self) -> pd.DataFrame:
+        """A row for each episode, with its `target`: for classes, the sign of the right answer."""
+        targets = self.targets if self.foils is None else self.answers.signs
+        return pd.DataFrame({"target": targets.tolist()}).rename_axis("episode")
 
-def draw_origin(
-    world: World, count: int, pairs: Sequence[Pair], source: str, generator: Generator
-) -> Origin:
-    """The queries go round `pairs` in turn, each after a context of its own."""
-    layout = world.config.layout
-    most = MAX_EPISODE_FLOATS // (layout.n_tokens(world.n_examples(source)) * layout.d_token)
-    if not 1 <= count <= most:
-        raise InputError(f"Ask for 1 to {most:,} episodes, not {count:,}.")
-    asked = world.pair_tensor(pairs)[torch.arange(count) % len(pairs), None]
-    return Origin(world.pose(asked, generator, source, spare=True), world.task, layout, source)
+    def default_values(self) -> Float[Tensor, " batch"]:
+        """What a probe reads, unless it is told."""
+        if self.foils is not None:
+            raise InputError("The targets of these episodes are classes, so pass values.")
+        return self.targets
+
+    def with_same_classes(self) -> Self:
+        """Where classes stand for the answers at random, a mean over episodes would cancel them."""
+        return self
+
+    def _kinds_of_answer(self) -> Tensor:
+        if self.foils is not None:
+            return self.targets
+        known = self.targets[self.targets != 0]
+        return known.sign() if known.is_floating_point() else known
+
+    @property
+    def is_lopsided(self) -> bool:
+        _, counts = self._kinds_of_answer().unique(dim=0, return_counts=True)
+        return bool((counts > _LOPSIDED * len(self)).any())
+
+    def balanced(self) -> "Episodes":
+        """As a reference to take means or donors from."""
+        if self.is_lopsided:
+            raise InputError(
+                "Most of the reference episodes have the same answer, so their mean or a donor "
+                "would hand that answer back to the model. Add episodes with other answers, or use "
+                "zero ablation or corrupt episodes."
+            )
+        return self
+
+    def require_aligned(self, corrupt: "Episodes") -> None:
+        if self.tokens.shape != corrupt.tokens.shape:
+            raise InputError(
+                f"The episodes are misaligned: the clean ones have shape {tuple(self.tokens.shape)}"
+                f" and the corrupt ones {tuple(corrupt.tokens.shape)}."
+            )
+        for name in ("real_tokens", "answer_at"):
+            if not torch.equal(getattr(self, name).cpu(), getattr(corrupt, name).cpu()):
+                raise InputError(
+                    "The episodes are misaligned: a clean one and its corrupt one differ in their "
+                    "padding or their answer position."
+                )
+        if self.removes_bias != corrupt.removes_bias:
+            raise InputError(
+                "A language model's bias is removed from only one of the clean and the corrupt "
+                "episodes. Call `.with_bias()` on those."
+            )
+
+    # A language model's bias is removed over a query and its reverse, so both are run.
+
+    removes_bias = False
+
+    def to_run(self) -> "Episodes":
+        """All the sequences that scoring these takes."""
+        return self
+
+    @property
+    def scored(self) -> "Episodes":
+        """The inverse of `to_run`."""
+        return self
+
+    def scored_outputs(
+        self, outputs: Float[Tensor, "batch d_out"]
+    ) -> Float[Tensor, "scored d_out"]:
+        return outputs

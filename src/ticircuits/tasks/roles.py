@@ -1,15 +1,13 @@
 """Ways to divide the tokens of a context, by what each example is to the query."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from ticircuits.config import Layout, Task
-from ticircuits.tasks.answers import Answers
-from ticircuits.tasks.batch import PairBatch
+from ticircuits.config import Task
 
 Shown = Int[Tensor, "batch example 2"]
 Asked = Int[Tensor, "batch 1 2"]
@@ -17,24 +15,16 @@ Roles = dict[str, Bool[Tensor, "batch pos"]]
 _ITEMS, _SLOTS = ("first", "second"), ("left", "right")
 
 
-class Text(Protocol):
-    """A layout whose tokens are a language model's."""
-
-    separate_parts: tuple[str, str]
+class AnyLayout(Protocol):
+    """Where the examples stand among the tokens: a `Layout` of vectors, or a `TextLayout`."""
 
     @property
-    def tokenizer(self) -> Any: ...
+    def separate_parts(self) -> tuple[str, ...]: ...
 
-    def mask(self, chosen: Tensor, parts: Sequence[str] = ...) -> Bool[Tensor, "batch pos"]: ...
-
-    def other_roles(self, n_examples: int) -> Roles: ...
-
-    def encode(self, batch: PairBatch) -> tuple[Int[Tensor, "batch pos"], Answers]: ...
-
-    def names(self, tokens: Int[Tensor, " pos"]) -> list[str]: ...
+    def mask(self, chosen: Tensor, parts: tuple[str, ...] = ...) -> Bool[Tensor, "batch pos"]: ...
 
 
-def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: Layout | Text) -> Roles:
+def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: AnyLayout) -> Roles:
     return {
         f"{name}_{part}": layout.mask(chosen, (part,))
         for name, chosen in examples.items()
@@ -42,12 +32,17 @@ def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: Layo
     }
 
 
-def recall_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
+def part_roles(shown: Shown, asked: Asked, layout: AnyLayout) -> Roles:
+    every = torch.ones(shown.shape[:2], dtype=torch.bool)
+    return {part: layout.mask(every, (part,)) for part in layout.separate_parts}
+
+
+def recall_roles(shown: Shown, asked: Asked, layout: AnyLayout) -> Roles:
     orders = {"matching": asked, "mirrored": asked.flip(-1)}
     return _by_part({name: (shown == pair).all(dim=2) for name, pair in orders.items()}, layout)
 
 
-def item_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
+def item_roles(shown: Shown, asked: Asked, layout: AnyLayout) -> Roles:
     """Examples that hold just one of the query's items, by which item and in which slot."""
     holds = shown[:, :, None] == asked[..., None]  # batch, example, the query's item, slot
     just_one = holds.sum(dim=(2, 3)) == 1
@@ -59,7 +54,7 @@ def item_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
     return recall_roles(shown, asked, layout) | _by_part(examples, layout)
 
 
-def hop_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
+def hop_roles(shown: Shown, asked: Asked, layout: AnyLayout) -> Roles:
     """Examples by the shown links that lie between them and the nearer of the query's items."""
     n_items = int(max(shown.max(), asked.max())) + 1
     reached = torch.zeros(len(shown), n_items, dtype=torch.bool).scatter(1, asked[:, 0], True)
@@ -72,12 +67,16 @@ def hop_roles(shown: Shown, asked: Asked, layout: Layout | Text) -> Roles:
 
 
 def link_roles(
-    shown: Shown, task: Task, links: Mapping[str, Sequence[str]] | None, layout: Layout | Text
+    shown: Shown, task: Task, links: Mapping[str, Sequence[str]] | None, layout: AnyLayout
 ) -> Roles:
     links = links or {task.name(pair): [task.name(pair)] for pair in task.shown}
     roles = {}
     for role, names in links.items():
-        wanted = torch.tensor(task.select(*names)).sort(dim=1).values
+        wanted = (
+            torch.tensor(task.select(*([names] if isinstance(names, str) else names)))
+            .sort(dim=1)
+            .values
+        )
         is_one = (shown.sort(dim=2).values[:, :, None] == wanted).all(dim=3).any(dim=2)
         roles[role] = layout.mask(is_one)
     return roles

@@ -13,13 +13,15 @@ from ticircuits.config import REGIMES
 from ticircuits.errors import InputError
 from ticircuits.tasks.batch import AnyBatch, Batch, PairBatch
 from ticircuits.tasks.orthogonal import orthonormalised
-from ticircuits.tasks.world import World
+from ticircuits.tasks.world import SamplerWorld
 
 
 class Sampler(Protocol):
     """Draws `n_contexts` independent contexts, taking all its randomness from `generator`."""
 
-    def __call__(self, world: World, n_contexts: int, generator: Generator, /) -> AnyBatch: ...
+    def __call__(
+        self, world: SamplerWorld, n_contexts: int, generator: Generator, /
+    ) -> AnyBatch: ...
 
 
 Queries = Int[Tensor, "context query 2"]
@@ -35,7 +37,7 @@ def _one_order(pairs: Int[Tensor, "pair 2"]) -> Int[Tensor, "pair 2"]:
     return torch.where(odd, pairs.flip(-1), pairs)
 
 
-def _some(world: World, options: Tensor, generator: Generator) -> Tensor:
+def _some(world: SamplerWorld, options: Tensor, generator: Generator) -> Tensor:
     """As many of each context's options as the setting `queries` asks for."""
     count = world.config.sampler.queries
     if not count or count >= options.shape[1]:
@@ -44,7 +46,7 @@ def _some(world: World, options: Tensor, generator: Generator) -> Tensor:
     return options.take_along_dim(order[:, :count, None], dim=1)
 
 
-def _in_context_queries(world: World, n_contexts: int, generator: Generator) -> Queries:
+def _in_context_queries(world: SamplerWorld, n_contexts: int, generator: Generator) -> Queries:
     """Shown relations only, unless `far_share` says otherwise: other pairs test inference."""
     far_share = world.config.far_share
     pairs = torch.cat([world.shown, world.far]) if far_share == "all" else world.shown
@@ -60,12 +62,12 @@ def _in_context_queries(world: World, n_contexts: int, generator: Generator) -> 
     return torch.where(world.uniform(generator, *asked.shape[:2], 1) < far_share, far, asked)
 
 
-def sample_icl(world: World, n_contexts: int, generator: Generator) -> PairBatch:
+def sample_icl(world: SamplerWorld, n_contexts: int, generator: Generator) -> PairBatch:
     """New items in every context, so only the context holds the answer."""
     return world.pose(_in_context_queries(world, n_contexts, generator), generator)
 
 
-def sample_iwl(world: World, n_contexts: int, generator: Generator) -> PairBatch:
+def sample_iwl(world: SamplerWorld, n_contexts: int, generator: Generator) -> PairBatch:
     """The same items in every query, after a context about other items."""
     pairs = world.link if world.config.sampler.link_only else world.shown
     both_orders, block_steps = world.config.task.both_orders, world.config.sampler.block_steps
@@ -78,7 +80,7 @@ def sample_iwl(world: World, n_contexts: int, generator: Generator) -> PairBatch
     return replace(batch, targets=world.add_noise(batch.targets, generator))
 
 
-def sample_mixture(world: World, n_contexts: int, generator: Generator) -> PairBatch:
+def sample_mixture(world: SamplerWorld, n_contexts: int, generator: Generator) -> PairBatch:
     """Each context is `iwl` with probability `in_weights_share`, and otherwise `icl`."""
     in_context = of_fixed = _in_context_queries(world, n_contexts, generator)
     if not world.config.task.both_orders:
@@ -92,7 +94,7 @@ def sample_mixture(world: World, n_contexts: int, generator: Generator) -> PairB
     return replace(batch, asked=asked, targets=targets)
 
 
-def sample_classification(world: World, n_contexts: int, generator: Generator) -> Batch:
+def sample_classification(world: SamplerWorld, n_contexts: int, generator: Generator) -> Batch:
     """Unrelated x, each of two random items and a random class. The queries repeat them."""
     n_examples = world.config.n_examples
     items = world.integers(generator, len(world.pool), n_contexts, n_examples, 2)
@@ -104,7 +106,7 @@ def sample_classification(world: World, n_contexts: int, generator: Generator) -
 
 
 def _points(
-    world: World, n_contexts: int, generator: Generator
+    world: SamplerWorld, n_contexts: int, generator: Generator
 ) -> tuple[Float[Tensor, "context point width"], Float[Tensor, "context point rank"]]:
     """Each x, and the z that it stands for. The coordinates of both have variance 1.
 
@@ -126,21 +128,21 @@ def _points(
     return z @ basis * (width / rank) ** 0.5, z
 
 
-def _regression_batch(world: World, x: Tensor, y: Tensor, generator: Generator) -> Batch:
+def _regression_batch(world: SamplerWorld, x: Tensor, y: Tensor, generator: Generator) -> Batch:
     config, split = world.config, world.config.n_examples
     x = x * config.stimuli.item_length / config.stimuli.item_width**0.5  # as long as a pair
     labels = y[:, :split] + config.sampler.y_noise * world.normal(generator, len(x), split)
     return Batch(x[:, :split], labels, x[:, split:], y[:, split:])
 
 
-def sample_regression(world: World, n_contexts: int, generator: Generator) -> Batch:
+def sample_regression(world: SamplerWorld, n_contexts: int, generator: Generator) -> Batch:
     """y = w·x with a new w for each context. No item and no hierarchy appears."""
     x, z = _points(world, n_contexts, generator)
     w = world.normal(generator, n_contexts, z.shape[2], 1) / z.shape[2] ** 0.5
     return _regression_batch(world, x, (z @ w)[..., 0], generator)
 
 
-def sample_nonlinear(world: World, n_contexts: int, generator: Generator) -> Batch:
+def sample_nonlinear(world: SamplerWorld, n_contexts: int, generator: Generator) -> Batch:
     """The control for `regression`: y = |w·x| - |u·x|, which has no linear part."""
     x, z = _points(world, n_contexts, generator)
     w = world.normal(generator, n_contexts, z.shape[2], 2) / z.shape[2] ** 0.5
@@ -152,7 +154,9 @@ def sample_nonlinear(world: World, n_contexts: int, generator: Generator) -> Bat
 SAMPLERS: dict[str, Sampler] = {name: globals()[rules.sampler] for name, rules in REGIMES.items()}
 
 
-def draw_batch(sampler: Sampler, world: World, n_contexts: int, generator: Generator) -> AnyBatch:
+def draw_batch(
+    sampler: Sampler, world: SamplerWorld, n_contexts: int, generator: Generator
+) -> AnyBatch:
     """Call any sampler, and make its batch ready for the model."""
     batch = sampler(world, n_contexts, generator)
     if sampler not in SAMPLERS.values():
@@ -160,7 +164,7 @@ def draw_batch(sampler: Sampler, world: World, n_contexts: int, generator: Gener
     return world.complete(batch, generator)
 
 
-def check_batch(batch: object, world: World, n_contexts: int) -> None:
+def check_batch(batch: object, world: SamplerWorld, n_contexts: int) -> None:
     """Hold a user's sampler to the protocol, before its mistakes surface deep in the model."""
     if not isinstance(batch, Batch | PairBatch):
         raise InputError(f"A sampler must return a Batch or PairBatch, not {type(batch).__name__}.")

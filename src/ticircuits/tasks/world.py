@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Generator, Tensor
 
-from ticircuits.config import Config, Pair, TaskSettings
+from ticircuits.config import Config, Layout, Pair, TaskSettings
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import Items
 from ticircuits.tasks.batch import Batch, PairBatch
+from ticircuits.tasks.orthogonal import orthonormal_items
 
 # Where the answer to a query can be found.
 SOURCES = ("context", "weights", "agree", "conflict")
@@ -25,22 +26,25 @@ def _same_relation(pairs: Tensor, others: Tensor) -> Bool[Tensor, "..."]:
 
 
 class World:
-    """What a sampler is given: the settings, the task, and item vectors on the device.
+    """A task, with item vectors on a device to pose it on.
 
     `fixed` is the hierarchy that `iwl` learns, and `pool` holds the items that contexts are
     drawn from: training items while training, held-out ones in evaluation. An irrelevant
-    context shows the task `filler`, so that it keeps its length whatever is asked.
+    context shows the task `filler`, so that it keeps its length whatever is asked. With a
+    `layout`, contexts also get the offsets and classes that it needs.
     """
 
     def __init__(
         self,
-        config: Config,
+        settings: TaskSettings,
         items: Items,
+        layout: Layout | None = None,
         device: torch.device | str = "cpu",
-        held_out: bool = False,
+        held_out: bool = True,
         filler: TaskSettings | None = None,
     ) -> None:
-        self.config, self.task, self.device = config, config.task.build(), torch.device(device)
+        self.settings, self.task = settings, settings.build()
+        self.layout, self.device = layout, torch.device(device)
         n_items = self.task.n_items
         self.fixed = items.train[:n_items].to(device)
         self.pool = (items.held_out if held_out else items.train[n_items:]).to(device)
@@ -53,11 +57,9 @@ class World:
         self.implied = self.pair_tensor(self.task.implied)
         self.far = self.pair_tensor(self.task.far)
         self.link = self.pair_tensor(self.task.special[:1] if self.task.special else [])
-        # Set before each call of a sampler, which is asked for the contexts of many steps at once.
-        self.first_step, self.step_stride = 0, 1
         self._filler = self
-        if filler not in (None, config.task):
-            self._filler = World(config.asking(vars(filler)), items, device, held_out)
+        if filler is not None and filler != settings:
+            self._filler = World(filler, items, layout, device, held_out)
 
     def pair_tensor(self, pairs: Sequence[Pair]) -> Int[Tensor, "pair 2"]:
         return torch.tensor(pairs, dtype=torch.long, device=self.device).reshape(-1, 2)
@@ -67,12 +69,7 @@ class World:
         return self._answers[pairs[..., 0], pairs[..., 1]]
 
     def n_examples(self, source: str) -> int:
-        return (self._filler if source == "weights" else self).config.n_examples
-
-    def steps(self, n_contexts: int) -> Int[Tensor, " context"]:
-        """The training step, from 0, at which each of the contexts now being drawn will be used."""
-        turn = torch.arange(n_contexts, device=self.device) // self.config.sampler.contexts
-        return self.first_step + turn * self.step_stride
+        return (self._filler if source == "weights" else self).settings.n_examples
 
     def uniform(self, generator: Generator, *shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, device=self.device)
@@ -87,6 +84,9 @@ class World:
         self, n_contexts: int, count: int, generator: Generator
     ) -> Float[Tensor, "context count width"]:
         """Different items within each context, dealt from shuffled copies of the pool."""
+        if self.layout and self.layout.orthogonal_items:
+            unit = orthonormal_items(n_contexts, count, self.pool.shape[1], generator)
+            return unit * self.layout.item_length
         hands = len(self.pool) // count
         if not hands:
             raise InputError(f"Too few items: {count} were asked of a pool of {len(self.pool)}.")
@@ -104,14 +104,16 @@ class World:
         return torch.cat([vectors, stranger * vectors[:, :1].norm(dim=2, keepdim=True)], dim=1)
 
     def add_noise(self, labels: Tensor, generator: Generator) -> Tensor:
-        noise = self.config.task.label_noise
+        noise = self.settings.label_noise
         if not noise:
             return labels
         return torch.where(self.uniform(generator, *labels.shape) < noise, -labels, labels)
 
     def complete(self, batch: B, generator: Generator) -> B:
         """Add what the layout needs and a sampler may leave out: offsets, and classes for ±1."""
-        layout, n_contexts = self.config.layout, len(batch)
+        layout, n_contexts = self.layout, len(batch)
+        if layout is None:
+            return batch
         if layout.random_offset and batch.offsets is None:
             n_offsets = layout.n_offsets(batch.labels.shape[1])
             batch = replace(batch, offsets=self.integers(generator, n_offsets, n_contexts))
@@ -129,7 +131,7 @@ class World:
     def _context(
         self, asked: Int[Tensor, "context query 2"], generator: Generator
     ) -> Int[Tensor, "context example 2"]:
-        settings, n_contexts = self.config.task, len(asked)
+        settings, n_contexts = self.settings, len(asked)
         shown = self.shown.expand(n_contexts, -1, -1)
         if settings.hold_out_query:
             shown = self._hold_out(shown, asked[:, :1], generator)
@@ -164,7 +166,7 @@ class World:
         vectors = showing._items_to_show(n_contexts, spare, generator)
         shown = showing._context(asked, generator)
         labels, targets = self.add_noise(showing.answers(shown), generator), self.answers(asked)
-        if self.config.task.hold_out_query:
+        if self.settings.hold_out_query:
             is_link = _same_relation(asked[:, :, None], self.shown).any(dim=2)
             is_implied = _same_relation(asked[:, :, None], self.implied).any(dim=2)
             targets = targets * (is_implied | ~is_link)
@@ -176,3 +178,29 @@ class World:
         if source == "conflict":
             labels, targets = -labels, -targets
         return self.complete(PairBatch(vectors, shown, labels, asked, targets), generator)
+
+
+class SamplerWorld(World):
+    """What a sampler is given: a `World` that also has the run's settings, as `config`."""
+
+    def __init__(
+        self,
+        config: Config,
+        items: Items,
+        device: torch.device | str = "cpu",
+        held_out: bool = False,
+        filler: TaskSettings | None = None,
+    ) -> None:
+        super().__init__(config.task, items, config.layout, device, held_out, filler)
+        self.config = config
+        # Set before each call of a sampler, which is asked for the contexts of many steps at once.
+        self.first_step, self.step_stride = 0, 1
+
+    def steps(self, n_contexts: int) -> Int[Tensor, " context"]:
+        """The training step, from 0, at which each of the contexts now being drawn will be used.
+
+        Those that are drawn past the end, and never used, count as the last step's.
+        """
+        turn = torch.arange(n_contexts, device=self.device) // self.config.sampler.contexts
+        steps = self.first_step + turn * self.step_stride
+        return steps.clamp(max=self.config.training.steps - 1)

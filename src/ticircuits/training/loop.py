@@ -83,6 +83,8 @@ def fit(
                 raise _diverged(run, step, loss)
             recorder(step, loss, accuracy, stepper.forward)
             totals.zero_()
+        if record and step in record_steps and step < settings.steps:
+            stepper.choose_route(step)
         if step in checkpoint_steps and folder:
             folder.write_checkpoint(step, run.model.weights())
         elif step in checkpoint_steps:

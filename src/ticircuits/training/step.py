@@ -7,11 +7,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ticircuits.model import choose_forward, has_hooks
+from ticircuits.model import choose_forward, fast_forward, has_hooks
 from ticircuits.model.predict import for_model
 from ticircuits.run import Run
 from ticircuits.runtime import generator, reuse_freed_memory
-from ticircuits.tasks import AnyBatch, Sampler, World, correctness, draw_batch
+from ticircuits.tasks import AnyBatch, Sampler, SamplerWorld, correctness, draw_batch
 from ticircuits.training.losses import LOSSES
 from ticircuits.training.optimiser import Optimiser, learning_rate
 from ticircuits.training.tally import Tally
@@ -19,14 +19,13 @@ from ticircuits.training.tally import Tally
 Descend = Callable[[AnyBatch], Float[Tensor, "2"]]
 _FLOATS_A_DRAW = 2**21
 _LAST_BATCHES = 9
-_STEPS_BETWEEN_CHECKS = 50
 
 
-def training_worlds(run: Run) -> list[World]:
+def training_worlds(run: Run) -> list[SamplerWorld]:
     """One for each size that it trains on, with the training items, on the model's device."""
     device, filler = run.model.W_U.device, run.experience.filler
     configs = (run.config.asking(vars(task)) for task in run.config.training_tasks)
-    return [World(config, run.items, device, filler=filler) for config in configs]
+    return [SamplerWorld(config, run.items, device, filler=filler) for config in configs]
 
 
 class Batches:
@@ -73,21 +72,22 @@ class Stepper:
 
     def __init__(self, run: Run, batches: Batches, optimiser: Optimiser) -> None:
         self.model, self.batches, self.optimiser = run.model, batches, optimiser
-        self.forward = choose_forward(run.model, batches[0])
         self._loss = LOSSES[run.config.rules.loss]
         self._lr = run.model.W_U.new_zeros(())
-        # A user's hook is Python that must run at every step, which a replay would skip.
-        self._has_hooks = has_hooks(run.model)
-        self._use_graph = run.model.W_U.is_cuda and not self._has_hooks
         self._replays: dict[tuple[torch.Size, ...], Descend] = {}
+        self.choose_route(0)
         reuse_freed_memory()
+
+    def choose_route(self, step: int) -> None:
+        """At the start, and whenever the user's code has had the model in its hands."""
+        self.forward = choose_forward(self.model, self.batches[step])
+        # A user's hook is Python that must run at every step, which a replay would skip.
+        is_fast = self.forward is fast_forward and not has_hooks(self.model)
+        self._use_graph = self.model.W_U.is_cuda and is_fast
 
     def __call__(self, step: int) -> Float[Tensor, "2"]:
         batch = self.batches[step]
         self._lr.fill_(learning_rate(self.optimiser.settings, step))
-        if self._has_hooks and step % _STEPS_BETWEEN_CHECKS == 0:
-            # A hook may come to depend on the layout only as the activations grow.
-            self.forward = choose_forward(self.model, batch)
         if not self._use_graph:
             return self._descend(batch)
         shapes = tuple(tensor.shape for tensor in batch.tensors().values())

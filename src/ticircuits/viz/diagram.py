@@ -202,28 +202,8 @@ def statements_diagram(
     )
 
 
-def _statements(circuit: Circuit) -> pd.DataFrame:
-    """One for each sender and receiver."""
-    weights = circuit.edges.lost.fillna(circuit.edges.estimate).abs()
-    edges = circuit.edges.assign(weight=weights / weights.sum())
-    rows = [
-        (
-            (sender,),
-            (receiver,),
-            tuple(own.input),
-            (),
-            len(own),
-            own.weight.sum(),
-            f"{sender} → {receiver}",
-        )
-        for (sender, receiver), own in edges.groupby(["sender", "receiver"], sort=False)
-    ]
-    columns = ["senders", "receivers", "inputs", "roles", "n_edges", "weight", "text"]
-    return pd.DataFrame(rows, columns=columns)
-
-
 def description(circuit: Circuit) -> str:
-    return f"{circuit.summary} {_that_matter(_statements(circuit))[1]}".strip()
+    return f"{circuit.summary} {_that_matter(circuit.statements)[1]}".strip()
 
 
 def circuit_diagram(circuit: Circuit) -> go.Figure:
@@ -233,4 +213,4 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
         if spare := row.get("stand_ins"):
             lines.append(f"(or {', '.join(str(Head(*each)) for each in spare)})")
         notes[head] = "\n".join(lines)
-    return statements_diagram(_statements(circuit), notes, circuit.summary)
+    return statements_diagram(circuit.statements, notes, circuit.summary)

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 import torch
 
-from ticircuits.circuits.intervening.patch_tables import Changes, Contrast, Places, effect_table
+from ticircuits.boundary import checked
+from ticircuits.circuits.intervening.contrast import Contrast
+from ticircuits.circuits.intervening.patch_tables import Changes, Places, effect_table
 from ticircuits.circuits.metrics import Metric, margin, score
 from ticircuits.circuits.nodes import (
     EMBED,
@@ -42,7 +44,8 @@ def _sender_levels(graph: Graph, senders: tuple[Node, ...]) -> tuple[int, int | 
 def patch_routes(
     contrast: Contrast, routes: Routes, places: Places, direction: str, metric: Metric
 ) -> pd.DataFrame:
-    subject, graph = contrast.subject, contrast.subject.graph
+    subject, anatomy, graph = contrast.subject, contrast.subject.anatomy, contrast.subject.graph
+    anatomy.require_edges("Path patching")
     sides = [s for s in INPUTS if any(r.input == s for each in routes.values() for r in each)]
     n_paths = sum(map(len, routes.values())) * len(places)
 
@@ -51,12 +54,12 @@ def patch_routes(
         before, masks = score(metric, base.outputs, episodes), places.masks(episodes)
         for senders, readers in routes.items():
             named, found = _sender_levels(graph, senders), {}
+            change = torch.zeros_like(base["resid_pre", 0])
+            for node in senders:
+                change += anatomy.written_by(node, source) - anatomy.written_by(node, base)
             for place, mask in masks.items():
-                change = torch.zeros_like(base["resid_pre", 0])
-                for node in senders:
-                    change += subject.written_by(node, source) - subject.written_by(node, base)
                 for group in _side_by_side(graph, readers):
-                    results = subject.each_reader_if(base, change * mask[..., None], group)
+                    results = subject.each_reader(base, change * mask[..., None], group)
                     for reader, outputs in zip(group, results, strict=True):
                         found[reader, place] = score(metric, outputs, episodes) - before
             for reader in readers:
@@ -71,6 +74,7 @@ def patch_routes(
     return table.sort_index() if is_plain and not places.levels else table
 
 
+@checked
 @torch.no_grad()
 def patch_paths(
     model: Model,
@@ -93,16 +97,18 @@ def patch_paths(
 
     Args:
         model: Any HookedTransformer whose residual stream is the sum of its parts.
-        clean, metric: As for `patch`.
+        clean: Both runs are scored against these episodes' targets.
         corrupt: Episodes, or "mean", "zero" or "resample" to ablate the path.
         senders: (layer, head), `MLP(layer)` or "embed". By default, every head.
         inputs: Which of a receiving head's "q", "k" and "v".
         direction: "noise" asks if a path is needed. It is the default here, unlike in `patch`,
             since one path alone seldom suffices.
+        metric: `margin`, `accuracy`, `output` or your own.
         receivers: (layer, head), `MLP(layer)` or "output". By default, every head.
         together: Patch all the senders at once, into the receivers that follow them all.
         by: "role" or "position", for a row for each. By default all tokens are patched at once.
-        roles, positions: Patch only at these tokens.
+        roles: Patch only at the tokens of these roles.
+        positions: Patch only at these positions.
 
     Returns:
         The columns of `patch`, by (sender_layer, sender_head, receiver_layer, receiver_head,
@@ -117,7 +123,7 @@ def patch_paths(
         raise InputError("An ablation has no corrupt run to denoise. Use direction='noise'.")
     for side in inputs:
         require_choice("input", side, INPUTS)
-    contrast, places = Contrast(model, clean, corrupt), Places(clean, by, roles, positions)
+    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, by, roles, positions)
     graph = contrast.subject.graph
     sending = list[Node](graph.heads) if senders is None else graph.check(senders, [EMBED])
     receiving = graph.heads if receivers is None else graph.check(receivers, [OUTPUT])

@@ -1,90 +1,133 @@
 """Every edge scored at once, by attribution with integrated gradients (Hanna et al., 2024)."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.boundary import checked
+from ticircuits.circuits.edges.masks import EdgeSpace, roles_to_split_by
 from ticircuits.circuits.edges.paths import Routes, patch_routes
-from ticircuits.circuits.edges.wirings import Traced
-from ticircuits.circuits.intervening.patch_tables import Contrast, Places, agreement_table
+from ticircuits.circuits.edges.wirings import Traced, changes_of
+from ticircuits.circuits.intervening.contrast import Contrast
+from ticircuits.circuits.intervening.patch_tables import Places, agreement_table
 from ticircuits.circuits.intervening.patching import gradients_of
 from ticircuits.circuits.metrics import Metric, margin, score
-from ticircuits.circuits.nodes import PATH_LEVELS, Edge, Graph
-from ticircuits.circuits.subject import EMBEDDING, Cache, Model, Subject
+from ticircuits.circuits.nodes import PATH_LEVELS, Node, Reader
+from ticircuits.circuits.subject import EMBEDDING, Cache, Model
 from ticircuits.errors import InputError
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
 
 STEPS = 5
-MAX_EDGES = 5_000_000
-_FLOATS_FOR_ALL_READERS = 2**26
+_FLOATS_FOR_ALL_READERS = 2**27
+_MOST_EPISODES_A_PASS = 24
 
 
-def all_edges(graph: Graph) -> list[Edge]:
-    if len(graph.senders) * len(graph.readers) > 2 * MAX_EDGES:
-        raise InputError(f"This model has more than the limit of {MAX_EDGES:,} edges.")
-    depths = [(reader, graph.depth(reader.node)) for reader in graph.readers]
-    return [
-        Edge(sender, reader)
-        for sender, level in zip(graph.senders, map(graph.depth, graph.senders), strict=True)
-        for reader, depth in depths
-        if level < depth
-    ]
+def _slopes(
+    contrast: Contrast, runs: tuple[Cache, Cache], metric: Metric, steps: int, by_gap: bool
+) -> Float[Tensor, "reader batch pos d_model"]:
+    """Each reader's mean gradient along the line between the two embeddings."""
+    subject, (clean, corrupt) = contrast.subject, runs
+    graph, episodes, start = subject.graph, clean.episodes, contrast.start(*runs)
+    gaps = score(metric, clean.outputs, episodes) - score(metric, corrupt.outputs, episodes)
+    weights = (gaps if by_gap else torch.ones_like(gaps)) / steps
+    slopes = clean[EMBEDDING].new_zeros(len(graph.readers), *clean[EMBEDDING][:, start:].shape)
+    for step in range(steps):
+        with torch.enable_grad():
+            embedding = corrupt[EMBEDDING].lerp(clean[EMBEDDING], (step + 0.5) / steps)
+            wiring = Traced(subject.anatomy, clean, start, embedding)
+            outputs = subject.outputs_rewired(episodes, wiring)
+            values = score(metric, outputs, episodes)
+            streams = [each for _, each in wiring.reads]
+            gradients = gradients_of(values, outputs, streams, weights)
+        for (readers, _), gradient in zip(wiring.reads, gradients, strict=True):
+            for reader, each in zip(readers, gradient, strict=True):
+                slopes[graph.reader_numbers[reader]] += each
+    return slopes
 
 
 def _chunk_scores(
-    subject: Subject, clean: Cache, corrupt: Cache, metric: Metric, steps: int
-) -> Float[Tensor, "sender reader"]:
-    """Summed over the chunk: each sender's change, along each reader's mean gradient."""
-    graph, like = subject.graph, clean[EMBEDDING]
-    row = {reader: number for number, reader in enumerate(graph.readers)}
-    slopes = like.new_zeros(len(row), like.numel())
-    for step in range(steps):
-        with torch.enable_grad():
-            wiring = Traced(subject, corrupt[EMBEDDING].lerp(like, (step + 0.5) / steps))
-            outputs = subject.outputs_rewired(clean.episodes, wiring)
-            total = score(metric, outputs, clean.episodes).sum()
-            gradients = gradients_of(total, outputs, [streams for _, streams in wiring.reads])
-        for (readers, _), gradient in zip(wiring.reads, gradients, strict=True):
-            rows = torch.tensor([row[reader] for reader in readers], device=like.device)
-            slopes.index_add_(0, rows, gradient.flatten(1))
-    changes = [subject.written_by(n, corrupt) - subject.written_by(n, clean) for n in graph.senders]
-    return torch.stack(changes).flatten(1) @ slopes.T / steps
+    contrast: Contrast, runs: tuple[Cache, Cache], space: EdgeSpace, slopes: Tensor
+) -> Float[Tensor, "kind reader sender"]:
+    """Summed over the chunk: each sender's change, along each reader's slope."""
+    anatomy, graph, (clean, corrupt) = contrast.subject.anatomy, space.graph, runs
+    start, kinds = contrast.start(*runs), space.kinds_of(clean.episodes)
+    by_site: dict[tuple, list[Node]] = {}
+    for node in graph.senders:
+        by_site.setdefault(anatomy.site_of(node), []).append(node)
+    columns = []
+    for site, nodes in by_site.items():
+        changes = changes_of(anatomy, nodes, corrupt[site][:, start:], clean, start)[None]
+        if kinds is not None:
+            changes = changes * kinds[:, None, :, start:, None]
+        # The readers are in order of depth, and only the later ones read these senders.
+        first = sum(graph.depth(reader.node) <= graph.depth(nodes[0]) for reader in graph.readers)
+        later = slopes[first:].flatten(1) @ changes.flatten(0, 1).flatten(1).T
+        columns.append(
+            torch.nn.functional.pad(later, (0, 0, first, 0)).unflatten(1, (-1, len(nodes)))
+        )
+    return torch.cat(columns, dim=2).transpose(0, 1)
 
 
 @torch.no_grad()
-def edge_scores(contrast: Contrast, metric: Metric, steps: int = STEPS) -> dict[Edge, float]:
-    """For each edge, an estimate of the change in the metric if it alone were corrupted."""
+def edge_scores(
+    contrast: Contrast,
+    space: EdgeSpace,
+    metric: Metric,
+    steps: int = STEPS,
+    by_gap: bool = False,
+    passes: Iterable[tuple[Cache, Cache]] | None = None,
+) -> Float[Tensor, " edge"]:
+    """For each edge, an estimate of the change in the metric if it alone were corrupted.
+
+    With `by_gap`, each episode counts by the gap between its two runs, so that effects of both
+    signs do not cancel.
+    """
     require_gradients("Scoring edges")
     if steps < 1:
         raise InputError(f"steps must be at least 1, got {steps}.")
-    subject, graph = contrast.subject, contrast.subject.graph
-    edges, total = all_edges(graph), torch.zeros((), dtype=torch.float64)
-    share = min(0.25, _FLOATS_FOR_ALL_READERS / 2**20 / len(graph.readers))
+    floats = (
+        len(space.graph.readers)
+        * contrast.clean.tokens.shape[1]
+        * contrast.subject.anatomy.cfg.d_model
+    )
+    size = max(1, min(_MOST_EPISODES_A_PASS, _FLOATS_FOR_ALL_READERS // floats))
+    total, count = torch.zeros((), dtype=torch.float64), 0
     with counting("Scoring edges", len(contrast.clean)) as advance:
-        for clean, corrupt in contrast.passes(share=share):
-            subject.require_additive(clean, "Scoring edges")
-            total = total + _chunk_scores(subject, clean, corrupt, metric, steps).cpu().double()
-            advance(len(clean.episodes))
-    means = (total / len(contrast.clean)).tolist()
-    rows = dict(zip(graph.senders, means, strict=True))
-    column = {reader: number for number, reader in enumerate(graph.readers)}
-    return {edge: rows[edge.sender][column[edge.reader]] for edge in edges}
+        for runs in passes or contrast.edge_passes("Scoring edges", size):
+            slopes = _slopes(contrast, runs, metric, steps, by_gap)
+            total = total + _chunk_scores(contrast, runs, space, slopes).cpu().double()
+            count += len(runs[0].episodes.scored)
+            advance(len(runs[0].episodes.scored))
+    return space.values(total / count)
 
 
-def _as_series(graph: Graph, scores: dict[Edge, float]) -> pd.Series:
-    keys = pd.DataFrame(map(graph.path_levels, scores), columns=PATH_LEVELS)
-    return pd.Series(list(scores.values()), pd.MultiIndex.from_frame(keys))
+def _index(space: EdgeSpace) -> pd.MultiIndex:
+    graph = space.graph
+    senders = np.array([graph.levels(node) for node in graph.senders], object)[space.senders]
+    readers = np.array([(*graph.levels(n), side) for n, side in graph.readers], object)[
+        space.readers
+    ]
+    keys = pd.DataFrame(np.hstack([senders, readers]), columns=PATH_LEVELS).infer_objects()
+    if space.roles:
+        keys["role"] = np.array(space.roles)[space.kinds]
+    return pd.MultiIndex.from_frame(keys)
 
 
+@checked
 def score_edges(
     model: Model,
     clean: Episodes,
     corrupt: Episodes | str = "mean",
     metric: Metric = margin,
     steps: int = STEPS,
+    *,
+    by: str | None = None,
 ) -> pd.DataFrame:
     """Estimate `patch_paths` for every edge at once, from a few backward passes.
 
@@ -92,8 +135,12 @@ def score_edges(
     sees through a softmax that is saturated at either end.
 
     Args:
-        model, clean, corrupt, metric: As for `patch_paths`.
+        model: Any HookedTransformer whose residual stream is the sum of its parts.
+        clean: Both runs are scored against these episodes' targets.
+        corrupt: Episodes, or "mean", "zero" or "resample" to ablate the path.
+        metric: `margin`, `accuracy`, `output` or your own.
         steps: Points on that line.
+        by: "role", for a row for each role of the token at which an edge is read.
 
     Returns:
         The estimated `effect` of corrupting each edge, with the index of `patch_paths`. The
@@ -102,13 +149,15 @@ def score_edges(
     Examples:
         >>> len(circuits.score_edges(model, episodes))
         257
+        >>> len(circuits.score_edges(model, episodes.by_part(), by="role"))
+        737
     """
-    contrast = Contrast(model, clean, corrupt)
-    return _as_series(contrast.subject.graph, edge_scores(contrast, metric, steps)).to_frame(
-        "effect"
-    )
+    contrast = Contrast(model, clean, corrupt, metric)
+    space = EdgeSpace(contrast.subject.graph, roles_to_split_by(clean, by))
+    return pd.DataFrame({"effect": edge_scores(contrast, space, metric, steps)}, _index(space))
 
 
+@checked
 @torch.no_grad()
 def edge_agreement(
     model: Model,
@@ -121,7 +170,11 @@ def edge_agreement(
     """How far `score_edges` can be trusted on this model.
 
     Args:
-        model, clean, corrupt, metric, steps: As for `score_edges`.
+        model: Any HookedTransformer whose residual stream is the sum of its parts.
+        clean: Both runs are scored against these episodes' targets.
+        corrupt: Episodes, or "mean", "zero" or "resample" to ablate the path.
+        metric: `margin`, `accuracy`, `output` or your own.
+        steps: Points on that line.
         top: How many of the largest estimates to patch exactly.
 
     Returns:
@@ -133,11 +186,12 @@ def edge_agreement(
     """
     if top < 2:
         raise InputError(f"top must be at least 2, got {top}.")
-    contrast = Contrast(model, clean, corrupt)
-    scores = edge_scores(contrast, metric, steps)
+    contrast = Contrast(model, clean, corrupt, metric)
+    space = EdgeSpace(contrast.subject.graph)
+    scores = edge_scores(contrast, space, metric, steps)
     routes: Routes = {}
-    for sender, reader in sorted(scores, key=lambda edge: -abs(scores[edge]))[:top]:
-        routes.setdefault((sender,), []).append(reader)
+    for link in space.links(scores.abs().argsort(descending=True)[:top]):
+        routes.setdefault((link.sender,), []).append(Reader(link.receiver, link.input))
     exact = patch_routes(contrast, routes, Places(clean), "noise", metric).effect
-    estimates = {contrast.subject.graph.path_levels(edge): s for edge, s in scores.items()}
+    estimates = dict(zip(_index(space), scores.tolist(), strict=True))
     return agreement_table(exact, pd.Series([estimates[key] for key in exact.index], exact.index))

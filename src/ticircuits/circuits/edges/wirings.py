@@ -1,71 +1,91 @@
 """Two stand-ins for the residual stream: one that cuts edges, and one that measures them."""
 
-from collections.abc import Iterable
-
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ticircuits.circuits.nodes import Edge, Node, Reader
-from ticircuits.circuits.subject import Cache, Subject
+from ticircuits.circuits.nodes import Head, Node, Reader
+from ticircuits.circuits.subject import EMBEDDING, Anatomy, Cache
 
 Streams = Float[Tensor, "node batch pos d_model"]
+# For each kind of token, 1 at the edges that are kept and 0 at those that are cut.
+EdgeMask = Float[Tensor, "kind reader sender"]
+Kinds = Bool[Tensor, "kind batch pos"]
 
 
-class OnlyEdges:
-    """Each input reads the corrupt stream, apart from what the senders of its edges now write."""
+def _head_numbers(anatomy: Anatomy, nodes: list[Node]) -> list[int] | slice:
+    heads = [node.head for node in nodes if isinstance(node, Head)]
+    return slice(None) if len(heads) == anatomy.graph.n_heads else heads
 
-    def __init__(self, subject: Subject, corrupt: Cache, edges: Iterable[Edge]) -> None:
-        self._subject, self._corrupt = subject, corrupt
-        self._senders: dict[Reader, list[Node]] = {}
-        for sender, reader in edges:
-            self._senders.setdefault(reader, []).append(sender)
-        self._read = {sender for senders in self._senders.values() for sender in senders}
-        self._rows: dict[Node, int] = {}
-        like = corrupt["resid_pre", 0]
-        self._changes = like.new_empty(len(self._read), *like.shape)
+
+def changes_of(
+    anatomy: Anatomy, nodes: list[Node], values: Tensor, before: Cache, start: int
+) -> Streams:
+    """What some heads of one layer, or one other node, write beyond what they did before."""
+    earlier = before[anatomy.site_of(nodes[0])][:, start:]
+    if not isinstance(nodes[0], Head):
+        return (values - earlier)[None]
+    heads = _head_numbers(anatomy, nodes)
+    return anatomy.written(nodes[0].layer, values - earlier[:, :, heads], heads)
+
+
+class Masked:
+    """Each input reads the corrupt stream, plus the changes that the senders of its edges make.
+
+    With `kinds`, each token uses the mask of its kind.
+    """
+
+    def __init__(
+        self, anatomy: Anatomy, corrupt: Cache, start: int, mask: EdgeMask, kinds: Kinds | None
+    ) -> None:
+        self.earlier, self.start, self._anatomy, self._kinds = corrupt, start, anatomy, kinds
+        self._mask = mask.to(anatomy.device, anatomy.dtype)
+        # A cut edge still needs its sender if the mask is being learned.
+        self._is_read = (mask.any(dim=0).any(dim=0) | mask.requires_grad).tolist()
+        self._columns: list[int] = []
+        self._changes: list[Float[Tensor, "sender*kind token*d_model"]] = []
 
     def runs(self, node: Node) -> bool:
-        return node in self._read
+        return self._is_read[self._anatomy.graph.sender_numbers[node]]
 
-    def write(self, nodes: list[Node], written: Streams) -> None:
-        for node, now in zip(nodes, written, strict=True):
-            if node in self._read:
-                row = self._rows[node] = len(self._rows)
-                torch.sub(
-                    now, self._subject.written_by(node, self._corrupt), out=self._changes[row]
-                )
+    def write(self, nodes: list[Node], values: Tensor) -> None:
+        changes = changes_of(self._anatomy, nodes, values, self.earlier, self.start)[:, None]
+        if self._kinds is not None:
+            changes = changes * self._kinds[:, :, self.start :, None]
+        self._changes.append(changes.flatten(0, 1).flatten(1))
+        self._columns += [self._anatomy.graph.sender_numbers[node] for node in nodes]
 
     def read(self, readers: list[Reader]) -> Streams:
-        stream = self._subject.stream_at(readers[0].node, self._corrupt)
-        chosen = torch.zeros(len(readers), len(self._rows))
-        for number, reader in enumerate(readers):
-            chosen[number, [self._rows[sender] for sender in self._senders.get(reader, ())]] = 1
-        changes = self._changes[: len(self._rows)].flatten(1)
-        streams = torch.addmm(stream.flatten()[None], chosen.to(stream), changes)
+        stream = self._anatomy.stream_at(readers[0].node, self.earlier)[:, self.start :]
+        rows = [self._anatomy.graph.reader_numbers[reader] for reader in readers]
+        weights = self._mask[:, rows][:, :, self._columns].permute(1, 2, 0).flatten(1)
+        if len(self._changes) > 1:
+            self._changes = [torch.cat(self._changes)]
+        streams = torch.addmm(stream.flatten()[None], weights, self._changes[0])
         return streams.unflatten(1, stream.shape)
 
 
 class Traced:
     """The ordinary stream from a given embedding, with each input's copy kept for its gradient."""
 
-    def __init__(self, subject: Subject, embedding: Tensor) -> None:
-        self._subject, self._embedding = subject, embedding.detach().requires_grad_()
+    def __init__(self, anatomy: Anatomy, clean: Cache, start: int, embedding: Tensor) -> None:
+        self.earlier, self.start, self._anatomy = clean, start, anatomy
         self._written: list[tuple[float, Tensor]] = []
-        self._streams = {-1.0: self._embedding}
+        self._streams = {-1.0: embedding[:, start:].detach().requires_grad_()}
         self.reads: list[tuple[list[Reader], Streams]] = []
 
     def runs(self, node: Node) -> bool:
         return True
 
-    def write(self, nodes: list[Node], written: Streams) -> None:
-        node = nodes[0]
-        if not isinstance(node, str):  # the embedding is the given one
-            bias = self._subject.shared_bias(node.layer) if isinstance(node, tuple) else 0
-            self._written.append((self._subject.graph.depth(node), written.sum(dim=0) + bias))
+    def write(self, nodes: list[Node], values: Tensor) -> None:
+        node, anatomy = nodes[0], self._anatomy
+        if isinstance(node, Head):
+            values = anatomy.written_together(node.layer, values) + anatomy.bias(node.layer, "o")
+        if anatomy.site_of(node) != EMBEDDING:  # which is the given one
+            self._written.append((anatomy.graph.depth(node), values))
 
     def read(self, readers: list[Reader]) -> Streams:
-        depth = self._subject.graph.depth(readers[0].node)
+        depth = self._anatomy.graph.depth(readers[0].node)
         if depth not in self._streams:
             before = max(self._streams)
             since = (written for at, written in self._written if before <= at < depth)

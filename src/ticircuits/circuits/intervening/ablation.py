@@ -1,23 +1,35 @@
 """Ablation: replace the outputs of some heads or MLPs, and see what is lost."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.circuits.intervening.baselines import Baseline
-from ticircuits.circuits.metrics import Metric, accuracy, margin, metric_name, score
+from ticircuits.circuits.metrics import (
+    Metric,
+    accuracy,
+    margin,
+    metric_name,
+    reads_answers_only,
+    score,
+)
 from ticircuits.circuits.nodes import Head, Node, NodeLike
-from ticircuits.circuits.subject import Cache, Model, Outputs, Subject, plain_subject, subject_for
+from ticircuits.circuits.subject import Anatomy, Cache, Model, Outputs, Subject, steady_subject
+from ticircuits.circuits.subject.editing import editing, watching_calls
 from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval, share_interval
 from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes, correctness
 
+_LEAST_LEAD = 0.1
 
+
+@checked
 def ablate(
     model: Model,
     heads: Iterable[NodeLike],
@@ -35,7 +47,8 @@ def ablate(
         method: What they write instead. "zero" is the paper's method, but takes the model off its
             distribution. "mean" is their mean at each position over `reference`, and "resample"
             their output on one of those episodes.
-        reference: Episodes, for "mean" and "resample".
+        reference: Episodes, for "mean" and "resample". If most have one answer, those of our tasks
+            are balanced with their reversed queries, and others are refused.
         seed: Draws the donors of "resample".
         role: Ablate only at the tokens of this role, such as "query".
 
@@ -47,15 +60,23 @@ def ablate(
         ...     circuits.measure(model, episodes) < 0.7
         True
     """
-    subject = plain_subject(model)
-    nodes = subject.graph.check(heads)
+    anatomy = Anatomy(model)
+    nodes = anatomy.graph.check(heads)
     if method == "zero" and reference is not None:
         raise InputError("Zero ablation uses no reference. Add method='mean' or 'resample'.")
     if method != "resample" and seed:
         raise InputError("Only method='resample' uses a seed.")
-    return subject.editing(Baseline(subject, method, reference, nodes, seed).edits(nodes, role))
+    baseline = Baseline(anatomy, method, reference, nodes, seed)
+
+    @contextmanager
+    def ablated() -> Iterator[None]:
+        with watching_calls(model) as call, editing(anatomy, baseline.edits(nodes, role, call)):
+            yield
+
+    return ablated()
 
 
+@checked
 def keep_only(
     model: Model,
     heads: Iterable[NodeLike],
@@ -68,7 +89,15 @@ def keep_only(
     """Inside this `with` block, all heads but these are ablated. MLPs stay as they are.
 
     Args:
-        model, heads, method, reference, seed, role: As for `ablate`.
+        model: Any HookedTransformer.
+        heads: A list of (layer, head) and `MLP(layer)`.
+        method: What they write instead. "zero" is the paper's method, but takes the model off its
+            distribution. "mean" is their mean at each position over `reference`, and "resample"
+            their output on one of those episodes.
+        reference: Episodes, for "mean" and "resample". If most have one answer, those of our tasks
+            are balanced with their reversed queries, and others are refused.
+        seed: Draws the donors of "resample".
+        role: Ablate only at the tokens of this role, such as "query".
 
     Returns:
         A context manager.
@@ -78,7 +107,7 @@ def keep_only(
         ...     circuits.measure(model, episodes) < 0.7
         True
     """
-    graph = plain_subject(model).graph
+    graph = Anatomy(model).graph
     kept = graph.check_heads(heads)
     others = [head for head in graph.heads if head not in kept]
     return ablate(model, others, method, reference, seed, role=role)
@@ -89,17 +118,15 @@ def outputs_without(
 ) -> Iterable[Outputs]:
     """For each set of nodes, the outputs with that set ablated."""
     nodes = [node for each in sets for node in each]
-    if len({subject.site_of(node) for node in nodes}) == 1 and isinstance(nodes[0], Head):
-        site = subject.site_of(nodes[0])
-        shift = baseline.stand_in_for(site, cache) - cache[site]
+    if len({subject.anatomy.site_of(node) for node in nodes}) == 1 and isinstance(nodes[0], Head):
         heads = [[node.head for node in each if isinstance(node, Head)] for each in sets]
-        return subject.outputs_shifted(cache, site[1], shift, heads)
-    return (subject.outputs_with(cache, baseline.edits(each)) for each in sets)
+        return subject.each_head_set(cache, baseline.patches(nodes, cache)[0], heads)
+    return (subject.outputs_with(cache, *baseline.patches(each, cache)) for each in sets)
 
 
 @torch.no_grad()
 def scores_without(
-    subject: Subject,
+    model: Model,
     episodes: Episodes,
     method: str,
     metric: Metric,
@@ -108,14 +135,15 @@ def scores_without(
     """The metric with nothing ablated, and then with each set. A batch of sets in one layer is
     quicker than a mixed one."""
     nodes = [node for sets in batches for each in sets for node in each]
-    baseline, columns = Baseline(subject, method, episodes, nodes), []
+    subject = steady_subject(model, episodes, answers_only=reads_answers_only(metric))
+    baseline, columns = Baseline(subject.anatomy, method, episodes, nodes), []
     with counting("Ablating", sum(map(len, batches)) * len(episodes)) as advance:
         for chunk in subject.chunks(episodes):
-            cache = subject.prepare(chunk)
-            rows = [score(metric, cache.outputs, chunk)]
+            cache = subject.prepare(chunk.to_run())
+            rows = [score(metric, cache.outputs, cache.episodes)]
             for sets in batches:
                 for outputs in outputs_without(subject, cache, baseline, sets):
-                    rows.append(score(metric, outputs, chunk))
+                    rows.append(score(metric, outputs, cache.episodes))
                     advance(len(chunk))
             columns.append(torch.stack(rows).cpu())
     return torch.cat(columns, dim=1).double()
@@ -131,6 +159,7 @@ def _table(scores: Float[Tensor, "set batch"], index: pd.Index, metric: Metric) 
     return table
 
 
+@checked
 def ablate_each(
     model: Model, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
 ) -> pd.DataFrame:
@@ -139,7 +168,9 @@ def ablate_each(
     Args:
         model: Any HookedTransformer.
         episodes: To score, and to take means or donors from.
-        method: As for `ablate`.
+        method: What they write instead. "zero" is the paper's method, but takes the model off its
+            distribution. "mean" is their mean at each position over `reference`, and "resample"
+            their output on one of those episodes.
         metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
 
     Returns:
@@ -149,21 +180,27 @@ def ablate_each(
         >>> list(circuits.ablate_each(model, episodes))
         ['accuracy', 'change', 'accuracy_low', 'accuracy_high']
     """
-    subject = subject_for(model, episodes)
+    anatomy = Anatomy(model)
     by_site: dict[tuple, list[list[Node]]] = {}
-    for node in subject.graph.parts:
-        by_site.setdefault(subject.site_of(node), []).append([node])
-    scores = scores_without(subject, episodes, method, metric, list(by_site.values()))
-    return _table(scores, subject.graph.index(subject.graph.parts), metric)
+    for node in anatomy.graph.parts:
+        by_site.setdefault(anatomy.site_of(node), []).append([node])
+    scores = scores_without(model, episodes, method, metric, list(by_site.values()))
+    return _table(scores, anatomy.graph.index(anatomy.graph.parts), metric)
 
 
+@checked
 def ablate_each_index(
     model: Model, episodes: Episodes, method: str = "zero", metric: Metric = accuracy
 ) -> pd.DataFrame:
     """Ablate the heads of one index in every layer at once, as the code of the paper does.
 
     Args:
-        model, episodes, method, metric: As for `ablate_each`.
+        model: Any HookedTransformer.
+        episodes: To score, and to take means or donors from.
+        method: What they write instead. "zero" is the paper's method, but takes the model off its
+            distribution. "mean" is their mean at each position over `reference`, and "resample"
+            their output on one of those episodes.
+        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
 
     Returns:
         The columns of `ablate_each`, by head index.
@@ -172,12 +209,13 @@ def ablate_each_index(
         >>> len(circuits.ablate_each_index(model, episodes))
         8
     """
-    subject = subject_for(model, episodes)
-    indices = pd.RangeIndex(subject.graph.n_heads, name="head")
-    sets = [[head for head in subject.graph.heads if head.head == index] for index in indices]
-    return _table(scores_without(subject, episodes, method, metric, [sets]), indices, metric)
+    graph = Anatomy(model).graph
+    indices = pd.RangeIndex(graph.n_heads, name="head")
+    sets = [[head for head in graph.heads if head.head == index] for index in indices]
+    return _table(scores_without(model, episodes, method, metric, [sets]), indices, metric)
 
 
+@checked
 def keep_each(
     model: Model,
     episodes: Episodes,
@@ -188,8 +226,13 @@ def keep_each(
     """Ablate all heads but those `beside` and one more, for each head in turn (Figure 4D).
 
     Args:
-        model, episodes, method, metric: As for `ablate_each`.
+        model: Any HookedTransformer.
+        episodes: To score, and to take means or donors from.
         beside: The heads that always stay, such as those of `essential_set`.
+        method: What they write instead. "zero" is the paper's method, but takes the model off its
+            distribution. "mean" is their mean at each position over `reference`, and "resample"
+            their output on one of those episodes.
+        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
 
     Returns:
         The columns of `ablate_each`, by the (layer, head) that was kept.
@@ -198,14 +241,15 @@ def keep_each(
         >>> len(circuits.keep_each(model, episodes, beside=[(0, 1), (0, 2)]))
         14
     """
-    subject = subject_for(model, episodes)
-    kept = subject.graph.check_heads(beside)
-    others = [head for head in subject.graph.heads if head not in kept]
+    graph = Anatomy(model).graph
+    kept = graph.check_heads(beside)
+    others = [head for head in graph.heads if head not in kept]
     sets = [[head for head in others if head != spared] for spared in others]
-    scores = scores_without(subject, episodes, method, metric, [sets])
-    return _table(scores, subject.graph.index(others), metric)
+    scores = scores_without(model, episodes, method, metric, [sets])
+    return _table(scores, graph.index(others), metric)
 
 
+@checked
 def essential_heads(ablations: pd.DataFrame) -> list[tuple[int, int]]:
     """The heads whose loss alone costs half of the model's lead over chance.
 
@@ -224,10 +268,11 @@ def essential_heads(ablations: pd.DataFrame) -> list[tuple[int, int]]:
     if {"layer", "head"} <= set(ablations):
         ablations = ablations.set_index(["layer", "head"])
     lead = ablations.accuracy - ablations.change - 0.5
-    essential = ablations.index[(lead > 0.1) & (ablations.change <= -lead / 2)]
+    essential = ablations.index[(lead > _LEAST_LEAD) & (ablations.change <= -lead / 2)]
     return [(int(layer), int(head)) for layer, head in essential if head != "mlp"]
 
 
+@checked
 def essential_set(model: Model, episodes: Episodes, layer: int = 0) -> list[Head]:
     """Heads of a layer that are essential together, though each may have a stand-in.
 
@@ -240,18 +285,21 @@ def essential_set(model: Model, episodes: Episodes, layer: int = 0) -> list[Head
         layer: Whose heads to try.
 
     Returns:
-        A sorted list of (layer, head): the whole layer, if even that does not cost so much.
+        A sorted list of (layer, head): the whole layer, if even that does not cost so much. It is
+        empty if the model's lead is under 0.1, since nothing is essential to a model at chance.
 
     Examples:
         >>> {layer for layer, _ in circuits.essential_set(model, episodes)}
         {0}
     """
-    subject = subject_for(model, episodes)
-    left, removed = subject.graph.heads_of(subject.graph.layer(layer)), list[Head]()
+    graph = Anatomy(model).graph
+    left, removed = graph.heads_of(graph.layer(layer)), list[Head]()
     while left:
         sets = [[*removed, head] for head in left]
-        margins = scores_without(subject, episodes, "zero", margin, [sets])
+        margins = scores_without(model, episodes, "zero", margin, [sets])
         worst, right = int(margins[1:].mean(dim=1).argmin()), correctness(margins).mean(dim=1)
+        if right[0] - 0.5 <= _LEAST_LEAD:
+            return []
         removed.append(left.pop(worst))
         if right[1 + worst] <= (right[0] + 0.5) / 2:
             break

@@ -1,21 +1,26 @@
 """Hooks to train with: `train(..., hooks=[clamp_to_previous_token(0, 0)])`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError
+from ticircuits.model.hook_points import Declared
 from ticircuits.tasks import current_rows
 
 
+@checked
 def clamp_to_previous_token(layer: int, head: int) -> tuple[str, Callable[..., Tensor]]:
     """A hook that makes one head attend wholly to the token before, and the first to itself.
 
     Args:
-        layer, head: Which head.
+        layer: The head's layer.
+        head: Its number in that layer.
 
     Returns:
         A (name, function) pair, for the `hooks` of `train` and `load`.
@@ -27,12 +32,15 @@ def clamp_to_previous_token(layer: int, head: int) -> tuple[str, Callable[..., T
         1.0
     """
 
-    def clamp(pattern: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
-        if not 0 <= head < pattern.shape[1]:
-            raise InputError(f"No head {head}: the model has heads 0 to {pattern.shape[1] - 1}.")
-        before = (current_rows(pattern.transpose(1, 2)).positions - 1).clamp(min=0)
-        clamped = pattern.clone()
-        clamped[:, head] = (before[:, None] == torch.arange(pattern.shape[3])).to(pattern)
-        return clamped
+    return f"blocks.{layer}.attn.hook_pattern", Declared(partial(_clamp, head))
 
-    return f"blocks.{layer}.attn.hook_pattern", clamp
+
+def _clamp(head: int, pattern: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
+    if not 0 <= head < pattern.shape[1]:
+        raise InputError(f"No head {head}: the model has heads 0 to {pattern.shape[1] - 1}.")
+    rows, keys = current_rows(pattern.transpose(1, 2)), torch.arange(pattern.shape[3])
+    first = rows.real_tokens.int().argmax(dim=1, keepdim=True)
+    before = torch.maximum(rows.positions - 1, first)
+    clamped = pattern.clone()
+    clamped[:, head] = (before[..., None] == keys).to(pattern)
+    return clamped

@@ -1,6 +1,5 @@
 """From patched outputs to a table of effects, shared by every kind of patching."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,9 +9,9 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from ticircuits.circuits.intervening.baselines import Baseline
+from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.metrics import Metric, PerEpisode, metric_name, score
-from ticircuits.circuits.subject import Cache, Model, Subject, subject_for
+from ticircuits.circuits.subject import Cache
 from ticircuits.errors import InputError, require_choice
 from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
@@ -41,15 +40,13 @@ class Places:
         if by is not None:
             require_choice("value of by", by, ("role", "position"))
         roles = [roles] if isinstance(roles, str) else roles
-        for role in roles or ():
-            require_choice("role", role, episodes.roles)
         n_tokens = episodes.tokens.shape[1]
         for position in positions or ():
             if position not in range(-n_tokens, n_tokens):
                 raise InputError(f"No position {position!r}: there are {n_tokens} tokens.")
         self._by, self.levels = by, [by] if by else []
         named = episodes.roles if roles is None else roles
-        self._roles = [role for role in dict.fromkeys(named) if episodes.roles[role].any()]
+        self._roles = [role for role in dict.fromkeys(named) if episodes.role(role).any()]
         chosen = range(n_tokens) if positions is None else positions
         self._positions = list(dict.fromkeys(position % n_tokens for position in chosen))
         if not self._roles or not self._positions:
@@ -59,11 +56,12 @@ class Places:
         return {"role": len(self._roles), "position": len(self._positions)}.get(self._by or "", 1)
 
     def masks(self, episodes: Episodes) -> dict[Key, Bool[Tensor, "batch pos"]]:
+        roles = {role: episodes.role(role) for role in self._roles}
         index = torch.arange(episodes.tokens.shape[1], device=episodes.tokens.device)
-        chosen = torch.stack([episodes.roles[role] for role in self._roles]).any(dim=0)
+        chosen = torch.stack(list(roles.values())).any(dim=0)
         chosen = chosen & torch.isin(index, index.new_tensor(self._positions))
         if self._by == "role":
-            return {(role,): chosen & episodes.roles[role] for role in self._roles}
+            return {(role,): chosen & mask for role, mask in roles.items()}
         if self._by == "position":
             return {(at,): chosen & (index == at) for at in self._positions}
         return {(): chosen}
@@ -75,62 +73,6 @@ def _has_gap(clean: PerEpisode, corrupt: PerEpisode) -> bool:
     spread = gaps.std(correction=0)
     size = torch.cat([clean, corrupt]).square().mean().sqrt()
     return bool(gaps.mean().abs() > max(spread * max(0.25, 3 / len(gaps) ** 0.5), 0.02 * size))
-
-
-def check_aligned(clean: Episodes, corrupt: Episodes) -> None:
-    if clean.tokens.shape != corrupt.tokens.shape:
-        raise InputError(
-            f"The episodes are misaligned: the clean ones have shape {tuple(clean.tokens.shape)} "
-            f"and the corrupt ones {tuple(corrupt.tokens.shape)}."
-        )
-    for name in ("real_tokens", "answer_at"):
-        if not torch.equal(getattr(clean, name).cpu(), getattr(corrupt, name).cpu()):
-            raise InputError(
-                "The episodes are misaligned: a clean one and its corrupt one differ in their "
-                "padding or their answer position."
-            )
-    if clean.has_origin and corrupt.has_origin:
-        ours, theirs = clean.origin.batch, corrupt.origin.batch
-        same_place = (ours.shown == theirs.shown) | (
-            torch.maximum(ours.shown, theirs.shown) == ours.vectors.shape[1] - 1  # the spare item
-        )
-        if not same_place.all():
-            raise InputError(
-                "The episodes are misaligned: their contexts are in different orders. Make the "
-                "corrupt ones from the clean ones, with a counterfactual such as reverse_query."
-            )
-
-
-class Contrast:
-    """Clean episodes, and what they are set against: corrupt ones, or an ablation method."""
-
-    def __init__(self, model: Model, clean: Episodes, corrupt: Episodes | str) -> None:
-        self.clean, self.is_ablation = clean, isinstance(corrupt, str)
-        self._other: Episodes | Baseline
-        if isinstance(corrupt, str):
-            self.subject: Subject = subject_for(model, clean)
-            self._other = Baseline(self.subject, corrupt, clean, self.subject.graph.senders)
-        else:
-            self.subject, self._other = subject_for(model, clean, corrupt), corrupt
-            check_aligned(clean, corrupt)
-
-    def on(self, clean: Episodes, corrupt: Episodes | None) -> "Contrast":
-        """For other episodes. An ablation keeps the means or donors that it has."""
-        other = copy.copy(self)
-        other.clean, other.subject = clean, subject_for(self.subject.model, clean)
-        if corrupt is not None:
-            check_aligned(clean, corrupt)
-            other._other = corrupt
-        return other
-
-    def passes(self, names: Sequence[str] = (), share: float = 1) -> Iterator[tuple[Cache, Cache]]:
-        """The clean and the corrupt pass of each chunk, with those sites kept."""
-        subject, other = self.subject, self._other
-        chunks = subject.chunks(self.clean, share)
-        if isinstance(other, Baseline):
-            return ((subject.prepare(c, names), other.everything_ablated(c)) for c in chunks)
-        pairs = zip(chunks, subject.chunks(other, share), strict=True)
-        return ((subject.prepare(a, names), subject.prepare(b, names)) for a, b in pairs)
 
 
 def effect_table(
@@ -151,11 +93,12 @@ def effect_table(
             unpatched.append(torch.stack([score(metric, run.outputs, clean) for run in runs]))
             source, base = runs if direction == "denoise" else runs[::-1]
             # One block, since thousands of small tensors would keep freed memory from reuse.
-            keys, values = [], base.outputs.new_empty(n_rows, len(clean), dtype=torch.float64)
+            size = len(clean.scored)
+            keys, values = [], base.outputs.new_empty(n_rows, size, dtype=torch.float64)
             for row, (key, change) in zip(values, patches(base, source, clean), strict=True):
                 keys.append(key)
                 row.copy_(change.detach())
-                advance(len(clean))
+                advance(size)
             totals = totals + torch.stack([values.sum(dim=1), values.square().sum(dim=1)]).cpu()
 
     count, (on_clean, on_corrupt) = len(contrast.clean), torch.cat(unpatched, dim=1)
@@ -165,7 +108,7 @@ def effect_table(
     gap = (notes["clean"] - notes["corrupt"]) * (1 if direction == "denoise" else -1)
     if not (has_gap := _has_gap(on_clean, on_corrupt)):
         message = "Clean ({clean:.3f}) and corrupt ({corrupt:.3f}) outputs hardly differ"
-        warnings.warn(f"{message.format(**notes)}: `normalised` is NaN.", NoGapWarning, 5)
+        warnings.warn(f"{message.format(**notes)}: `normalised` is NaN.", NoGapWarning, 6)
     index = pd.DataFrame(keys, columns=levels).set_index(list(levels)).index
     columns = {"effect": mean, "stderr": stderr, "normalised": mean / gap if has_gap else torch.nan}
     table = pd.DataFrame(columns, index)

@@ -6,40 +6,29 @@ metric, and `normalised` is that as a share of the gap between the two runs.
 """
 
 from collections.abc import Sequence
-from functools import partial
+from contextlib import nullcontext
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from ticircuits.boundary import checked
+from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.intervening.patch_tables import (
     Changes,
-    Contrast,
     Patches,
     Places,
     agreement_table,
     effect_table,
 )
-from ticircuits.circuits.metrics import Metric, margin, score
+from ticircuits.circuits.metrics import Metric, PerEpisode, margin, score
 from ticircuits.circuits.nodes import NodeLike
-from ticircuits.circuits.subject import HEAD_SITES, Cache, Edit, Model, position_first
+from ticircuits.circuits.subject import EMBEDDING, HEAD_SITES, Cache, Model, Patch, position_first
+from ticircuits.circuits.subject.cache import everywhere
 from ticircuits.errors import InputError
 from ticircuits.model.precision import require_gradients
 from ticircuits.tasks import Episodes
-
-
-def _mix(site: str, where: Tensor, source: Tensor, base: Tensor) -> Tensor:
-    """`where` is over (batch, pos), or over (batch, pos, head)."""
-    source, base = position_first(site, source), position_first(site, base)
-    where = where.reshape(where.shape + (1,) * (base.ndim - where.ndim))
-    return position_first(site, torch.where(where, source, base))
-
-
-def _contrast(model: Model, clean: Episodes, corrupt: Episodes) -> Contrast:
-    if not isinstance(corrupt, Episodes):
-        raise InputError("This needs corrupt Episodes. To ablate, see ablate_each or patch_paths.")
-    return Contrast(model, clean, corrupt)
 
 
 def _map(
@@ -55,6 +44,7 @@ def _map(
     return table.sort_values(by, kind="stable")
 
 
+@checked
 @torch.no_grad()
 def patch(
     model: Model,
@@ -70,11 +60,12 @@ def patch(
     Args:
         model: Any HookedTransformer.
         clean: Both runs are scored against these episodes' targets.
-        corrupt: The same episodes with one thing changed, such as from `flip_links`.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
+            instead, see `ablate_each` or `patch_paths`.
         site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
             "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
-        by: "role", "position", or None for all tokens at once. Contexts are shuffled, so a
-            position means something different in each episode, and a role does not.
+        by: "role", "position", or None for all tokens at once. Contexts are shuffled, so a position
+            means something different in each episode, and a role does not.
         direction: "denoise" asks what suffices, and "noise" what is needed.
         metric: `margin`, `accuracy`, `output` or your own.
 
@@ -87,20 +78,19 @@ def patch(
         >>> table.normalised.idxmax()[2]
         'matching_label'
     """
-    contrast, places = _contrast(model, clean, corrupt), Places(clean, by)
+    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, by)
     subject = contrast.subject
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
         before = score(metric, base.outputs, episodes)
         for place, mask in places.masks(episodes).items():
-            for key in subject.sites(site):
-                value, layer = _mix(site, mask, source[key], base[key]), key[1]
-                if torch.equal(value, base[key]):  # as before the first token that differs
-                    results = [base.outputs] * (subject.graph.n_heads if site in HEAD_SITES else 1)
-                elif site in HEAD_SITES:
-                    results = list(subject.each_head_if(base, key, value))
+            for key in subject.anatomy.sites(site):
+                change, layer = Patch(key, source[key], mask), key[1]
+                if site in HEAD_SITES:
+                    heads = [[head] for head in range(subject.graph.n_heads)]
+                    results = list(subject.each_head_set(base, change, heads))
                 else:
-                    results = [subject.outputs_if(base, key, value)]
+                    results = [subject.outputs_with(base, change)]
                 for head, outputs in enumerate(results):
                     where = (layer, head, *place) if site in HEAD_SITES else (layer, *place)
                     yield where, score(metric, outputs, episodes) - before
@@ -108,6 +98,7 @@ def patch(
     return _map(contrast, site, places, direction, metric, patches)
 
 
+@checked
 @torch.no_grad()
 def patch_together(
     model: Model,
@@ -124,8 +115,17 @@ def patch_together(
     """Patch a set of places at once, which finds parts that only matter together.
 
     Args:
-        model, clean, corrupt, site, direction, metric: As for `patch`.
-        layers, heads, roles: What to patch. None means all of them.
+        model: Any HookedTransformer.
+        clean: Both runs are scored against these episodes' targets.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
+            instead, see `ablate_each` or `patch_paths`.
+        site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
+            "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
+        layers: The layers to patch. By default, all.
+        heads: The (layer, head)s to patch. By default, all of those layers'.
+        roles: The tokens to patch. By default, all.
+        direction: "denoise" asks what suffices, and "noise" what is needed.
+        metric: `margin`, `accuracy`, `output` or your own.
 
     Returns:
         One row, with the columns of `patch`.
@@ -137,10 +137,11 @@ def patch_together(
     """
     if heads is not None and site not in HEAD_SITES:
         raise InputError(f"The site '{site}' has no heads. Choose from: {', '.join(HEAD_SITES)}.")
-    contrast, places = _contrast(model, clean, corrupt), Places(clean, roles=roles)
+    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, roles=roles)
     subject, graph = contrast.subject, contrast.subject.graph
     chosen = None if heads is None else graph.check_heads(heads)
-    keys = subject.sites(site) if layers is None else [subject.site(site, n) for n in layers]
+    every = range(graph.n_layers)
+    keys = [subject.anatomy.site(site, layer) for layer in (every if layers is None else layers)]
     for head in chosen or ():
         if (site, head.layer) not in keys:
             raise InputError(f"The head {head!r} is not in one of the layers {list(layers or ())}.")
@@ -156,26 +157,29 @@ def patch_together(
         return mask[..., None] & groups[:, 0]
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
-        mask, edits = places.masks(episodes)[()], list[Edit]()
+        mask, changes = places.masks(episodes)[()], list[Patch]()
         for key in keys:
             n_shared = position_first(site, source[key]).shape[2]
             where = mask if chosen is None else of_heads(key[1], mask, n_shared)
-            edits.append((key, partial(_mix, site, where, source[key])))
-        outputs = subject.outputs_with(base, edits)
+            changes.append(Patch(key, source[key], where))
+        outputs = subject.outputs_with(base, *changes)
         yield (site,), score(metric, outputs, episodes) - score(metric, base.outputs, episodes)
 
     return effect_table(contrast, direction, metric, [site], ["site"], 1, patches)
 
 
-def gradients_of(total: Tensor, outputs: Tensor, wanted: list[Tensor]) -> Sequence[Tensor]:
-    found = None
-    if total.requires_grad:
-        found = torch.autograd.grad(total, [outputs, *wanted], materialize_grads=True)
-    if found is None or not found[0].any():
-        raise InputError("Attribution patching needs a metric with a gradient, such as margin.")
-    return found[1:]
+def gradients_of(
+    values: PerEpisode, outputs: Tensor, wanted: list[Tensor], weights: PerEpisode
+) -> Sequence[Tensor]:
+    """Of the weighted sum of a metric's values."""
+    if values.requires_grad:
+        [to_outputs] = torch.autograd.grad(values.sum(), [outputs], retain_graph=True)
+        if to_outputs.any():
+            return torch.autograd.grad(values, wanted, weights, materialize_grads=True)
+    raise InputError("Attribution patching needs a metric with a gradient, such as margin.")
 
 
+@checked
 @torch.no_grad()
 def attribution_patch(
     model: Model,
@@ -191,7 +195,16 @@ def attribution_patch(
     It misses whatever a saturated softmax hides. `attribution_agreement` measures by how much.
 
     Args:
-        model, clean, corrupt, site, by, direction, metric: As for `patch`.
+        model: Any HookedTransformer.
+        clean: Both runs are scored against these episodes' targets.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
+            instead, see `ablate_each` or `patch_paths`.
+        site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
+            "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
+        by: "role", "position", or None for all tokens at once. Contexts are shuffled, so a position
+            means something different in each episode, and a role does not.
+        direction: "denoise" asks what suffices, and "noise" what is needed.
+        metric: `margin`, `accuracy`, `output` or your own.
 
     Returns:
         The table of `patch`, estimated.
@@ -202,37 +215,45 @@ def attribution_patch(
         (16, 3)
     """
     require_gradients("Attribution patching")
-    contrast, places = _contrast(model, clean, corrupt), Places(clean, by)
+    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, by)
     subject = contrast.subject
-    keys = subject.sites(site)
+    keys = subject.anatomy.sites(site)
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
-        start: Edit = (("resid_pre", 0), lambda resid: resid.detach().requires_grad_().clone())
-        with torch.enable_grad(), subject.ungrouped():
+        start = everywhere(EMBEDDING, base[EMBEDDING].detach().requires_grad_())
+        with torch.enable_grad(), subject.ungrouped() if site in ("k", "v") else nullcontext():
             cache = subject.run(base.episodes, [start], keys)
-            total = score(metric, cache.outputs, episodes).sum()
-            gradients = gradients_of(total, cache.outputs, [cache[key] for key in keys])
+            scores = score(metric, cache.outputs, episodes)
+            wanted = [cache[key] for key in keys]
+            gradients = gradients_of(scores, cache.outputs, wanted, torch.ones_like(scores))
         for key, gradient in zip(keys, gradients, strict=True):
             change = source[key] - base[key]
-            change = subject.per_head(change) if site in ("k", "v") else change
+            change = subject.anatomy.per_head(change) if site in ("k", "v") else change
             change = position_first(site, change * gradient).sum(dim=-1)
             for place, mask in places.masks(episodes).items():
+                by_run = torch.einsum("bp,bp...->b...", mask.to(change), change)
+                values = by_run.unflatten(0, (-1, len(episodes.scored))).sum(dim=0)
                 if site in HEAD_SITES:
-                    for head, values in enumerate((change * mask[..., None]).sum(dim=1).T):
-                        yield (key[1], head, *place), values
+                    for head, each in enumerate(values.T):
+                        yield (key[1], head, *place), each
                 else:
-                    yield (key[1], *place), (change * mask).sum(dim=1)
+                    yield (key[1], *place), values
 
     return _map(contrast, site, places, direction, metric, patches)
 
 
+@checked
 def attribution_agreement(
     model: Model, clean: Episodes, corrupt: Episodes, **options: Any
 ) -> pd.DataFrame:
     """How far `attribution_patch` can be trusted on this model.
 
     Args:
-        model, clean, corrupt, options: As for `patch`.
+        model: Any HookedTransformer.
+        clean: Both runs are scored against these episodes' targets.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
+            instead, see `ablate_each` or `patch_paths`.
+        options: Its `site`, `by`, `direction` and `metric`.
 
     Returns:
         The `exact` effect and its `estimate`. `attrs` has their `correlation` and `worst_error`.

@@ -5,15 +5,17 @@ import math
 import numpy as np
 import pandas as pd
 
+from ticircuits.boundary import checked
 from ticircuits.circuits.intervening.ablation import scores_without
 from ticircuits.circuits.metrics import Metric, accuracy, metric_name
-from ticircuits.circuits.subject import Model, subject_for
+from ticircuits.circuits.subject import Anatomy, Model
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
 
 MAX_SHAPLEY_HEADS = 12
 
 
+@checked
 def shapley_values(
     model: Model,
     episodes: Episodes,
@@ -26,8 +28,13 @@ def shapley_values(
     Two heads that do the same job both look idle when ablated alone; here they share the credit.
 
     Args:
-        model, episodes, method, metric: As for `ablate_each`.
+        model: Any HookedTransformer.
+        episodes: To score, and to take means or donors from.
         layer: Of at most 12 heads, since every subset is tried.
+        method: What they write instead. "zero" is the paper's method, but takes the model off its
+            distribution. "mean" is their mean at each position over `reference`, and "resample"
+            their output on one of those episodes.
+        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
 
     Returns:
         By (layer, head), `shapley`. It sums to the intact metric minus that without the layer.
@@ -36,18 +43,18 @@ def shapley_values(
         >>> circuits.shapley_values(model, episodes).shapley.sum().item() > 0.3
         True
     """
-    subject = subject_for(model, episodes)
-    heads = subject.graph.heads_of(subject.graph.layer(layer))
+    graph = Anatomy(model).graph
+    heads = graph.heads_of(graph.layer(layer))
     if len(heads) > MAX_SHAPLEY_HEADS:
         raise InputError(f"Shapley values are limited to {MAX_SHAPLEY_HEADS} heads in a layer.")
     subsets = np.arange(2 ** len(heads))  # a bit for each head that is present
     absent = [[head for head in heads if not subset >> head.head & 1] for subset in subsets]
-    worth = scores_without(subject, episodes, method, metric, [absent])[1:].mean(dim=1).numpy()
+    worth = scores_without(model, episodes, method, metric, [absent])[1:].mean(dim=1).numpy()
     values = []
     for _, head in heads:
         without = subsets[subsets >> head & 1 == 0]
         ways = [len(heads) * math.comb(len(heads) - 1, int(s).bit_count()) for s in without]
         values.append(((worth[without | 1 << head] - worth[without]) / ways).sum())
-    table = pd.DataFrame({"shapley": values}, subject.graph.index(heads))
+    table = pd.DataFrame({"shapley": values}, graph.index(heads))
     table.attrs = {"intact": worth[-1], "empty": worth[0], "metric": metric_name(metric)}
     return table

@@ -7,8 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.circuits.nodes import NodeLike
-from ticircuits.circuits.subject import Model, Subject, plain_subject
+from ticircuits.circuits.subject import Model, Subject, subject_for
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
 
@@ -33,7 +34,7 @@ def _preference_for(role: str) -> Scorer:
     def scorer(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "batch head"]:
         positions = torch.arange(patterns.shape[3], device=patterns.device)
         context = episodes.real_tokens & (positions < episodes.answer_at[:, None])
-        wanted, others = (context & (episodes.roles[role] == is_it) for is_it in (True, False))
+        wanted, others = (context & (episodes.role(role) == is_it) for is_it in (True, False))
         attention = _from_query(patterns, episodes)
         elsewhere = (attention * others[:, None]).sum(dim=2) / others.sum(dim=1, keepdim=True)
         return ((attention * wanted[:, None]).sum(dim=2) - elsewhere)[wanted.any(dim=1)]
@@ -45,20 +46,20 @@ _SCORERS = {"previous_token": _previous_token} | {n: _preference_for(r) for n, r
 
 
 def _applies(name: str, episodes: Episodes) -> bool:
-    role = _NEEDS.get(name, "query")
-    return role in episodes.roles and bool(episodes.roles[role].any())
+    mask = episodes.find_role(_NEEDS.get(name, "query"))
+    return mask is not None and bool(mask.any())
 
 
 def _patterns(subject: Subject, chunk: Episodes) -> list[Patterns]:
     """Of each layer."""
-    sites = subject.sites("pattern")
+    sites = subject.anatomy.sites("pattern")
     cache = subject.run(chunk, keep=sites, finish=False)
     return [cache[site] for site in sites]
 
 
 @torch.no_grad()
 def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
-    subject = plain_subject(model, episodes)
+    subject = subject_for(model, episodes)
     scorers = {name: _SCORERS[name] for name in names if _applies(name, episodes)}
 
     def scored(chunk: Episodes) -> dict[str, Float[Tensor, "batch head"]]:
@@ -82,6 +83,7 @@ def _one_score(model: Model, episodes: Episodes, name: str) -> pd.DataFrame:
     return _scores(model, episodes, [name])
 
 
+@checked
 def previous_token_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     """Mean attention from each label to the token before it (from every token, without labels).
 
@@ -99,6 +101,7 @@ def previous_token_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     return _one_score(model, episodes, "previous_token")
 
 
+@checked
 def induction_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     """The query's attention to the matching label, minus its mean to the other context tokens.
 
@@ -118,6 +121,7 @@ def induction_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     return _one_score(model, episodes, "induction")
 
 
+@checked
 def mirror_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     """Like `induction_scores`, for the label of the reversed pair, which is just as informative.
 
@@ -135,6 +139,7 @@ def mirror_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     return _one_score(model, episodes, "mirror")
 
 
+@checked
 def head_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     """All three scores from one pass. They show where a head looks, not what it does.
 
@@ -152,6 +157,7 @@ def head_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
     return _scores(model, episodes, list(_SCORERS))
 
 
+@checked
 @torch.no_grad()
 def attention_by_role(model: Model, episodes: Episodes, attending: str = "query") -> pd.DataFrame:
     """How each head divides its attention among the roles.
@@ -169,13 +175,13 @@ def attention_by_role(model: Model, episodes: Episodes, attending: str = "query"
         >>> circuits.attention_by_role(model, episodes).attention[1, 0].sum().round(3).item()
         1.0
     """
-    subject = plain_subject(model, episodes)
+    subject = subject_for(model, episodes)
     episodes.require_role(attending)
     roles = [name for name, mask in episodes.roles.items() if mask.any()]
 
     def summed(chunk: Episodes) -> Float[Tensor, "head role"]:
         layers = _patterns(subject, chunk)
-        rows = chunk.roles[attending] / chunk.roles[attending].sum(dim=1, keepdim=True)
+        rows = chunk.role(attending) / chunk.role(attending).sum(dim=1, keepdim=True)
         masks = torch.stack([chunk.roles[role] for role in roles]).to(layers[0])
         seen = torch.cat([torch.einsum("bq,bhqk->bhk", rows.to(p), p) for p in layers], dim=1)
         return torch.einsum("bhk,rbk->hr", seen, masks).double().cpu()
@@ -189,6 +195,7 @@ def attention_by_role(model: Model, episodes: Episodes, attending: str = "query"
     return table.assign(per_token=table.attention / counts, tokens=counts)
 
 
+@checked
 @torch.no_grad()
 def attention(
     model: Model, episodes: Episodes, heads: Iterable[NodeLike] | None = None, episode: int = 0
@@ -208,16 +215,18 @@ def attention(
         >>> circuits.attention(model, episodes, heads=[(0, 1)]).shape
         (25, 25)
     """
-    subject = plain_subject(model, episodes)
+    subject = subject_for(model, episodes)
     if episode not in range(len(episodes)):
         raise InputError(f"No episode {episode}: there are {len(episodes)}.")
     chosen = subject.graph.heads if heads is None else subject.graph.check_heads(heads)
     if not chosen:
         raise InputError("Name at least one head.")
-    layers = _patterns(subject, episodes[episode].to(subject.device))
+    layers = _patterns(subject, episodes[episode].to(subject.anatomy.device))
     real = episodes.real_tokens[episode].cpu()
     names = [
-        n for n, kept in zip(subject.token_names(episodes, episode), real, strict=True) if kept
+        n
+        for n, kept in zip(subject.anatomy.token_names(episodes, episode), real, strict=True)
+        if kept
     ]
     tables = {
         (layer, head): pd.DataFrame(

@@ -11,17 +11,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.circuits.nodes import INPUTS, PATH_LEVELS, Head, NodeLike
 from ticircuits.circuits.subject import Anatomy, Model
-from ticircuits.config.layout import class_vectors
 from ticircuits.errors import InputError, require_choice
-from ticircuits.model import Transformer
 
 Blocks = Mapping[str, slice]
 Square = Float[Tensor, "d_model d_model"]
 _MOST_OUTPUTS = 1024
 
 
+@checked
 def residual_blocks(model: Model) -> dict[str, slice]:
     """The coordinates of the residual stream, by what the embedding writes there.
 
@@ -36,20 +36,23 @@ def residual_blocks(model: Model) -> dict[str, slice]:
         >>> circuits.residual_blocks(model)["label"]
         slice(64, 65, None)
     """
-    if not isinstance(model, Transformer):
+    if (blocks := Anatomy(model).description.blocks) is None:
         raise InputError("Say how this model's input is laid out: blocks={'name': slice(0, 8)}.")
-    return model.layout.blocks
+    return dict(blocks)
 
 
 def _reading(anatomy: Anatomy, layer: int, side: str) -> Float[Tensor, "head d_model d_head"]:
     """From the residual stream, through the linear part of the norm."""
+    anatomy.require_no_later_norm("Reading a circuit from the weights")
+    if anatomy.cfg.clip_qkv is not None:
+        raise InputError("This model clips its queries, keys and values, so no matrix gives them.")
     if side != "v" and anatomy.is_rotary:
         raise InputError(
             "Under rotary positions a head has a different QK matrix for every distance between "
             "two tokens, and so no one QK circuit. Its OV circuit and patching still apply."
         )
     weight = anatomy.weight(layer, side)
-    if side != "v" and anatomy.cfg.use_qk_norm:
+    if side != "v" and anatomy.model.blocks[layer].attn.q_norm is not None:
         raise InputError("This model normalises its queries and keys, so it has no QK matrix.")
     if not anatomy.has_norm:
         return weight
@@ -64,6 +67,8 @@ def _ov(anatomy: Anatomy, head: Head) -> Square:
 
 
 def _qk(anatomy: Anatomy, head: Head, through: Head | None) -> Square:
+    if anatomy.cfg.attn_scores_soft_cap > 0:
+        raise InputError("This model caps its attention scores, so no matrix gives them.")
     q, k = (_reading(anatomy, head.layer, side)[head.head] for side in "qk")
     circuit = q @ k.T / anatomy.scale(head.layer)
     if through is None:
@@ -77,6 +82,7 @@ def _one(anatomy: Anatomy, head: NodeLike | None) -> Head | None:
     return None if head is None else anatomy.graph.check_heads([head])[0]
 
 
+@checked
 @torch.no_grad()
 def ov_circuit(model: Model, head: NodeLike) -> Square:
     """What a head writes, for what it reads at the token that it attends to.
@@ -96,6 +102,7 @@ def ov_circuit(model: Model, head: NodeLike) -> Square:
     return _ov(anatomy, anatomy.graph.check_heads([head])[0])
 
 
+@checked
 @torch.no_grad()
 def qk_circuit(model: Model, head: NodeLike, through: NodeLike | None = None) -> Square:
     """Which keys a head's queries seek. It does not exist under rotary positions.
@@ -103,8 +110,8 @@ def qk_circuit(model: Model, head: NodeLike, through: NodeLike | None = None) ->
     Args:
         model: Any HookedTransformer.
         head: A (layer, head).
-        through: An earlier head. The key is then what that head copied: an induction head
-            compares the query with the token that the previous-token head read.
+        through: An earlier head. The key is then what that head copied: an induction head compares
+            the query with the token that the previous-token head read.
 
     Returns:
         A matrix of attention scores, whose rows are the query's coordinates and columns the key's.
@@ -128,6 +135,7 @@ def _block_table(blocks: dict[tuple, Tensor], sides: list[str]) -> pd.DataFrame:
     return pd.DataFrame(map(_describe, blocks.values()), index, ["norm", "identity"])
 
 
+@checked
 @torch.no_grad()
 def qk_blocks(
     model: Model, through: NodeLike | None = None, blocks: Blocks | None = None
@@ -135,7 +143,9 @@ def qk_blocks(
     """Each head's QK circuit, cut into blocks such as position against position.
 
     Args:
-        model, through: As for `qk_circuit`.
+        model: Any HookedTransformer.
+        through: An earlier head. The key is then what that head copied: an induction head compares
+            the query with the token that the previous-token head read.
         blocks: Slices by name. By default, those of `residual_blocks`.
 
     Returns:
@@ -159,6 +169,7 @@ def qk_blocks(
     return _block_table(parts, ["query", "key"])
 
 
+@checked
 @torch.no_grad()
 def ov_blocks(model: Model, blocks: Blocks | None = None) -> pd.DataFrame:
     """Each head's OV circuit, cut into blocks of what it reads and what it writes.
@@ -178,7 +189,7 @@ def ov_blocks(model: Model, blocks: Blocks | None = None) -> pd.DataFrame:
         1.0
     """
     anatomy, blocks = Anatomy(model), blocks or residual_blocks(model)
-    n_classes = model.layout.n_classes if isinstance(model, Transformer) else None
+    classes = anatomy.description.class_vectors
     parts = {}
     for head in anatomy.graph.heads:
         circuit = _ov(anatomy, head)
@@ -186,9 +197,9 @@ def ov_blocks(model: Model, blocks: Blocks | None = None) -> pd.DataFrame:
             for written, columns in blocks.items():
                 parts[*head, read, written] = circuit[rows, columns].clone()
             if anatomy.d_out <= _MOST_OUTPUTS:
-                said = anatomy.without_scale(None, circuit[rows]) @ anatomy.unembedding
-                if read == "label" and n_classes:
-                    said = said.new_tensor(class_vectors(n_classes, len(said))) @ said
+                said = anatomy.without_scale(None, circuit[rows]) @ model.W_U
+                if read == "label" and classes:
+                    said = said.new_tensor(classes) @ said
                 parts[*head, read, "output"] = said
     return _block_table(parts, ["read", "written"])
 
@@ -198,6 +209,7 @@ def _thin(outer: Tensor, inner: Tensor) -> Tensor:
     return torch.linalg.qr(outer).R @ inner
 
 
+@checked
 @torch.no_grad()
 def composition_scores(model: Model, inputs: Sequence[str] = INPUTS) -> pd.DataFrame:
     """How much of what one head writes a later head reads, from the weights alone.

@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from ticircuits.boundary import checked
+from ticircuits.circuits.metrics import output, score
 from ticircuits.circuits.representations.geometry import correlation
-from ticircuits.circuits.subject import Model, Site, position_first, subject_for
+from ticircuits.circuits.subject import Model, Patch, Site, position_first, steady_subject
 from ticircuits.errors import InputError, require_choice
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting, generator
 from ticircuits.tasks import Episodes, correctness
-from ticircuits.tasks.counterfactuals import with_same_classes
 
 Basis = Float[Tensor, "feature rank"]
 CausalModel = Callable[[Episodes, Episodes], Float[Tensor, " batch"]]
@@ -26,6 +27,8 @@ _VARIABLES = {"first": (True, False), "second": (False, True), "difference": (Tr
 
 def _ranks(episodes: Episodes) -> Float[Tensor, "batch 2"]:
     """Of the query's two items. The top item has the highest."""
+    if episodes.origin is None:
+        raise InputError("Only episodes from `run.episodes` have ranks. Pass a causal model.")
     task, asked = episodes.origin.task, episodes.origin.batch.asked[:, 0]
     if not task.is_line:
         raise InputError("Only items on one line have ranks. Pass a causal model of your own.")
@@ -67,12 +70,12 @@ def _paired(episodes: Episodes, causal: CausalModel, random: torch.Generator) ->
 
 class _Swapper:
     def __init__(self, model: Model, episodes: Episodes, site: Site, role: str) -> None:
-        self.subject, self.role = subject_for(model, episodes), role
-        self.site = self.subject.site(*site)
-        self.width = self._vectors(episodes[0].to(self.subject.device)).shape[1]
+        self.subject, self.role = steady_subject(model, episodes), role
+        self.site = self.subject.anatomy.site(*site)
+        self.width = self._vectors(episodes[0].to(self.subject.anatomy.device)).shape[1]
 
     def _mean(self, activation: Tensor, episodes: Episodes) -> Float[Tensor, "batch feature"]:
-        mask = episodes.roles[self.role][..., None]
+        mask = episodes.role(self.role)[..., None]
         values = position_first(self.site[0], activation).flatten(2)
         return (values * mask).sum(dim=1) / mask.sum(dim=1)
 
@@ -83,17 +86,18 @@ class _Swapper:
 
     def prepared(self, swaps: _Swaps) -> Callable[[Basis], Float[Tensor, " batch"]]:
         """A function from a subspace to the outputs with that subspace swapped."""
-        base, source = swaps.base.to(self.subject.device), swaps.source.to(self.subject.device)
+        device = self.subject.anatomy.device
+        base, source = (each.to(device).to_run() for each in (swaps.base, swaps.source))
         with torch.no_grad():
             cache = self.subject.prepare(base, [self.site[0]])
         difference = self._vectors(source) - self._mean(cache[self.site], base)
 
         def outputs(basis: Basis) -> Float[Tensor, " batch"]:
             moved = difference @ basis.to(difference) @ basis.to(difference).T
-            change = base.roles[self.role][..., None] * moved[:, None]
             values = position_first(self.site[0], cache[self.site])
-            swapped = position_first(self.site[0], values + change.reshape(values.shape))
-            return base.answers.output(self.subject.outputs_if(cache, self.site, swapped)).cpu()
+            swapped = values + moved.view(len(base), 1, *values.shape[2:])
+            patch = Patch(self.site, position_first(self.site[0], swapped), base.role(self.role))
+            return score(output, self.subject.outputs_with(cache, patch), base).cpu()
 
         return outputs
 
@@ -138,6 +142,7 @@ def _given(subspace: Tensor, width: int) -> Basis:
     return torch.linalg.qr(rows.T).Q
 
 
+@checked
 def interchange(
     model: Model,
     episodes: Episodes,
@@ -146,7 +151,7 @@ def interchange(
     layer: int = -1,
     *,
     role: str = "query",
-    subspace: Tensor | int = 1,
+    subspace: int | Tensor = 1,
     steps: int = 60,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -156,10 +161,15 @@ def interchange(
     are held out for the scores.
 
     Args:
-        model, episodes, site, layer, role: As for `site_vectors`.
+        model: Any HookedTransformer.
+        episodes: Each must have a token of that role.
         variable: What is swapped: the rank of the query's "first" or "second" item, or their
-            "difference". Or a function from base and source episodes to the signed answers
-            expected after the swap, with 0 for those to leave out.
+            "difference". Or a function from base and source episodes to the signed answers expected
+            after the swap, with 0 for those to leave out.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        layer: Negative ones count back from the last.
+        role: Whose tokens to average.
         subspace: Directions as rows, or the rank of a subspace to learn.
         steps: Of gradient descent, when it is learned.
         seed: Pairs the episodes, and draws the controls.
@@ -168,7 +178,7 @@ def interchange(
         A row for the "given" or "learned" subspace, and for three controls: a "random" subspace,
         "none" swapped, and the same procedure on an "untrained" model. `accuracy` is the share of
         answers with the expected sign, `when_changed` is that share where the swap should change
-        the answer, and `r` is the correlation. `attrs["subspace"]` has the directions.
+        the answer, and `r` is the correlation. `directions` has the subspace, as rows.
 
     Examples:
         >>> iwl = tic.load("iwl")
@@ -180,12 +190,14 @@ def interchange(
         raise InputError("interchange needs at least 8 episodes and 1 step.")
     episodes.require_role(role)
     causal = _rank_model(variable) if isinstance(variable, str) else variable
-    episodes = with_same_classes(episodes) if isinstance(variable, str) else episodes
+    episodes = episodes.with_same_classes()
     random = generator(seed, "interchange")
     order = torch.randperm(len(episodes), generator=random)
     train, test = (_paired(episodes[half], causal, random) for half in (order[::2], order[1::2]))
     ours = _Swapper(model, episodes, (site, layer), role)
-    control = _Swapper(ours.subject.untrained(seed), episodes, (site, layer), role)
+    control = _Swapper(
+        ours.subject.anatomy.description.untrained(seed), episodes, (site, layer), role
+    )
     given = None if isinstance(subspace, int) else _given(subspace, ours.width)
     rank = int(subspace) if given is None else given.shape[1]
     if not 1 <= rank <= ours.width:
@@ -196,11 +208,15 @@ def interchange(
     found, untrained = (
         each.learn(train, start, steps) if given is None else given for each in (ours, control)
     )
+    tried = {
+        "learned" if given is None else "given": (ours, found),
+        "random": (ours, chance),
+        "none": (ours, torch.zeros_like(found)),
+        "untrained": (control, untrained),
+    }
     rows = {
-        "learned" if given is None else "given": ours.scores(test, found),
-        "random": ours.scores(test, chance),
-        "none": ours.scores(test, torch.zeros_like(found)),
-        "untrained": control.scores(test, untrained),
+        name: {**swapper.scores(test, basis), "directions": basis.T.numpy()}
+        for name, (swapper, basis) in tried.items()
     }
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("subspace")
     table.attrs = {"subspace": found.T.tolist()}

@@ -1,4 +1,7 @@
-"""The geometry of activations: principal components, linear probes and steering."""
+"""The geometry of activations: principal components, linear probes and steering.
+
+Where classes stand for the answers at random, every episode is first given the same two.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,20 +16,21 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from torch import Tensor
 
+from ticircuits.boundary import checked
 from ticircuits.circuits.metrics import Metric, metric_name, output, score
 from ticircuits.circuits.subject import (
     HEAD_SITES,
+    Anatomy,
     Model,
+    Patch,
     Site,
-    fastest_subject,
-    plain_subject,
     position_first,
+    steady_subject,
     subject_for,
 )
 from ticircuits.errors import InputError, require_choice
 from ticircuits.runtime import generator
 from ticircuits.tasks import Episodes
-from ticircuits.tasks.counterfactuals import with_same_classes
 
 Values = Float[Tensor, " batch"] | None
 Vectors = Float[np.ndarray, "batch feature"]
@@ -39,18 +43,18 @@ def role_vectors(
 ) -> list[Vectors]:
     """`site_vectors` for several sites, from one pass."""
     only_answers = role == "query" and all(name in ("resid_pre", "resid_post") for name, _ in sites)
-    subject = (fastest_subject if only_answers else plain_subject)(model, episodes)
-    keys = [subject.site(*site) for site in sites]
+    subject = subject_for(model, episodes)
+    keys = [subject.anatomy.site(*site) for site in sites]
     for name, layer in keys if head is not None else ():
         require_choice("site with heads", name, HEAD_SITES)
         subject.graph.check_heads([(layer, head or 0)])
     episodes.require_role(role)
 
     def means(chunk: Episodes) -> Iterator[Tensor]:
-        cache, mask = subject.run(chunk, keep=keys, finish=False), chunk.roles[role]
+        cache, mask = subject.run(chunk, keep=keys, finish=False), chunk.role(role)
         for key in keys:
             values = position_first(key[0], cache[key])
-            values = values if head is None else subject.per_head(values)[:, :, head]
+            values = values if head is None else subject.anatomy.per_head(values)[:, :, head]
             shares = mask.to(values) / mask.sum(dim=1, keepdim=True)
             yield (shares[:, None] @ values.flatten(2))[:, 0]
 
@@ -59,6 +63,7 @@ def role_vectors(
     return [torch.cat(found).double().numpy() for found in zip(*parts, strict=True)]
 
 
+@checked
 def site_vectors(
     model: Model,
     episodes: Episodes,
@@ -72,7 +77,9 @@ def site_vectors(
     Args:
         model: Any HookedTransformer.
         episodes: Each must have a token of that role.
-        site, layer: As for `activations`.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        layer: Negative ones count back from the last.
         role: Whose tokens to average.
         head: At a site with heads, which one. By default they are joined.
 
@@ -86,10 +93,17 @@ def site_vectors(
     return role_vectors(model, episodes, [(site, layer)], role, head)[0]
 
 
+def by_pair(vectors: Vectors, about: pd.DataFrame) -> pd.DataFrame:
+    """The mean for each query pair, of episodes that have pairs."""
+    rows = pd.DataFrame(vectors, about.index)
+    return rows.groupby(about.pair, sort=False).mean() if "pair" in about else rows
+
+
 def correlation(first: pd.Series, second: pd.Series) -> float:
     return float(first.corr(second)) if first.std() > 0 and second.std() > 0 else np.nan
 
 
+@checked
 def pca(
     model: Model,
     episodes: Episodes,
@@ -104,30 +118,32 @@ def pca(
     """Principal components, centred but not scaled. The defaults are the paper's A.6.
 
     Args:
-        model, episodes, site, layer, role, head: As for `site_vectors`.
+        model: Any HookedTransformer.
+        episodes: Each must have a token of that role.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        layer: Negative ones count back from the last.
+        role: Whose tokens to average.
+        head: At a site with heads, which one. By default they are joined.
         n_components: How many.
         average: First average our episodes by query pair. That removes the variance due to the
             items drawn, so PC1's share grows with the number of episodes.
 
     Returns:
         By pair or episode: `PC1`, `PC2`, ..., the `target`, and for our episodes the `group` and
-        `signed_distance`. `attrs` has the `explained` variance, and PC1's correlation with signed
-        distance: `r` over all pairs, and `r_inner` over inner ones.
+        `signed_distance`. Every row also has each component's share of the variance, such as
+        `PC1_explained`, and PC1's correlation with signed distance: `r` over all pairs, and
+        `r_inner` over inner ones. So does `attrs`.
 
     Examples:
         >>> circuits.pca(model, run.episodes(84)).shape
-        (42, 5)
+        (42, 9)
     """
-    episodes = with_same_classes(episodes)
-    vectors = pd.DataFrame(site_vectors(model, episodes, site, layer, role, head))
-    signs = episodes.answers.signs if episodes.foils is not None else episodes.targets
-    about = pd.DataFrame({"target": signs.tolist()}).rename_axis("episode")
-    if episodes.has_origin:
-        distances = episodes.signed_distances.tolist()
-        about = about.assign(pair=episodes.pairs, group=episodes.groups, signed_distance=distances)
-        if average:
-            vectors = vectors.groupby(about.pair, sort=False).mean()
-            about = about.groupby("pair", sort=False).first()
+    rows = site_vectors(model, episodes.with_same_classes(), site, layer, role, head)
+    about = episodes.about()
+    vectors = by_pair(rows, about) if average else pd.DataFrame(rows)
+    if average and "pair" in about:
+        about = about.groupby("pair", sort=False).first()
     if not 1 <= n_components <= min(len(vectors) - 1, vectors.shape[1]):
         raise InputError(f"Cannot take {n_components} components of {vectors.shape} activations.")
     if not vectors.var().sum() > 0:
@@ -138,23 +154,22 @@ def pca(
     guide = table.get("signed_distance", table.target)
     if correlation(table.PC1, guide) < 0:  # a component's sign is arbitrary
         table["PC1"] *= -1
-    inner = table.group == "inner" if episodes.has_origin else np.zeros(len(table), bool)
-    table.attrs = {
-        "explained": fitted.explained_variance_ratio_.tolist(),
+    inner = table.group == "inner" if "group" in table else np.zeros(len(table), bool)
+    explained = fitted.explained_variance_ratio_.tolist()
+    order = {
         "r": correlation(table.PC1, guide),
         "r_inner": correlation(table.PC1[inner], guide[inner]),
     }
+    shares = {f"{name}_explained": share for name, share in zip(names, explained, strict=True)}
+    table = table.assign(**shares, **order)
+    table.attrs = {"explained": explained, **order}
     return table
 
 
 def _values(episodes: Episodes, values: Values) -> np.ndarray:
-    if values is None:
-        if episodes.has_origin and not episodes.answers.signs.all():
-            raise InputError("Undetermined pairs have no signed distance. Leave them out.")
-        if not episodes.has_origin and episodes.foils is not None:
-            raise InputError("The targets of these episodes are classes, so pass values.")
-        values = episodes.signed_distances if episodes.has_origin else episodes.targets
-    array = torch.as_tensor(values).detach().cpu().double().numpy()
+    array = (
+        (episodes.default_values() if values is None else values).detach().cpu().double().numpy()
+    )
     if array.shape != (len(episodes),) or not array.std() > 0:
         raise InputError(f"values must have shape ({len(episodes)},), and not all be equal.")
     return array
@@ -162,10 +177,11 @@ def _values(episodes: Episodes, values: Values) -> np.ndarray:
 
 def folds_of(episodes: Episodes) -> list[tuple[np.ndarray, np.ndarray]]:
     """A pair is held out whole, in both orders, so a fit cannot pass by recognising the pair."""
-    pairs = episodes.pairs if episodes.has_origin else None
-    groups = (
-        ["".join(sorted(pair)) for pair in pairs] if pairs else list(map(str, range(len(episodes))))
-    )
+    about = episodes.about()
+    if "pair" in about:
+        groups = ["".join(sorted(pair)) for pair in about.pair]
+    else:
+        groups = episodes.fingerprints.tolist()
     if len(set(groups)) < 3:
         raise InputError("A cross-validated probe needs at least 3 different pairs.")
     return list(GroupKFold(min(_FOLDS, len(set(groups)))).split(groups, groups=groups))
@@ -179,6 +195,7 @@ def held_out_predictions(vectors: Vectors, wanted: np.ndarray, folds: list) -> n
     return predicted.reshape(wanted.shape)
 
 
+@checked
 def probe(
     model: Model,
     episodes: Episodes,
@@ -194,7 +211,11 @@ def probe(
     as well, it shows nothing about training.
 
     Args:
-        model, episodes, site, role: As for `site_vectors`.
+        model: Any HookedTransformer.
+        episodes: Each must have a token of that role.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        role: Whose tokens to average.
         values: One for each episode. By default signed distance, or your own episodes' targets.
         seed: For the controls.
 
@@ -206,20 +227,23 @@ def probe(
         >>> list(circuits.probe(model, run.episodes(84)))
         ['r2', 'shuffled_r2', 'untrained_r2']
     """
-    subject, folds = plain_subject(model, episodes), folds_of(episodes)
+    anatomy, folds = Anatomy(model), folds_of(episodes)
     wanted = _values(episodes, values)
-    episodes = with_same_classes(episodes) if values is None else episodes
+    episodes = episodes.with_same_classes()
     both = np.stack([wanted, np.random.default_rng(seed).permutation(wanted)], axis=1)
 
     def scores(of: Model, targets: np.ndarray) -> np.ndarray:
-        layers = role_vectors(of, episodes, subject.sites(site), role)
+        layers = role_vectors(of, episodes, anatomy.sites(site), role)
         fits = (held_out_predictions(vectors, targets, folds) for vectors in layers)
         return np.array([r2_score(targets, fit, multioutput="raw_values") for fit in fits])
 
-    columns = np.hstack([scores(model, both), scores(subject.untrained(seed), both[:, :1])])
+    columns = np.hstack(
+        [scores(model, both), scores(anatomy.description.untrained(seed), both[:, :1])]
+    )
     return pd.DataFrame(columns, columns=["r2", "shuffled_r2", "untrained_r2"]).rename_axis("layer")
 
 
+@checked
 def find_direction(
     model: Model,
     episodes: Episodes,
@@ -232,8 +256,13 @@ def find_direction(
     """How the activations change, on average, with one unit of a value.
 
     Args:
-        model, episodes, site, layer, role: As for `site_vectors`.
-        values: As for `probe`.
+        model: Any HookedTransformer.
+        episodes: Each must have a token of that role.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        layer: Negative ones count back from the last.
+        role: Whose tokens to average.
+        values: One for each episode. By default signed distance, or your own episodes' targets.
 
     Returns:
         A vector, for `steer` or `interchange`.
@@ -242,27 +271,24 @@ def find_direction(
         >>> circuits.find_direction(model, run.episodes(84)).shape
         torch.Size([128])
     """
-    wanted, classes = _values(episodes, values), episodes.answers.classes
-    if values is None and classes is not None and len(classes.unique(dim=0)) > 1:
-        raise InputError(
-            "These episodes answer with different classes, so their answer has no one direction. "
-            "Use interchange, or pass values."
-        )
+    wanted = _values(episodes, values)
     centred = wanted - wanted.mean()
-    vectors = site_vectors(model, episodes, site, layer, role)
+    vectors = site_vectors(model, episodes.with_same_classes(), site, layer, role)
     return torch.from_numpy(centred @ vectors / (centred @ centred)).float()
 
 
-def _push(site: str, mask: Tensor, vector: Tensor, activation: Tensor) -> Tensor:
-    values = position_first(site, activation)
-    if vector.numel() != values[0, 0].numel():
+def _pushed(site: Site, activation: Tensor, mask: Tensor, vector: Tensor) -> Patch:
+    values = position_first(site[0], activation)
+    if len(vector) != values[0, 0].numel():
         raise InputError(
-            f"A direction at '{site}' has {values[0, 0].numel()} entries, not {len(vector)}."
+            f"A direction at '{site[0]}' has {values[0, 0].numel()} entries, not {len(vector)}."
         )
-    pushed = values + (mask[..., None] * vector.to(values)).reshape(values.shape)
-    return position_first(site, pushed)
+    return Patch(
+        site, position_first(site[0], values + vector.to(values).view(values.shape[2:])), mask
+    )
 
 
+@checked
 @torch.no_grad()
 def steer(
     model: Model,
@@ -279,9 +305,14 @@ def steer(
     """Add a direction to the activations, to see if the model uses it.
 
     Args:
-        model, episodes, site, layer, role: As for `site_vectors`.
+        model: Any HookedTransformer.
+        episodes: Each must have a token of that role.
         direction: Such as from `find_direction`.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        layer: Negative ones count back from the last.
         strengths: The multiples of it to add.
+        role: Whose tokens to average.
         metric: By default the output, since steering pushes one way whatever the answer.
         seed: For the control.
 
@@ -292,19 +323,20 @@ def steer(
         >>> circuits.steer(model, episodes, torch.ones(128), strengths=[0, 1]).shape
         (2, 2)
     """
-    subject = subject_for(model, episodes)
-    key, direction = subject.site(site, layer), torch.as_tensor(direction).flatten().float().cpu()
+    episodes = episodes.with_same_classes()
+    subject = steady_subject(model, episodes)
+    key, direction = subject.anatomy.site(site, layer), direction.flatten().float().cpu()
     noise = torch.randn(len(direction), generator=generator(seed, "steering"))
     vectors = {"steered": direction, "random": noise * direction.norm() / noise.norm()}
     episodes.require_role(role)
 
     def sums(chunk: Episodes) -> np.ndarray:
-        cache, totals = subject.prepare(chunk), np.zeros((len(strengths), len(vectors)))
+        ran = chunk.to_run()
+        cache, totals = subject.prepare(ran, [site]), np.zeros((len(strengths), len(vectors)))
         for row, column in np.ndindex(totals.shape):
             vector = strengths[row] * list(vectors.values())[column]
-            edit = partial(_push, site, chunk.roles[role], vector)
-            outputs = subject.outputs_with(cache, [(key, edit)])
-            totals[row, column] = score(metric, outputs, chunk).sum().item()
+            outputs = subject.outputs_with(cache, _pushed(key, cache[key], ran.role(role), vector))
+            totals[row, column] = score(metric, outputs, ran).sum().item()
         return totals
 
     means = sum(subject.map_chunks(episodes, sums)) / len(episodes)

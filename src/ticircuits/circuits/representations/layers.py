@@ -6,21 +6,21 @@ import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
-from scipy.spatial.distance import pdist
 
+from ticircuits.boundary import checked
 from ticircuits.circuits.representations.geometry import (
     Vectors,
-    correlation,
+    by_pair,
     held_out_predictions,
     role_vectors,
 )
-from ticircuits.circuits.subject import Model, plain_subject
+from ticircuits.circuits.subject import Anatomy, Model
 from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval
-from ticircuits.tasks import Episodes
-from ticircuits.tasks.counterfactuals import with_same_classes
+from ticircuits.tasks import Episodes, TaskEpisodes
 
 _PARTS = 8
+MAX_QUERIES = 4096
 
 
 def _item_vectors(design: Float[np.ndarray, "batch item"], vectors: Vectors) -> Vectors:
@@ -28,9 +28,10 @@ def _item_vectors(design: Float[np.ndarray, "batch item"], vectors: Vectors) -> 
     return np.linalg.lstsq(design - design.mean(axis=0), vectors - vectors.mean(axis=0), 1e-8)[0]
 
 
+@checked
 def item_ranks(
     model: Model,
-    episodes: Episodes,
+    episodes: TaskEpisodes,
     site: str = "resid_post",
     layer: int = -1,
     *,
@@ -44,14 +45,19 @@ def item_ranks(
     main axis of those vectors, found on half of the episodes and measured on the other half.
 
     Args:
-        model, site, layer, role, head: As for `site_vectors`.
-        episodes: Of ours, with pairs that link all the items.
+        model: Any HookedTransformer.
+        episodes: From `run.episodes`, with pairs that link all the items.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        layer: Negative ones count back from the last.
+        role: Whose tokens to average.
+        head: At a site with heads, which one. By default they are joined.
 
     Returns:
         By item, its `position` with a 95% interval, scaled so that the ends are 1 apart and the
-        top is positive. `attrs` has the share of the activations' variance that is `explained`,
-        and `inner_span`: the distance from the second item to the last but one. That is 2/3 for
-        seven evenly spaced items, and 0 for a model that knows only the ends.
+        top is positive. Every row also has the share of the activations' variance that is
+        `explained`, and `inner_span`: the distance from the second item to the last but one. That
+        is 2/3 for seven evenly spaced items, and 0 for a model that knows only the ends.
 
     Examples:
         >>> iwl = tic.load("iwl")
@@ -60,7 +66,7 @@ def item_ranks(
     """
     task, asked = episodes.origin.task, episodes.origin.batch.asked[:, 0].numpy()
     design = np.eye(task.n_items)[asked[:, 0]] - np.eye(task.n_items)[asked[:, 1]]
-    [vectors] = role_vectors(model, with_same_classes(episodes), [(site, layer)], role, head)
+    [vectors] = role_vectors(model, episodes.with_same_classes(), [(site, layer)], role, head)
     turn = pd.Series(episodes.pairs).groupby(episodes.pairs).cumcount().to_numpy()
     parts = [turn % (2 * _PARTS) == 2 * number + 1 for number in range(_PARTS)]
     parts = [p for p in parts if p.any() and np.linalg.matrix_rank(design[p]) == task.n_items - 1]
@@ -80,15 +86,34 @@ def item_ranks(
         "explained": float((design[second] @ mean).var() / vectors[second].var(axis=0).sum()),
         "inner_span": float(table.position.iloc[1] - table.position.iloc[-2]),
     }
-    return table
+    return table.assign(**table.attrs)
 
 
-def _cka(first: Vectors, second: Vectors) -> float:
-    """Linear centred kernel alignment (Kornblith et al., 2019)."""
-    a, b = (centred @ centred.T for centred in (x - x.mean(axis=0) for x in (first, second)))
-    return float((a * b).sum() / ((np.linalg.norm(a) * np.linalg.norm(b)) or np.nan))
+def _arrangement(vectors: Vectors) -> tuple[Vectors, Float[np.ndarray, " pair_of_rows"]]:
+    """Scaled so that a product of two gives linear centred kernel alignment (Kornblith et al.,
+    2019), and the rank correlation of their distances."""
+    centred = vectors - vectors.mean(axis=0)
+    if centred.shape[1] > len(centred):  # the same arrangement in fewer coordinates
+        centred = np.linalg.qr(centred.T, mode="r").T
+    distances, order = torch.pdist(torch.from_numpy(vectors).contiguous()).sort()
+    _, ties = distances.unique_consecutive(return_counts=True)
+    ranks = (ties.cumsum(0) - (ties + len(order)) / 2).repeat_interleave(ties)
+    ranked = torch.empty(len(order)).scatter_(0, order, ranks / (ranks.double().norm() or np.nan))
+    return centred / (np.linalg.norm(centred.T @ centred) ** 0.5 or np.nan), ranked.numpy()
 
 
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    """In pieces, since a float32 sum of millions loses digits."""
+    starts = range(0, len(first), 2**16)
+    return sum(float(first[at : at + 2**16] @ second[at : at + 2**16]) for at in starts)
+
+
+def _queries(episodes: Episodes) -> tuple:
+    about = episodes.about()
+    return tuple(sorted(set(about.pair)) if "pair" in about else about.index)
+
+
+@checked
 def similarity(
     models: Mapping[str, tuple[Model, Episodes]], site: str = "resid_post", *, role: str = "query"
 ) -> pd.DataFrame:
@@ -97,8 +122,10 @@ def similarity(
     Our episodes are averaged by pair, so each model brings its own. Others are matched row by row.
 
     Args:
-        models: By name, a model and its episodes.
-        site, role: As for `site_vectors`.
+        models: By name, a tuple of a HookedTransformer and its episodes.
+        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
+            "resid_mid" and "mlp_out".
+        role: Whose tokens to average.
 
     Returns:
         By model, layer, other_model and other_layer: linear `cka`, and `rsa`, the rank correlation
@@ -108,29 +135,22 @@ def similarity(
         >>> circuits.similarity({"icl": (model, run.episodes(84))}).cka["icl", 1, "icl", 1].round(6)
         np.float64(1.0)
     """
-    layers: dict[tuple[str, int], pd.DataFrame] = {}
-    for name, (model, episodes) in models.items():
-        sites = plain_subject(model).sites(site)
-        for layer, vectors in enumerate(
-            role_vectors(model, with_same_classes(episodes), sites, role)
-        ):
-            rows = pd.DataFrame(vectors)
-            layers[name, layer] = (
-                rows.groupby(np.array(episodes.pairs)).mean() if episodes.has_origin else rows
-            )
-    queries = {tuple(rows.index) for rows in layers.values()}
-    if len(queries) != 1 or not 3 <= len(queries.pop()) <= 4096:
+    queries = {_queries(episodes) for _, episodes in models.values()}
+    if len(queries) != 1 or not 3 <= len(order := queries.pop()) <= MAX_QUERIES:
         raise InputError(
-            "similarity needs the same 3 to 4,096 pairs, or episodes, for every model."
+            f"similarity needs the same 3 to {MAX_QUERIES:,} pairs, or episodes, for every model."
         )
-    ranked = {key: pd.Series(pdist(rows)).rank() for key, rows in layers.items()}
+    layers = {}
+    for name, (model, episodes) in models.items():
+        sites, about = Anatomy(model).sites(site), episodes.about()
+        for layer, rows in enumerate(
+            role_vectors(model, episodes.with_same_classes(), sites, role)
+        ):
+            layers[name, layer] = _arrangement(by_pair(rows, about).loc[list(order)].to_numpy())
     scores = {
-        (*a, *b): (
-            _cka(layers[a].to_numpy(), layers[b].to_numpy()),
-            correlation(ranked[a], ranked[b]),
-        )
-        for a in layers
-        for b in layers
+        (*a, *b): (float(((first.T @ second) ** 2).sum()), _dot(first_ranks, second_ranks))
+        for a, (first, first_ranks) in layers.items()
+        for b, (second, second_ranks) in layers.items()
     }
     index = pd.MultiIndex.from_tuples(
         scores, names=["model", "layer", "other_model", "other_layer"]
@@ -138,6 +158,7 @@ def similarity(
     return pd.DataFrame(scores.values(), index, ["cka", "rsa"])
 
 
+@checked
 @torch.no_grad()
 def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
     """What the model would say if it stopped after each layer.
@@ -156,20 +177,21 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
         >>> circuits.running_answers(model, episodes).shape
         (96, 2)
     """
-    subject = plain_subject(model, episodes)
+    anatomy, ran = Anatomy(model), episodes.to_run()
     if len(episodes) < 10:
         raise InputError("A lens needs at least 10 episodes.")
-    layers = role_vectors(model, episodes, subject.sites("resid_post"), "query")
+    asked = ran.to(anatomy.device)
+    layers = role_vectors(model, ran, anatomy.sites("resid_post"), "query")
 
     def said(vectors: Vectors) -> np.ndarray:
-        rows = torch.from_numpy(vectors).to(subject.device, subject.dtype)
-        pieces = zip(episodes.to(subject.device).chunks(256), rows.split(256), strict=True)
-        outputs = [part.answers.output(subject.read_out(resid)) for part, resid in pieces]
+        rows = torch.from_numpy(vectors).to(anatomy.device, anatomy.dtype)
+        pieces = zip(asked.chunks(256), rows.split(256), strict=True)
+        outputs = [part.answers.output(anatomy.read_out(resid)) for part, resid in pieces]
         return torch.cat(outputs).double().cpu().numpy()
 
-    readouts, fold = [said(vectors) for vectors in layers], np.arange(len(episodes)) % 5
+    readouts, fold = [said(vectors) for vectors in layers], np.arange(len(ran)) % len(episodes) % 5
     folds = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(5)]
-    if (classes := episodes.answers.classes) is not None and len(classes.unique(dim=0)) > 1:
+    if (classes := ran.answers.classes) is not None and len(classes.unique(dim=0)) > 1:
         # Each episode is read along its own direction, so the lens predicts the whole stream.
         lenses = [said(held_out_predictions(vectors, layers[-1], folds)) for vectors in layers]
     else:
@@ -177,5 +199,7 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
     index = pd.MultiIndex.from_product(
         [range(len(episodes)), range(len(layers))], names=["episode", "layer"]
     )
-    columns = {"readout": np.stack(readouts, 1).ravel(), "lens": np.stack(lenses, 1).ravel()}
-    return pd.DataFrame(columns, index)
+    answers = np.stack([readouts, lenses], axis=2).transpose(1, 0, 2)
+    if episodes.removes_bias:
+        answers = (answers[: len(episodes)] - answers[len(episodes) :]) / 2
+    return pd.DataFrame(answers.reshape(-1, 2), index, ["readout", "lens"])

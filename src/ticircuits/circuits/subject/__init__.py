@@ -6,55 +6,46 @@ from ticircuits.circuits.subject.anatomy import Anatomy, Model
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
     HEAD_SITES,
-    MLP_SITES,
-    RESID_SITES,
     Cache,
     Edit,
     Outputs,
+    Patch,
     Site,
     position_first,
 )
 from ticircuits.circuits.subject.fast import FastSubject
-from ticircuits.circuits.subject.plain import PlainSubject
+from ticircuits.circuits.subject.plain import Subject
+from ticircuits.circuits.subject.readable import require_readable
 from ticircuits.errors import InputError
 from ticircuits.model.precision import agree
+from ticircuits.model.shortcuts import ONLY_WHAT_CHANGES, allows
 from ticircuits.tasks import Episodes
-
-Subject = PlainSubject
-
-
-def plain_subject(model: Model, *episodes: Episodes) -> Subject:
-    """For an analysis that only watches the model run."""
-    subject = PlainSubject(model)
-    for each in episodes:
-        if not isinstance(each, Episodes):
-            raise InputError(f"Expected Episodes, not {type(each).__name__}.")
-        subject.check(each)
-    return subject
-
-
-def _sample(episodes: Episodes, subject: Subject) -> Episodes:
-    # A formula may miss padding on the shortest episode, and a sliding window on the longest.
-    by_length = episodes.real_tokens.sum(dim=1).argsort(stable=True)
-    rows = by_length[[0, len(episodes) // 2, -1]]
-    return episodes[rows].to(subject.device)
 
 
 @torch.no_grad()
-def fastest_subject(model: Model, *episodes: Episodes) -> Subject:
-    """The fast subject, if that gives the model's own numbers."""
-    plain = plain_subject(model, *episodes)
-    if not plain.has_hooks and (fast := FastSubject(model)).reproduces(_sample(episodes[0], plain)):
-        return fast
+def subject_for(model: Model, *episodes: Episodes, answers_only: bool = False) -> Subject:
+    """For an analysis that watches the model. It may say that it reads only targets and foils."""
+    anatomy = Anatomy(model)
+    for each in episodes:
+        require_readable(anatomy, each)
+    plain = Subject(anatomy)
+
+    def agrees() -> bool:
+        sample, last = episodes[0][:2].to(anatomy.device), [("resid_post", anatomy.last)]
+        ours, own = (each.streams_at_answer(sample, last) for each in (FastSubject(anatomy), plain))
+        return agree(ours[0], own[0], 1e-3)
+
+    if allows(model, ONLY_WHAT_CHANGES, agrees):
+        return FastSubject(anatomy, answers_only)
     return plain
 
 
 @torch.no_grad()
-def subject_for(model: Model, *episodes: Episodes) -> Subject:
+def steady_subject(model: Model, *episodes: Episodes, answers_only: bool = False) -> Subject:
     """For an analysis that changes the model, and so compares passes."""
-    subject = fastest_subject(model, *episodes)
+    subject = subject_for(model, *episodes, answers_only=answers_only)
     if not isinstance(subject, FastSubject):
-        sample = _sample(episodes[0], subject)
+        sample = episodes[0][:3].to(subject.anatomy.device)
         if not agree(subject.run(sample).outputs, subject.run(sample).outputs):
             raise InputError(
                 "This model answers the same episodes differently each time, which would pass for "
@@ -66,17 +57,16 @@ def subject_for(model: Model, *episodes: Episodes) -> Subject:
 __all__ = [
     "EMBEDDING",
     "HEAD_SITES",
-    "MLP_SITES",
-    "RESID_SITES",
     "Anatomy",
     "Cache",
     "Edit",
     "Model",
     "Outputs",
+    "Patch",
     "Site",
     "Subject",
-    "fastest_subject",
-    "plain_subject",
     "position_first",
+    "require_readable",
+    "steady_subject",
     "subject_for",
 ]

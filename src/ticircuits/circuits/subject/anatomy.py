@@ -1,56 +1,60 @@
 """What a model is made of. This is the one place where the analyses meet TransformerLens."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from jaxtyping import Float
-from torch import Tensor
+from torch import Tensor, nn
 from transformer_lens import HookedTransformer
 from transformer_lens.components import Embed
+from transformer_lens.utilities.activation_functions import apply_softcap
+from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from ticircuits.circuits.nodes import EMBED, MLP, Graph, Head, Node
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
     HEAD_SITES,
     MLP_SITES,
-    RESID_SITES,
+    SITES,
     ByHead,
     Cache,
     Resid,
     Site,
 )
 from ticircuits.errors import InputError, require_choice
-from ticircuits.model import Transformer
+from ticircuits.model.description import describe
+from ticircuits.model.hook_points import is_hooked
+from ticircuits.model.matmul import project
 from ticircuits.model.precision import agree, require_full_precision
-from ticircuits.runtime import counting, generator, reuse_freed_memory
 from ticircuits.tasks import Episodes
 
 Model: TypeAlias = HookedTransformer
 Heads = Sequence[int] | slice
-Result = TypeVar("Result")
 ALL = slice(None)
-_FLOATS_A_CHUNK = 2**20
+_INPUT_HOOKS = ("hook_attn_in", "hook_q_input", "hook_k_input", "hook_v_input", "hook_mlp_in")
+
+
+def centres(norm: nn.Module) -> bool:
+    return type(norm).__name__.startswith("LayerNorm")
 
 
 class Anatomy:
     """A model's sites and weights, and the linear maps into and out of its heads."""
 
     def __init__(self, model: Model) -> None:
-        if not isinstance(model, HookedTransformer):
-            hint = " Pass its `.model`." if hasattr(model, "model") else ""
-            raise InputError(f"Expected a HookedTransformer, not {type(model).__name__}.{hint}")
         require_full_precision(model)
-        self.model, self.cfg = model, model.cfg
-        self.graph = Graph(
-            len(model.blocks), self.cfg.n_heads, not self.cfg.attn_only, self.cfg.parallel_attn_mlp
-        )
+        self.model, self.cfg, self.description = model, model.cfg, describe(model)
+        cfg = model.cfg
+        self.graph = Graph(len(model.blocks), cfg.n_heads, not cfg.attn_only, cfg.parallel_attn_mlp)
         self.last = self.graph.n_layers - 1
-        self.device, self.dtype = model.W_U.device, model.W_U.dtype
-        self.d_out = model.W_U.shape[1]
-        self.has_norm = self.cfg.normalization_type is not None
-        self.is_rotary = self.cfg.positional_embedding_type == "rotary"
+        self.device, self.dtype, self.d_out = model.W_U.device, model.W_U.dtype, model.W_U.shape[1]
+        self.has_norm = cfg.normalization_type is not None
+        self.has_norms_after = (
+            cfg.use_normalization_before_and_after
+            or cfg.original_architecture in POST_NORM_ARCHITECTURES
+        )
+        self.is_rotary = cfg.positional_embedding_type == "rotary"
         self.has_stock_pass = type(model).forward is HookedTransformer.forward
         # A stock model has no way to embed vectors, so they are its first residual stream.
         self.has_stock_entry = (
@@ -62,7 +66,9 @@ class Anatomy:
     def site(self, name: str, layer: int) -> Site:
         if name in MLP_SITES and not self.graph.has_mlps:
             raise InputError(f"This model has no MLPs, and so no site '{name}'.")
-        require_choice("site", name, HEAD_SITES + RESID_SITES + MLP_SITES)
+        if name == "resid_mid" and self.graph.parallel:
+            raise InputError("This model's MLPs run beside its heads, so it has no 'resid_mid'.")
+        require_choice("site", name, SITES)
         return name, self.graph.layer(layer)
 
     def sites(self, *names: str) -> list[Site]:
@@ -78,29 +84,21 @@ class Anatomy:
             return EMBEDDING
         return ("mlp_out" if isinstance(node, MLP) else "z"), node.layer
 
-    def chunks(self, episodes: Episodes, share: float = 1) -> Iterator[Episodes]:
-        """Pieces small enough to stay in cache, on the device where the model now is."""
-        reuse_freed_memory()
-        n_tokens = episodes.tokens.shape[1]
-        floats = max(n_tokens * max(self.cfg.d_model, self.cfg.n_heads * n_tokens), self.d_out)
-        budget = _FLOATS_A_CHUNK * share * (16 if self.device.type == "cuda" else 1)
-        return (chunk.to(self.device) for chunk in episodes.chunks(max(1, int(budget / floats))))
-
-    def map_chunks(self, episodes: Episodes, work: Callable[[Episodes], Result]) -> list[Result]:
-        """What `work` gives for each of `chunks`, with a bar if that takes long."""
-        results = []
-        with counting("Running episodes", len(episodes)) as advance:
-            for chunk in self.chunks(episodes):
-                results.append(work(chunk))
-                advance(len(chunk))
-        return results
-
     def weight(self, layer: int, side: str, heads: Heads = ALL) -> Float[Tensor, "head in out"]:
         """Of "q", "k", "v" or "o". Heads that share keys and values each get their own copy."""
-        return getattr(self.model.blocks[layer].attn, f"W_{side.upper()}")[heads]
+        return getattr(self.model.blocks[layer].attn, f"W_{side.upper()}").detach()[heads]
+
+    def bias(self, layer: int, side: str) -> Float[Tensor, "*head width"]:
+        return getattr(self.model.blocks[layer].attn, f"b_{side.upper()}").detach()
 
     def scale(self, layer: int) -> float:
         return float(self.model.blocks[layer].attn.attn_scale)
+
+    def group_size(self, name: str) -> int:
+        """How many heads share one row of that site."""
+        is_shared = name in ("k", "v") and not self.cfg.ungroup_grouped_query_attention
+        n_rows = self.cfg.n_key_value_heads if is_shared else None
+        return self.cfg.n_heads // (n_rows or self.cfg.n_heads)
 
     def per_head(self, values: ByHead) -> ByHead:
         """Keys or values with a row for every head, where groups of heads share them."""
@@ -112,35 +110,30 @@ class Anatomy:
         if self.cfg.positional_embedding_type != "shortformer":
             return None
         shape_only = episodes.tokens.new_zeros(episodes.tokens.shape[:2], dtype=torch.long)
-        return self.model.pos_embed(shape_only, 0, episodes.attention_mask)
-
-    def normed(self, layer: int, resid: Tensor) -> Tensor:
-        return self.model.blocks[layer].ln1(resid)
+        positions = self.model.pos_embed(shape_only, 0, episodes.attention_mask)
+        return self.model.hook_pos_embed(positions).detach()
 
     def project(self, layer: int, side: str, normed: Tensor, heads: Heads = ALL) -> ByHead:
         """Into q, k or v, without the bias: from one stream, or from a stream for each head."""
-        formula = "bpd,hde->bphe" if normed.ndim == 3 else "hbpd,hde->bphe"
-        return torch.einsum(formula, normed, self.weight(layer, side, heads))
+        weight = self.weight(layer, side, heads)
+        if normed.ndim == 3:
+            return torch.einsum("bpd,hde->bphe", normed, weight)
+        return (normed.flatten(1, 2) @ weight).unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
 
     def written(self, layer: int, z: ByHead, heads: Heads = ALL) -> Float[Tensor, "head b pos d"]:
         """What each of those heads adds to the residual stream. `z` is theirs alone."""
-        return torch.einsum("bphe,hed->hbpd", z, self.weight(layer, "o", heads))
+        rows = z.flatten(0, 1).transpose(0, 1) @ self.weight(layer, "o", heads)
+        return rows.unflatten(1, z.shape[:2])
 
     def written_together(self, layer: int, z: ByHead, heads: Heads = ALL) -> Resid:
-        return z.flatten(2) @ self.weight(layer, "o", heads).flatten(0, 1)
+        return project(z.flatten(2), self.weight(layer, "o", heads).flatten(0, 1))
 
     def written_by(self, node: Node, cache: Cache) -> Resid:
         values = cache[self.site_of(node)]
         if isinstance(node, Head):
+            self.require_no_later_norm("What one head writes")
             return self.written_together(node.layer, values[:, :, [node.head]], [node.head])
         return values
-
-    def shared_bias(self, layer: int) -> Float[Tensor, " d_model"]:
-        return self.model.blocks[layer].attn.b_O
-
-    def mlp(self, layer: int, resid: Tensor) -> Tensor:
-        block = self.model.blocks[layer]
-        return block.apply_mlp(block.ln2(resid))
 
     @property
     def stream_sites(self) -> list[Site]:
@@ -156,28 +149,43 @@ class Anatomy:
         reads_heads = isinstance(node, MLP) and not self.graph.parallel
         return resid + cache["attn_out", node.layer] if reads_heads else resid
 
-    def require_additive(self, cache: Cache, analysis: str) -> None:
-        """An edge exists only where the stream is the sum of what the nodes write."""
-        total = cache[EMBEDDING]
-        for layer in range(self.graph.n_layers):
-            total = (
-                total + self.written_together(layer, cache["z", layer]) + self.shared_bias(layer)
-            )
-            if self.graph.has_mlps:
-                total = total + cache["mlp_out", layer]
-        if not agree(total, cache["resid_post", self.last], 1e-3):
+    def require_no_later_norm(self, analysis: str) -> None:
+        if self.has_norms_after:
             raise InputError(
                 f"{analysis} needs a residual stream that is the sum of what the heads and MLPs "
-                "write. In this model a hook edits the stream, or a norm follows each layer. "
-                "Patching and ablation work on it."
+                "write. In this model a norm follows each layer. Patching and ablation work on it."
             )
+
+    def require_additive(self, cache: Cache, analysis: str) -> None:
+        """Whether a hook edits the stream can be known only from the pass itself."""
+        self.require_no_later_norm(analysis)
+        total = cache[EMBEDDING]
+        for layer in range(self.graph.n_layers):
+            total = total + self.written_together(layer, cache["z", layer]) + self.bias(layer, "o")
+            if self.graph.has_mlps:
+                total = total + cache["mlp_out", layer]
+        if not agree(total, cache["resid_post", self.last]):
+            raise InputError(
+                f"{analysis} needs a residual stream that is the sum of what the heads and MLPs "
+                "write. In this model a hook edits the stream. Patching and ablation work on it."
+            )
+
+    def require_edges(self, analysis: str) -> None:
+        self.require_no_later_norm(analysis)
+        for layer, block in enumerate(self.model.blocks):
+            for name in _INPUT_HOOKS:
+                if is_hooked(getattr(block, name)):
+                    raise InputError(
+                        f"{analysis} sets what each part reads, and so cannot keep your hook on "
+                        f"blocks.{layer}.{name}. Hooks on q, k and v are kept."
+                    )
 
     def without_scale(self, layer: int | None, vectors: Float[Tensor, "... d_model"]) -> Tensor:
         """The linear part of a layer's first norm, or with None of the final one."""
         if not self.has_norm:
             return vectors
         norm = self.model.ln_final if layer is None else self.model.blocks[layer].ln1
-        if type(norm).__name__.startswith("LayerNorm"):
+        if centres(norm):
             vectors = vectors - vectors.mean(dim=-1, keepdim=True)
         return vectors * getattr(norm, "w", 1)
 
@@ -185,35 +193,14 @@ class Anatomy:
         """What the final norm divides by."""
         if not self.has_norm:
             return torch.ones_like(resid[:, :1])
-        if type(self.model.ln_final).__name__.startswith("LayerNorm"):
+        if centres(self.model.ln_final):
             resid = resid - resid.mean(dim=-1, keepdim=True)
         return (resid.square().mean(dim=-1, keepdim=True) + self.cfg.eps).sqrt()
 
-    @property
-    def unembedding(self) -> Float[Tensor, "d_model d_out"]:
-        return self.model.W_U
-
     def read_out(self, resid: Float[Tensor, "batch d_model"]) -> Float[Tensor, "batch d_out"]:
         resid = resid[:, None]
-        return self.model.unembed(self.model.ln_final(resid) if self.has_norm else resid)[:, 0]
-
-    def untrained(self, seed: int) -> Model:
-        """The same architecture with initial weights, as a control."""
-        if isinstance(self.model, Transformer):
-            twin = Transformer(self.model.run_config.replace(seed=seed), self.device)
-            twin.hierarchy, twin.experience = self.model.hierarchy, self.model.experience
-            return twin.to(self.dtype, print_details=False)
-        twin = copy.deepcopy(self.model, {id(self.model.tokenizer): self.model.tokenizer})
-        twin.reset_hooks(including_permanent=True)
-        random = generator(seed, "weights")
-        for name, weight in twin.named_parameters():
-            kind = name.rsplit(".")[-1].lstrip("_")
-            if kind.startswith("W_"):
-                noise = torch.randn(weight.shape, generator=random)
-                weight.data.copy_(noise * 0.8 / self.cfg.d_model**0.5)  # TransformerLens's scale
-            else:
-                weight.data.fill_(1 if kind == "w" else 0)
-        return twin
+        logits = self.model.unembed(self.model.ln_final(resid) if self.has_norm else resid)
+        return apply_softcap(logits[:, 0], self.cfg.output_logits_soft_cap)
 
     def token_names(self, episodes: Episodes, episode: int) -> list[str]:
         if episodes.tokens.is_floating_point() or self.model.tokenizer is None:

@@ -1,18 +1,19 @@
-"""The names of activations, and those of one forward pass."""
+"""The names of activations, those of one forward pass, and changes to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from jaxtyping import Float
+import torch
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from ticircuits.circuits.nodes import Node, Reader
 from ticircuits.tasks import Episodes
 
 HEAD_SITES = ("q", "k", "v", "pattern", "z")
-RESID_SITES = ("resid_pre", "attn_out", "resid_post")
 MLP_SITES = ("resid_mid", "mlp_out")
+SITES = ("resid_pre", *HEAD_SITES, "attn_out", *MLP_SITES, "resid_post")  # in the order of a pass
 
 Site = tuple[str, int]  # a name from above, and a layer
 Edit = tuple[Site, Callable[[Tensor], Tensor | None]]
@@ -21,6 +22,17 @@ Resid = Float[Tensor, "batch pos d_model"]
 AtAnswer = Float[Tensor, "batch d_model"]
 ByHead = Float[Tensor, "batch pos head d_head"]
 EMBEDDING: Site = ("resid_pre", 0)
+
+
+def position_first(site: str, activation: Tensor) -> Tensor:
+    """(batch, pos, ...) for every site. A pattern's position is the token that attends."""
+    return activation.transpose(1, 2) if site == "pattern" else activation
+
+
+def first_true(anywhere: Bool[Tensor, "batch pos *rest"]) -> int:
+    """The first position that has any, or the number of positions."""
+    found = anywhere.reshape(*anywhere.shape[:2], -1).any(dim=2).any(dim=0)
+    return int(found.int().argmax()) if found.any() else len(found)
 
 
 @dataclass(frozen=True)
@@ -33,8 +45,43 @@ class Cache:
         return self.values[site]
 
 
+@dataclass(frozen=True)
+class Patch:
+    """An activation takes `value`, at some tokens or at some heads of them."""
+
+    site: Site
+    value: Tensor
+    where: Bool[Tensor, "#batch #pos"] | Bool[Tensor, "#batch #pos head"]
+
+    def spread(self) -> tuple[Bool[Tensor, "batch pos *rest"], Float[Tensor, "batch pos *rest"]]:
+        """`where` and `value`, with the position first and as many axes as each other."""
+        value = position_first(self.site[0], self.value)
+        where = self.where.reshape(self.where.shape + (1,) * (value.ndim - self.where.ndim))
+        return where.expand(*value.shape[:2], *where.shape[2:]), value
+
+    def __call__(self, activation: Tensor) -> Tensor:
+        name = self.site[0]
+        return position_first(name, torch.where(*self.spread(), position_first(name, activation)))
+
+
+def everywhere(site: Site, value: Tensor) -> Patch:
+    return Patch(site, value, torch.ones(1, 1, dtype=torch.bool, device=value.device))
+
+
+def at_heads(site: Site, value: Tensor, heads: Sequence[int]) -> Patch:
+    n_heads = position_first(site[0], value).shape[2]
+    chosen = torch.tensor([head in heads for head in range(n_heads)], device=value.device)
+    return Patch(site, value, chosen[None, None])
+
+
 class Wiring(Protocol):
-    """Stands in for the residual stream, so that each input can read a sum of its own."""
+    """Stands in for the residual stream, so that each input can read a sum of its own.
+
+    It covers the tokens from `start` on. Those before are as in the pass `earlier`.
+    """
+
+    start: int
+    earlier: Cache
 
     def runs(self, node: Node) -> bool:
         """Whether anything reads this node."""
@@ -42,10 +89,5 @@ class Wiring(Protocol):
     def read(self, readers: list[Reader]) -> Float[Tensor, "reader batch pos d_model"]:
         """These readers are all of one depth."""
 
-    def write(self, nodes: list[Node], written: Float[Tensor, "node batch pos d_model"]) -> None:
-        """What they add to the stream, apart from a bias that their layer shares."""
-
-
-def position_first(site: str, activation: Tensor) -> Tensor:
-    """(batch, pos, ...) for every site. A pattern's position is the token that attends."""
-    return activation.transpose(1, 2) if site == "pattern" else activation
+    def write(self, nodes: list[Node], values: ByHead | Resid) -> None:
+        """The z of some heads of one layer, or what one other node adds to the stream."""

@@ -5,11 +5,18 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
+from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
+from ticircuits.circuits.subject.anatomy import Anatomy
+from ticircuits.circuits.subject.cache import ByHead, Edit, Resid
 from ticircuits.errors import InputError
+from ticircuits.model.hook_points import Bookkeeping, Declared
+from ticircuits.tasks.rows import Rows, rows_of_call
 
-NamedEdit = tuple[str, Callable[[Tensor], Tensor | None]]
+Read = Callable[[list[Reader]], Float[Tensor, "reader batch pos d_model"]]
 
 
 def _find(model: nn.Module, name: str) -> nn.Module:
@@ -21,18 +28,10 @@ def _find(model: nn.Module, name: str) -> nn.Module:
 
 
 @contextmanager
-def editing(model: nn.Module, edits: Iterable[NamedEdit]) -> Iterator[None]:
-    """Add hooks for one block, and remove just those. They run after the user's own."""
-    listed, fired = list(edits), set()
-
-    def hook(point: nn.Module, number: int) -> Callable[..., Tensor | None]:
-        def edit(module: nn.Module, _: Any, activation: Tensor) -> Tensor | None:
-            if module is not point:  # a deep copy of the model shares this function
-                return None
-            fired.add(number)
-            return listed[number][1](activation)
-
-        return edit
+def editing(anatomy: Anatomy, edits: Iterable[Edit], first: bool = False) -> Iterator[None]:
+    """Add hooks for one block, and remove just those. They run after the user's own, or `first`."""
+    model, fired = anatomy.model, set()
+    listed = [(anatomy.hook_name(site), edit) for site, edit in edits]
 
     def at_the_end(module: nn.Module, *_: Any) -> None:
         silent = [name for number, (name, _) in enumerate(listed) if number not in fired]
@@ -40,14 +39,77 @@ def editing(model: nn.Module, edits: Iterable[NamedEdit]) -> Iterator[None]:
             raise InputError(f"The hook point {silent[0]} never fires in this model.")
         fired.clear()
 
-    at_the_end.only_checks = True  # type: ignore[attr-defined]  # so the fast pass may skip it
-    with ExitStack() as handles:
+    def hook(point: nn.Module, number: int) -> Callable[..., Any]:
+        def edit(module: nn.Module, _: Any, activation: Tensor) -> Tensor | None:
+            if module is not point:  # a deep copy of the model shares this function
+                return None
+            fired.add(number)
+            return listed[number][1](activation)
+
+        return Declared(edit) if isinstance(listed[number][1], Declared) else edit
+
+    with ExitStack() as undo:
+        # Compiled code would go on without hooks that are added later.
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
         for number, (name, _) in enumerate(listed):
             point = _find(model, name)
-            handles.enter_context(point.register_forward_hook(hook(point, number)))
+            undo.enter_context(point.register_forward_hook(hook(point, number), prepend=first))
         if listed:
-            handles.enter_context(_find(model, "unembed").register_forward_hook(at_the_end))
+            unembed = _find(model, "unembed")
+            undo.enter_context(unembed.register_forward_hook(Bookkeeping(at_the_end)))
         yield
+
+
+@contextmanager
+def reading(anatomy: Anatomy, read: Read, readers: Iterable[Reader]) -> Iterator[None]:
+    """Those readers get streams of their own. A user's hooks on q, k and v then act on these."""
+    chosen, blocks = set(readers), anatomy.model.blocks
+    streams: dict[int, Resid] = {}
+
+    def note_stream(layer: int, resid: Resid) -> None:
+        streams[layer] = resid
+
+    def into_heads(layer: int, side: str, heads: list[int], values: ByHead) -> ByHead:
+        norm, own = blocks[layer].ln1, read([Reader(Head(layer, head), side) for head in heads])
+        seen = torch.stack([norm(each.clone()) for each in own]) - norm(streams[layer].clone())
+        rows = torch.tensor(heads, device=values.device) // anatomy.group_size(side)
+        return values.index_add(2, rows, anatomy.project(layer, side, seen, heads))
+
+    def own_stream(reader: Reader, *_: Any) -> Resid:
+        return read([reader])[0].clone()
+
+    edits: list[Edit] = []
+    with ExitStack() as undo:
+        for layer, block in enumerate(blocks):
+            for side in INPUTS:
+                heads = [h.head for h in anatomy.graph.heads_of(layer) if Reader(h, side) in chosen]
+                if heads:
+                    edits.append(((side, layer), partial(into_heads, layer, side, heads)))
+            if (reader := Reader(MLP(layer), "in")) in chosen:
+                undo.enter_context(block.ln2.register_forward_pre_hook(partial(own_stream, reader)))
+        if READOUT in chosen:
+            edits.append((("resid_post", anatomy.last), partial(own_stream, READOUT)))
+        notes = [(site, partial(note_stream, site[1])) for site in anatomy.sites("resid_pre")]
+        with editing(anatomy, notes), editing(anatomy, edits, first=True):
+            yield
+
+
+@contextmanager
+def watching_calls(model: nn.Module) -> Iterator[Callable[[], Rows]]:
+    """Gives the rows of the latest call, for edits that run when the user calls the model."""
+    seen: dict[str, Any] = {}
+
+    def note_tokens(_: nn.Module, inputs: tuple[Tensor]) -> None:
+        seen["next"] = inputs[0]
+
+    def note_call(_: nn.Module, inputs: tuple[Resid], options: dict[str, Any]) -> None:
+        seen["call"] = seen.pop("next", inputs[0]).detach(), options.get("attention_mask")
+
+    with (
+        model.embed.register_forward_pre_hook(Bookkeeping(note_tokens)),
+        model.blocks[0].register_forward_pre_hook(Bookkeeping(note_call), with_kwargs=True),
+    ):
+        yield lambda: rows_of_call(*seen["call"])
 
 
 @contextmanager

@@ -1,242 +1,236 @@
-"""The fast subject: the same answers, without the work that a change cannot affect.
-
-Layers before a change are not run again, the last layer runs for the answer alone, and heads
-that nothing reads are skipped. `reproduces` checks all this against the model's own pass.
-"""
+"""The fast subject: the same answers, without the work that a change cannot reach."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from contextlib import suppress
+from functools import cached_property
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Int
 from torch import Tensor
 
 from ticircuits.circuits.nodes import EMBED, INPUTS, MLP, READOUT, Head, Reader
-from ticircuits.circuits.subject.anatomy import ALL, Heads
+from ticircuits.circuits.subject.anatomy import Anatomy
 from ticircuits.circuits.subject.cache import (
-    EMBEDDING,
     AtAnswer,
     ByHead,
     Cache,
-    Edit,
     Outputs,
+    Patch,
     Resid,
     Site,
     Wiring,
+    everywhere,
+    first_true,
+    position_first,
 )
-from ticircuits.circuits.subject.plain import PlainSubject
-from ticircuits.model.precision import agree
+from ticircuits.circuits.subject.formulas import Formulas, normed
+from ticircuits.circuits.subject.plain import LARGE_VOCABULARY, Subject, finite
+from ticircuits.circuits.subject.walk import Done, Walk, in_order
+from ticircuits.model import has_hooks
+from ticircuits.model.shortcuts import HEAD_BY_HEAD, allows
 from ticircuits.tasks import Episodes, describing
 
 _FLOATS_A_STACK = 2**20
-_SITES_RESUMED_FROM = ("resid_pre", "z", "attn_out", "resid_mid", "mlp_out", "resid_post")
 
 
-@dataclass(frozen=True)
-class _Tokens:
-    """What attention needs to know of a batch, besides its residual stream."""
-
-    answer_at: Int[Tensor, " batch"]
-    mask: Int[Tensor, "batch pos"] | None
-    positions: Resid | None  # of a shortformer
-
-    def times(self, copies: int) -> "_Tokens":
-        fields = (self.answer_at, self.mask, self.positions)
-        answer_at, mask, positions = (t if t is None else torch.cat([t] * copies) for t in fields)
-        assert answer_at is not None
-        return _Tokens(answer_at, mask, positions)
-
-    def at_answer(self, values: Tensor) -> Tensor:
-        """With a position axis of length 1. Values that have one already are at the answer."""
-        if values.shape[1] == 1:
-            return values
-        return values[torch.arange(len(values), device=values.device), self.answer_at][:, None]
-
-    def visible(self, n_tokens: int, answer_only: bool) -> Bool[Tensor, "#batch 1 row key"]:
-        """A padding token sees itself, so that no row is empty."""
-        keys = torch.arange(n_tokens, device=self.answer_at.device)
-        rows = self.answer_at[:, None, None] if answer_only else keys[None, :, None]
-        earlier = keys < rows if self.mask is None else (keys < rows) & self.mask[:, None].bool()
-        return (earlier | (keys == rows))[:, None]
+def _first_patched(patch: Patch, cache: Cache) -> int:
+    where, value = patch.spread()
+    if value.requires_grad:  # its gradient is needed even where it changes nothing
+        return first_true(where)
+    return first_true(where & (value != position_first(patch.site[0], cache[patch.site])))
 
 
-class FastSubject(PlainSubject):
-    def _tokens(self, episodes: Episodes) -> _Tokens:
-        positions = self.shortformer_positions(episodes)
-        return _Tokens(episodes.answer_at, episodes.attention_mask, positions)
+class FastSubject(Subject):
+    """With `answers_only`, outputs that are no episode's target or foil are left at zero."""
 
-    def _bias(self, layer: int, side: str, heads: Heads = ALL) -> Float[Tensor, "head d_head"]:
-        return getattr(self.model.blocks[layer].attn, f"b_{side.upper()}")[heads]
+    def __init__(self, anatomy: Anatomy, answers_only: bool = False) -> None:
+        super().__init__(anatomy)
+        self._formulas, self._has_hooks = Formulas(anatomy), has_hooks(self.model)
+        self._answers_only = answers_only and anatomy.d_out > LARGE_VOCABULARY
 
-    def _read(self, layer: int, side: str, normed: Tensor, tokens: _Tokens, heads: Heads) -> ByHead:
-        if tokens.positions is not None and side != "v":
-            normed = normed + tokens.positions
-        return self.project(layer, side, normed, heads) + self._bias(layer, side, heads)
-
-    def _attend(self, layer: int, q: ByHead, k: ByHead, v: ByHead, tokens: _Tokens) -> ByHead:
-        if self.is_rotary:
-            rotate = self.model.blocks[layer].attn.apply_rotary
-            q, k = rotate(q, 0, tokens.mask), rotate(k, 0, tokens.mask)
-        hidden = torch.where(tokens.visible(q.shape[1], answer_only=False), 0.0, -torch.inf)
-        q, k, v = (values.transpose(1, 2) for values in (q, k, v))
-        # On sequences this short, PyTorch's fused attention takes nearly twice as long.
-        scores = (q @ k.contiguous().mT).div_(self.scale(layer)).add_(hidden)
-        return (scores.softmax(dim=-1) @ v).transpose(1, 2)
-
-    def _attend_at_answer(self, layer: int, normed: Resid, tokens: _Tokens) -> ByHead:
-        """For one row, the query can be taken through W_K, so no key or value is ever formed."""
-        keyed = normed if tokens.positions is None else normed + tokens.positions
-        q = self.project(layer, "q", tokens.at_answer(keyed))[:, 0] + self._bias(layer, "q")
-        sought = torch.einsum("bhe,hde->bhd", q / self.scale(layer), self.weight(layer, "k"))
-        scores = sought.contiguous() @ keyed.mT  # b_K would shift them all alike
-        visible = tokens.visible(normed.shape[1], answer_only=True)[:, 0]
-        pooled = scores.masked_fill(~visible, -torch.inf).softmax(dim=-1) @ normed
-        z = torch.einsum("bhd,hde->bhe", pooled, self.weight(layer, "v")) + self._bias(layer, "v")
-        return z[:, None]
-
-    def _z(self, layer: int, resid: Resid, tokens: _Tokens, answer_only: bool) -> ByHead:
-        normed = self.normed(layer, resid)
-        if answer_only and not self.is_rotary:
-            return self._attend_at_answer(layer, normed, tokens)
-        q, k, v = (self._read(layer, side, normed, tokens, ALL) for side in INPUTS)
-        z = self._attend(layer, q, k, v, tokens)
-        return tokens.at_answer(z) if answer_only else z
-
-    def _after_heads(self, layer: int, pre: Resid, mid: Resid) -> Resid:
-        if not self.graph.has_mlps:
-            return mid
-        return mid + self.mlp(layer, pre if self.graph.parallel else mid)
-
-    def _streams(self, first: int, resid: Resid, tokens: _Tokens) -> Iterator[AtAnswer]:
-        """From the residual stream before the layer `first`: that, and it after each layer."""
-        yield tokens.at_answer(resid)[:, 0]
-        for layer in range(first, self.graph.n_layers):
-            z = self._z(layer, resid, tokens, answer_only=layer == self.last)
-            resid = tokens.at_answer(resid) if layer == self.last else resid
-            mid = self.written_together(layer, z).add_(resid).add_(self.shared_bias(layer))
-            resid = self._after_heads(layer, resid, mid)
-            yield tokens.at_answer(resid)[:, 0]
-
-    def _finish(self, first: int, resid: Resid, tokens: _Tokens) -> Outputs:
-        *_, last = self._streams(first, resid, tokens)
-        return self.read_out(last)
+    @cached_property
+    def _splits_heads(self) -> bool:
+        return allows(self.model, HEAD_BY_HEAD, lambda: True)
 
     def _embedding(self, episodes: Episodes) -> Resid:
-        return self.run(episodes, keep=[EMBEDDING], finish=False)[EMBEDDING]
+        tokens = episodes.tokens
+        if tokens.is_floating_point():
+            tokens = tokens.to(self.anatomy.dtype)
+            if self.anatomy.has_stock_entry:
+                return tokens
+        mask = episodes.real_tokens.long() if tokens.ndim == 2 else None
+        return self.model.input_to_embed(tokens, attention_mask=mask)[0].detach()
 
-    def reproduces(self, episodes: Episodes) -> bool:
-        """Whether these formulas give the model's own head outputs and answers."""
-        cache, tokens = self.prepare(episodes), self._tokens(episodes)
-        real = episodes.real_tokens
-        try:
-            with self.evaluating():
-                for layer in range(self.graph.n_layers):
-                    z = self._z(layer, cache["resid_pre", layer], tokens, answer_only=False)
-                    if not agree(z[real], cache["z", layer][real]):
-                        return False
-                return agree(self._finish(0, cache[EMBEDDING], tokens), cache.outputs)
-        except (AttributeError, RuntimeError):  # a part was replaced by one of another kind
-            return False
+    def _outputs(self, resid: AtAnswer, episodes: Episodes) -> Outputs:
+        classes: Int[Tensor, "..."] | None = (
+            episodes.answers.classes if self._answers_only else None
+        )
+        only = None if classes is None else classes.clamp(min=0).unique()
+        return finite(self._formulas.read_out(resid, only))
+
+    def require_additive(self, cache: Cache, analysis: str) -> None:
+        if self._has_hooks:
+            super().require_additive(cache, analysis)
+
+    def first_change(self, clean: Episodes, corrupt: Episodes) -> int:
+        return self._first_difference(clean, corrupt) if self._splits_heads else 0
+
+    def _first_difference(self, episodes: Episodes, others: Episodes) -> int:
+        """No later than any answer. Our own hooks treat episodes by their numbers and lengths."""
+        real, their_real = episodes.real_tokens, others.real_tokens
+        if self._has_hooks and (
+            (episodes.numbers != others.numbers).any()
+            or (real != their_real).any()
+            or (episodes.answer_at != others.answer_at).any()
+        ):
+            return 0
+        firsts = first_true(episodes.tokens != others.tokens), first_true(real != their_real)
+        return min(*firsts, int(episodes.answer_at.min()))
+
+    def _shared_opening(self, episodes: Episodes, keep: set[Site]) -> Cache | None:
+        """The first episode's pass, where all begin alike for long enough to repay it."""
+        n_tokens = episodes.tokens.shape[1]
+        if not torch.equal(episodes.tokens[0, :2], episodes.tokens[-1, :2]):
+            return None
+        if len(episodes) * self._first_difference(episodes, episodes[0]) < 4 * n_tokens:
+            return None
+        sites = [*keep, *self.anatomy.sites("resid_pre", "k", "v")]
+        return self.run(episodes[0], keep=sites, finish=False)
+
+    def run(
+        self,
+        episodes: Episodes,
+        patches: Sequence[Patch] = (),
+        keep: Iterable[Site] = (),
+        finish: bool = True,
+        like: Cache | None = None,
+    ) -> Cache:
+        keep, start, same_until = set(keep), 0, None
+        if like is None and not patches:
+            like = self._shared_opening(episodes, keep)
+        if like is not None and like.episodes is episodes and patches:
+            start = min(int(episodes.answer_at.min()), *(_first_patched(p, like) for p in patches))
+            same_until = min([*(patch.site for patch in patches), *keep], key=in_order)
+        elif like is not None and not patches:
+            start = self._first_difference(episodes, like.episodes)
+        walk = Walk(self._formulas, episodes, start, like, same_until, patches, keep, not finish)
+        outputs = torch.empty(0)
+        with describing(episodes), suppress(Done):
+            if like is not None and same_until is not None:
+                first, resid = same_until[1], like["resid_pre", same_until[1]]
+            else:
+                first, resid = 0, self._embedding(episodes)
+            outputs = self._outputs(walk.finish(first, resid[:, start:]), episodes)
+        return Cache(episodes, outputs, walk.kept)
+
+    def prepare(
+        self, episodes: Episodes, names: Iterable[str] = (), like: Cache | None = None
+    ) -> Cache:
+        names = set(names)
+        needed = INPUTS if names & {*INPUTS, "pattern"} else ("k", "v")
+        return super().prepare(episodes, {*names, *needed}, like)
 
     def streams_at_answer(self, episodes: Episodes, sites: Sequence[Site]) -> list[AtAnswer]:
-        depths = [layer + (name == "resid_post") for name, layer in sites]
-        with self.evaluating():
-            streams = self._streams(0, self._embedding(episodes), self._tokens(episodes))
-            found = list(islice(streams, max(depths) + 1))
-        return [found[depth] for depth in depths]
+        before_last = [site for site in sites if site != ("resid_post", self.anatomy.last)]
+        if len(before_last) == len(sites):
+            return super().streams_at_answer(episodes, sites)
+        walk = Walk(self._formulas, episodes, keep=before_last)
+        with describing(episodes):
+            final = walk.finish(0, self._embedding(episodes))
+        return [episodes.at_answer(walk.kept[s]) if s in before_last else final for s in sites]
 
-    def prepare(self, episodes: Episodes, names: Iterable[str] = ()) -> Cache:
-        names = set(names)
-        needed = INPUTS if names & {*INPUTS, "pattern"} else ()
-        return super().prepare(episodes, {*names, *needed})
-
-    def outputs_with(self, cache: Cache, edits: Sequence[Edit]) -> Outputs:
-        if not edits or any(name not in _SITES_RESUMED_FROM for (name, _), _ in edits):
-            return super().outputs_with(cache, edits)
-        layers, tokens = [layer for (_, layer), _ in edits], self._tokens(cache.episodes)
-
-        def edited(name: str, layer: int, value: Tensor) -> Tensor:
-            for edit in (edit for site, edit in edits if site == (name, layer)):
-                value = value if (new := edit(value)) is None else new
-            return value
-
-        resid = cache["resid_pre", min(layers)]
-        with self.evaluating(), describing(cache.episodes):
-            for layer in range(min(layers), max(layers) + 1):
-                pre = edited("resid_pre", layer, resid)
-                if not any(site != ("resid_pre", layer) and site[1] >= layer for site, _ in edits):
-                    return self._finish(layer, pre, tokens)
-                unchanged = pre is cache["resid_pre", layer]
-                z = cache["z", layer] if unchanged else self._z(layer, pre, tokens, False)
-                written = self.written_together(layer, edited("z", layer, z))
-                resid = pre + edited("attn_out", layer, written + self.shared_bias(layer))
-                if self.graph.has_mlps:
-                    resid = edited("resid_mid", layer, resid)
-                    written = self.mlp(layer, pre if self.graph.parallel else resid)
-                    resid = resid + edited("mlp_out", layer, written)
-                resid = edited("resid_post", layer, resid)
-            return self._finish(max(layers) + 1, resid, tokens)
-
-    def outputs_if(self, cache: Cache, site: Site, value: Tensor) -> Outputs:
-        name, layer = site
-        if name not in ("mlp_out", "resid_post"):
-            return super().outputs_if(cache, site, value)
-        if name == "mlp_out":
-            value = value + cache["resid_pre", layer] + cache["attn_out", layer]
-        with self.evaluating():
-            return self._finish(layer + 1, value, self._tokens(cache.episodes))
-
-    def z_if(self, cache: Cache, site: Site, value: Tensor) -> ByHead:
-        name, layer = site
-        q, k, v = (self.per_head(value if s == name else cache[s, layer]) for s in INPUTS)
-        if name == "pattern":
-            return torch.einsum("bhqk,bkhe->bqhe", value, v)
-        return self._attend(layer, q, k, v, self._tokens(cache.episodes))
-
-    def outputs_shifted(
-        self, cache: Cache, layer: int, shift: ByHead, head_sets: Sequence[list[int]]
+    def each_head_set(
+        self, cache: Cache, patch: Patch, head_sets: Sequence[Sequence[int]]
     ) -> Iterator[Outputs]:
-        tokens = self._tokens(cache.episodes)
-        pre, attn_out = cache["resid_pre", layer], cache["attn_out", layer]
-        if layer == self.last:
-            pre, attn_out, shift = map(tokens.at_answer, (pre, attn_out, shift))
+        """Heads of one layer do not see each other, so one pass gives every head's changed z."""
+        if not self._splits_heads:
+            yield from super().each_head_set(cache, patch, head_sets)
+            return
+        episodes, layer = cache.episodes, patch.site[1]
+        site = "z", layer
+        if patch.site == site:
+            z = patch(cache[site])
+        else:
+            z = self.run(episodes, [patch], [site], finish=False, like=cache)[site]
+        shift = z - cache[site]
+        start = min(first_true(shift != 0), int(episodes.answer_at.min()))
+        one = Walk(self._formulas, episodes, start, cache)
+        pre, written, shift = (
+            one.rows(site, each)
+            for each in (cache["resid_pre", layer], cache["attn_out", layer], shift)
+        )
         if not shift.any():  # as in the last layer, anywhere but at the answer
             yield from [cache.outputs] * len(head_sets)
             return
-        mid = pre + attn_out
         # Small batches are stacked, so that a large model reads its weights fewer times.
-        size = max(1, _FLOATS_A_STACK // max(mid.numel(), len(mid) * self.d_out // 16))
-        for start in range(0, len(head_sets), size):
-            sets = head_sets[start : start + size]
-            changed = [self.written_together(layer, shift[:, :, h], h).add_(mid) for h in sets]
+        size = max(1, _FLOATS_A_STACK // max(pre.numel(), len(pre) * self.anatomy.d_out // 16))
+        for first in range(0, len(head_sets), size):
+            sets = [list(heads) for heads in head_sets[first : first + size]]
+            walk = Walk(self._formulas, episodes, start, cache, copies=len(sets))
+            changed = [self._written(layer, shift, heads).add_(written) for heads in sets]
             stacked = torch.cat(changed) if len(sets) > 1 else changed[0]
-            before = torch.cat([pre] * len(sets)) if self.graph.parallel else pre
-            with self.evaluating():
-                resid = self._after_heads(layer, before, stacked)
-                outputs = self._finish(layer + 1, resid, tokens.times(len(sets)))
-            yield from outputs.split(len(mid))
+            resid = walk.finish(layer + 1, walk.after_heads(layer, walk.tiled(pre), stacked))
+            yield from self._outputs(resid, episodes).split(len(episodes))
+
+    def _written(self, layer: int, z: ByHead, heads: list[int]) -> Resid:
+        if not heads:
+            return z.new_zeros(*z.shape[:2], self.anatomy.cfg.d_model)
+        return self.anatomy.written_together(layer, z[:, :, heads], heads)
+
+    def each_reader(self, cache: Cache, change: Resid, readers: list[Reader]) -> Iterator[Outputs]:
+        if not self._splits_heads:
+            yield from super().each_reader(cache, change, readers)
+            return
+        (node, side), anatomy = readers[0], self.anatomy
+        start = min(first_true(change != 0), change.shape[1] - 1)
+        stream, change = anatomy.stream_at(node, cache)[:, start:], change[:, start:]
+
+        def from_start(site: Site, rows: Tensor) -> Patch:
+            return everywhere(site, torch.cat([cache[site][:, :start], rows], dim=1))
+
+        if isinstance(node, Head):
+            walk, norm = Walk(self._formulas, cache.episodes), self.model.blocks[node.layer].ln1
+            seen = normed(norm, stream + change)
+            value = self._formulas.read(node.layer, side, seen if side == "v" else walk.keyed(seen))
+            heads = [[each.head] for each, _ in readers if isinstance(each, Head)]
+            yield from self.each_head_set(cache, from_start((side, node.layer), value), heads)
+        elif isinstance(node, MLP):
+            written = self._formulas.mlp(node.layer, stream + change)
+            yield self.outputs_with(cache, from_start(("mlp_out", node.layer), written))
+        else:
+            yield self.outputs_with(
+                cache, from_start(("resid_post", anatomy.last), stream + change)
+            )
 
     def outputs_rewired(self, episodes: Episodes, wiring: Wiring) -> Outputs:
-        tokens = self._tokens(episodes)
-        wiring.write([EMBED], self._embedding(episodes)[None])
-        with self.evaluating():
-            for layer in range(self.graph.n_layers):
-                nodes = [head for head in self.graph.heads_of(layer) if wiring.runs(head)]
-                if nodes:
-                    wiring.write(list(nodes), self._run_heads(layer, nodes, wiring, tokens))
-                if self.graph.has_mlps and wiring.runs(MLP(layer)):
-                    read = wiring.read([Reader(MLP(layer), "in")])
-                    wiring.write([MLP(layer)], self.mlp(layer, read[0])[None])
-            return self.read_out(episodes.at_answer(wiring.read([READOUT])[0]))
+        if not self._splits_heads:
+            return super().outputs_rewired(episodes, wiring)
+        walk = Walk(self._formulas, episodes, wiring.start, wiring.earlier)
+        wiring.write([EMBED], self._embedding(episodes)[:, wiring.start :])
+        for layer in range(self.graph.n_layers):
+            if heads := [head for head in self.graph.heads_of(layer) if wiring.runs(head)]:
+                wiring.write(list(heads), self._rewired_heads(layer, heads, wiring, walk))
+            if self.graph.has_mlps and wiring.runs(MLP(layer)):
+                [read] = wiring.read([Reader(MLP(layer), "in")])
+                wiring.write([MLP(layer)], self._formulas.mlp(layer, read))
+        [final] = wiring.read([READOUT])
+        return self._outputs(walk.at_answer(final, wiring.start)[:, 0], episodes)
 
-    def _run_heads(self, layer: int, nodes: list[Head], wiring: Wiring, tokens: _Tokens) -> Tensor:
-        heads = [node.head for node in nodes]
+    def _rewired_heads(self, layer: int, nodes: list[Head], wiring: Wiring, walk: Walk) -> ByHead:
+        anatomy, every = self.anatomy, len(nodes) == self.graph.n_heads
+        heads = slice(None) if every else [node.head for node in nodes]
 
-        def read(side: str) -> ByHead:
-            streams = wiring.read([Reader(node, side) for node in nodes])
-            return self._read(layer, side, self.normed(layer, streams), tokens, heads)
+        readers = [Reader(node, side) for side in INPUTS for node in nodes]
+        streams = normed(self.model.blocks[layer].ln1, wiring.read(readers))
 
-        return self.written(
-            layer, self._attend(layer, read("q"), read("k"), read("v"), tokens), heads
-        )
+        def projected(side: str, own: Tensor) -> ByHead:
+            own = own if side == "v" else walk.keyed(own)
+            rows = anatomy.project(layer, side, own, heads) + anatomy.bias(layer, side)[heads]
+            if side == "q" or not wiring.start:
+                return rows
+            before = anatomy.per_head(wiring.earlier[side, layer][:, : wiring.start])
+            return torch.cat([before[:, :, heads], rows], dim=1)
+
+        q, k, v = map(projected, INPUTS, streams.chunk(3))
+        pattern = self._formulas.pattern(layer, q, k, walk.mask)
+        return self._formulas.mixed(pattern, v)

@@ -1,0 +1,57 @@
+"""Clean episodes, and what they are set against: corrupt ones, or an ablation."""
+
+from collections.abc import Iterator, Sequence
+
+from ticircuits.circuits.intervening.baselines import Baseline
+from ticircuits.circuits.metrics import Metric, reads_answers_only
+from ticircuits.circuits.subject import Cache, Model, require_readable, steady_subject
+from ticircuits.tasks import Episodes
+
+
+class Contrast:
+    """An ablation takes its means or donors from `clean`."""
+
+    def __init__(
+        self, model: Model, clean: Episodes, corrupt: Episodes | str, metric: Metric
+    ) -> None:
+        self.clean = clean
+        self.subject = steady_subject(model, clean, answers_only=reads_answers_only(metric))
+        anatomy = self.subject.anatomy
+        self.other: Episodes | Baseline
+        if isinstance(corrupt, str):
+            self.other = Baseline(anatomy, corrupt, clean, anatomy.graph.senders)
+        else:
+            require_readable(anatomy, corrupt)
+            clean.require_aligned(corrupt)
+            self.other = corrupt.numbered(clean.numbers)
+
+    def ablated(self, clean: Cache, baseline: Baseline, draw: int = 0) -> Cache:
+        """A pass in which every node writes its stand-in."""
+        patches = baseline.patches(self.subject.graph.senders, clean, draw)
+        return self.subject.run(clean.episodes, patches, self.subject.anatomy.stream_sites)
+
+    def passes(
+        self, names: Sequence[str] = (), size: int | None = None
+    ) -> Iterator[tuple[Cache, Cache]]:
+        """The clean and the corrupt pass of each chunk, with those sites kept."""
+        subject, other = self.subject, self.other
+        cleans = (subject.prepare(c.to_run(), names) for c in subject.chunks(self.clean, size))
+        if isinstance(other, Baseline):
+            return ((clean, self.ablated(clean, other)) for clean in cleans)
+        pairs = zip(cleans, subject.chunks(other, size), strict=True)
+        return ((clean, subject.prepare(chunk.to_run(), names, clean)) for clean, chunk in pairs)
+
+    def edge_passes(self, analysis: str, size: int | None = None) -> Iterator[tuple[Cache, Cache]]:
+        """As `passes`, of a model that has edges."""
+        anatomy = self.subject.anatomy
+        anatomy.require_edges(analysis)
+        for runs in self.passes(size=size):
+            for each in runs:
+                self.subject.require_additive(each, analysis)
+            yield runs
+
+    def start(self, clean: Cache, corrupt: Cache) -> int:
+        """The first token at which any edge may carry something else in the two passes."""
+        if isinstance(self.other, Baseline):
+            return 0
+        return self.subject.first_change(clean.episodes, corrupt.episodes)

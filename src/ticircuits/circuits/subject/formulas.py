@@ -1,0 +1,114 @@
+"""A layer's arithmetic on fused kernels, with no hooks, and no gradients for the weights."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+
+from ticircuits.circuits.subject.anatomy import Anatomy, centres
+from ticircuits.circuits.subject.cache import AtAnswer, ByHead, Outputs, Resid
+from ticircuits.model.hook_points import through
+from ticircuits.model.matmul import project
+
+Pattern = Float[Tensor, "batch head row key"]
+# TransformerLens spells these out in eight passes over memory.
+_FUSED = {"gelu_new": partial(F.gelu, approximate="tanh")}
+
+
+def normed(norm: nn.Module, resid: Tensor) -> Tensor:
+    if isinstance(norm, nn.Identity):
+        return resid
+    gain, shift = (getattr(norm, name).detach() if hasattr(norm, name) else None for name in "wb")
+    if centres(norm):
+        return F.layer_norm(resid, resid.shape[-1:], gain, shift, norm.eps)
+    return F.rms_norm(resid, resid.shape[-1:], gain, norm.eps)
+
+
+class Formulas:
+    """It keeps weights rearranged for one product, so it lasts for one analysis only."""
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        self.anatomy, self.blocks = anatomy, anatomy.model.blocks
+        self._side_by_side: dict[tuple[int, str, int], tuple[Tensor, Tensor]] = {}
+
+    def read(self, layer: int, side: str, stream: Resid) -> ByHead:
+        """Into q, k or v, as the model's hooks see them."""
+        key = layer, side, self.anatomy.group_size(side)
+        if key not in self._side_by_side:
+            rows = slice(None, None, key[2])
+            weight = self.anatomy.weight(layer, side, rows).transpose(0, 1).flatten(1)
+            self._side_by_side[key] = weight, self.anatomy.bias(layer, side)[rows].flatten()
+        flat = project(stream, *self._side_by_side[key])
+        return flat.unflatten(2, (-1, self.anatomy.cfg.d_head))
+
+    def pattern(
+        self, layer: int, q: ByHead, k: ByHead, mask: Int[Tensor, "batch pos"] | None
+    ) -> Pattern:
+        """`q` is of the last tokens of those that `k` has."""
+        n_keys, start = k.shape[1], k.shape[1] - q.shape[1]
+        if self.anatomy.is_rotary:
+            rotate = self.blocks[layer].attn.apply_rotary
+            q, k = rotate(q, start, mask), rotate(k, 0, mask)
+        rows = torch.arange(start, n_keys, device=q.device)[None]
+        visible = _visible(rows, n_keys, mask)[:, None]
+        sees_any = visible.any(dim=3, keepdim=True)  # padding on the left sees nothing
+        hidden = torch.where(visible | ~sees_any, 0.0, -torch.inf).to(q.dtype)
+        # On sequences this short, PyTorch's fused attention takes nearly twice as long.
+        scores = q.transpose(1, 2) @ k.permute(0, 2, 3, 1)
+        pattern = torch.add(hidden, scores, alpha=1 / self.anatomy.scale(layer)).softmax(dim=-1)
+        return pattern if mask is None else pattern * sees_any
+
+    def mixed(self, pattern: Pattern, v: ByHead) -> ByHead:
+        return (pattern @ v.transpose(1, 2)).transpose(1, 2)
+
+    def z_at_answer(
+        self,
+        layer: int,
+        keyed: Resid,
+        valued: Resid,
+        answer_at: Int[Tensor, " batch"],
+        mask: Int[Tensor, "batch pos"] | None,
+    ) -> ByHead:
+        """For one row, the query can be taken through W_K, so no key or value is ever formed."""
+        anatomy = self.anatomy
+        asking = keyed[torch.arange(len(keyed), device=keyed.device), answer_at]
+        q = self.read(layer, "q", asking[:, None])[:, 0] / anatomy.scale(layer)
+        sought = torch.einsum("bhe,hde->bhd", q, anatomy.weight(layer, "k"))
+        scores = sought.contiguous() @ keyed.mT  # b_K would shift them all alike
+        visible = _visible(answer_at[:, None], keyed.shape[1], mask)
+        pooled = scores.masked_fill(~visible, -torch.inf).softmax(dim=-1) @ valued
+        z = torch.einsum("bhd,hde->bhe", pooled, anatomy.weight(layer, "v"))
+        return (z + anatomy.bias(layer, "v"))[:, None]
+
+    def attn_out(self, layer: int, z: ByHead) -> Resid:
+        weight = self.anatomy.weight(layer, "o").flatten(0, 1)
+        return project(z.flatten(2), weight, self.anatomy.bias(layer, "o"))
+
+    def mlp(self, layer: int, resid: Resid) -> Resid:
+        mlp, stream = self.blocks[layer].mlp, normed(self.blocks[layer].ln2, resid)
+        activate = _FUSED.get(getattr(mlp.act_fn, "__name__", ""), mlp.act_fn)
+        if hasattr(mlp, "W_gate"):
+            gate = activate(through(mlp.hook_pre, project(stream, mlp.W_gate.detach())))
+            hidden = gate * project(stream, mlp.W_in.detach()) + mlp.b_in.detach()
+        else:
+            hidden = activate(through(mlp.hook_pre, project(stream, mlp.W_in.detach(), mlp.b_in)))
+        return project(through(mlp.hook_post, hidden), mlp.W_out.detach(), mlp.b_out)
+
+    def read_out(self, resid: AtAnswer, only: Int[Tensor, " output"] | None = None) -> Outputs:
+        """With `only`, the other outputs are left at zero."""
+        model = self.anatomy.model
+        final = normed(model.ln_final, resid) if self.anatomy.has_norm else resid
+        weight, bias = model.W_U.detach(), model.b_U.detach()
+        if only is None:
+            return project(final, weight, bias)
+        outputs = final.new_zeros(len(final), len(bias))
+        return outputs.index_copy_(1, only, final @ weight[:, only] + bias[only])
+
+
+def _visible(
+    rows: Int[Tensor, "#batch row"], n_keys: int, mask: Int[Tensor, "batch pos"] | None
+) -> Bool[Tensor, "#batch row key"]:
+    earlier = torch.arange(n_keys, device=rows.device) <= rows[..., None]
+    return earlier if mask is None else earlier & mask[:, None].bool()

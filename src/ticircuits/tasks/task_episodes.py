@@ -1,0 +1,235 @@
+"""Episodes of our tasks, which know the items and relations behind their tokens."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import pandas as pd
+import torch
+from jaxtyping import Float, Int
+from torch import Generator, Tensor
+
+from ticircuits.boundary import checked
+from ticircuits.config import Pair, Task
+from ticircuits.errors import InputError
+from ticircuits.tasks import roles as divide
+from ticircuits.tasks.answers import NO_CLASS, Answers
+from ticircuits.tasks.batch import PairBatch
+from ticircuits.tasks.episodes import Episodes
+from ticircuits.tasks.tokens import separate_tokens
+from ticircuits.tasks.validation import Mask, Where
+from ticircuits.tasks.world import World
+
+MAX_EPISODE_FLOATS = 500_000_000
+Division = Callable[[divide.Shown, divide.Asked, divide.AnyLayout], divide.Roles]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What episodes were made from. The batch's last item is a spare, which nothing shows."""
+
+    batch: PairBatch
+    task: Task
+    layout: Any
+    source: str
+    pool: Float[Tensor, "item width"]  # where further strangers come from
+    first_stranger: int
+    hierarchy: Tensor = field(default_factory=lambda: torch.empty(0))  # in its run's weights
+    extrapolate: bool = False
+
+
+def draw_origin(
+    world: World,
+    layout: Any,
+    count: int,
+    pairs: str | Sequence[str],
+    source: str,
+    generator: Generator,
+) -> Origin:
+    """The queries go round `pairs` in turn, each after a context of its own."""
+    most = MAX_EPISODE_FLOATS // (layout.n_tokens(world.n_examples(source)) * layout.d_token)
+    if not 1 <= count <= most:
+        raise InputError(f"Ask for 1 to {most:,} episodes, not {count:,}.")
+    chosen = world.pair_tensor(world.task.select(*([pairs] if isinstance(pairs, str) else pairs)))
+    asked = chosen[torch.arange(count) % len(chosen), None]
+    batch = world.pose(asked, generator, source, spare=True)
+    return Origin(batch, world.task, layout, source, world.pool, batch.vectors.shape[1] - 1)
+
+
+class TaskEpisodes(Episodes):
+    """What `run.episodes` returns: `Episodes` that know their pairs, and have counterfactuals.
+
+    Examples:
+        >>> drawn = run.episodes(2, ["BD", "AB"])
+        >>> drawn.pairs, drawn.groups, list(drawn.by_part().roles)
+        (['BD', 'AB'], ['inner', 'adjacent'], ['pair', 'label', 'query', 'other'])
+    """
+
+    origin: Origin
+    _classes: Int[Tensor, "batch 2"] | None  # those that stand for +1 and -1
+    _division: Division | None  # if the roles follow the query, the rule that gives them
+
+    def __init__(self, origin: Origin) -> None:
+        batch, layout = origin.batch, origin.layout
+        tokens, classes = self._encode(origin)
+        targets, foils = batch.targets[:, 0], None
+        if classes is not None:
+            right_first = classes.where(batch.targets > 0, classes.flip(1))
+            targets, foils = right_first.masked_fill(batch.targets == 0, NO_CLASS).unbind(dim=1)
+        every = torch.ones(1, batch.shown.shape[1], dtype=torch.bool)
+        is_label = layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None
+        super().__init__(tokens, batch.targets[:, 0], is_label=is_label)
+        vars(self).update(origin=origin, targets=targets, foils=foils, _classes=classes)
+        vars(self).update(vars(self._divided(divide.recall_roles)))
+
+    @staticmethod
+    def _encode(origin: Origin) -> tuple[Tensor, Int[Tensor, "batch 2"] | None]:
+        return separate_tokens(origin.batch, origin.layout), origin.batch.classes
+
+    def _subset(self, rows: Int[Tensor, " chosen"]) -> Self:
+        origin = replace(self.origin, batch=self.origin.batch[rows])
+        return super()._subset(rows)._with(origin=origin)
+
+    def changed(self, **changes: Tensor) -> Self:
+        """Made anew from a batch with some fields changed. Roles and numbers stay."""
+        unedited = type(self)(self.origin)
+        for name in ("tokens", "targets"):
+            now = getattr(self, name).cpu()
+            if not torch.equal(now, getattr(unedited, name)):
+                raise InputError(
+                    f"The {name} of these episodes were edited, so a counterfactual made from "
+                    "their items would drop the edit. Make it first, and edit both afterwards."
+                )
+        origin = replace(self.origin, batch=replace(self.origin.batch, **changes))
+        new = type(self)(origin).to(self.tokens.device).numbered(self.numbers)
+        if "asked" in changes and self._division is not None:
+            return new._divided(self._division)
+        return new._with(_roles=self._roles, _division=self._division)
+
+    def reversed(self) -> Self:
+        batch = self.origin.batch
+        return self.changed(asked=batch.asked.flip(-1), targets=-batch.targets)
+
+    @property
+    def answers(self) -> Answers:
+        if self._classes is None or self.foils is None:
+            return super().answers
+        given = torch.stack([self.targets, self.foils], dim=1)
+        is_plus, is_minus = ((g == self._classes).all(dim=1) for g in (given, given.flip(1)))
+        return Answers(is_plus.float() - is_minus.float(), self._classes)
+
+    def _asked(self) -> list[Pair]:
+        return [(first, second) for first, second in self.origin.batch.asked[:, 0].tolist()]
+
+    def _of_each_query(self, describe: Callable[[Pair], Any]) -> list[Any]:
+        asked = self._asked()
+        known = {pair: describe(pair) for pair in set(asked)}
+        return [known[pair] for pair in asked]
+
+    @property
+    def pairs(self) -> list[str]:
+        """The query of each episode, such as "BD"."""
+        return self._of_each_query(self.origin.task.name)
+
+    @property
+    def groups(self) -> list[str]:
+        """The group of each query, such as "inner"."""
+        return self._of_each_query(self.origin.task.group)
+
+    @property
+    def signed_distances(self) -> Float[Tensor, " batch"]:
+        """How far each query's first item is above its second."""
+        return torch.tensor(self._of_each_query(self.origin.task.signed_distance)).float()
+
+    def token_names(self, episode: int = 0) -> list[str]:
+        origin, names = self.origin, []
+
+        def letter(item: int) -> str:
+            is_stranger = item >= origin.first_stranger
+            return "*" + "′" * (item - origin.first_stranger) if is_stranger else task.name([item])
+
+        task, batch = origin.task, origin.batch
+        for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
+            names += origin.layout.token_names("".join(map(letter, pair)), f"{label:+.0f}")
+        return [*names, f"{self.pairs[episode]}?"]
+
+    # Roles
+
+    def _divided(self, division: Division) -> Self:
+        batch = self.origin.batch
+        roles = division(batch.shown, batch.asked, self.origin.layout)
+        return self._with(_roles=self._masks(roles), _division=division)
+
+    def with_roles(self, roles: Mapping[str, Where]) -> Self:
+        return super().with_roles(roles)._with(_division=None)
+
+    def find_role(self, name: str) -> Mask | None:
+        # The parts and the usual roles can be named, however the tokens are now divided.
+        batch, mask = self.origin.batch, super().find_role(name)
+        for division in (divide.part_roles, divide.recall_roles):
+            if mask is None:
+                mask = division(batch.shown, batch.asked, self.origin.layout).get(name)
+        return None if mask is None else mask.to(self.tokens.device)
+
+    def by_part(self) -> Self:
+        """The roles "pair" and "label", for all the examples alike."""
+        return self._divided(divide.part_roles)
+
+    @checked
+    def by_link(self, links: Mapping[str, Sequence[str]] | None = None) -> Self:
+        """Roles by the relation that an example shows: "AB", "BC", ...
+
+        Args:
+            links: Named sets of relations, such as {"ends": ["AB", "FG"]}. By default, each alone.
+        """
+        origin = self.origin
+        return self.with_roles(
+            divide.link_roles(origin.batch.shown, origin.task, links, origin.layout)
+        )
+
+    def by_item(self) -> Self:
+        """Roles for the examples that share one item with the query.
+
+        For the query BD, "first_left_label" is the label of BA or BC, where its first item stands
+        on the left, and "second_right_pair" is the pair CD or ED.
+        """
+        return self._divided(divide.item_roles)
+
+    def by_hops(self) -> Self:
+        """Roles by the links between an example and the query: "hop_0_label" shares an item."""
+        return self._divided(divide.hop_roles)
+
+    # What analyses ask
+
+    def about(self) -> pd.DataFrame:
+        distances = self.signed_distances.tolist()
+        return super().about().assign(pair=self.pairs, group=self.groups, signed_distance=distances)
+
+    def default_values(self) -> Float[Tensor, " batch"]:
+        if not self.answers.signs.all():
+            raise InputError("Undetermined pairs have no signed distance. Leave them out.")
+        return self.signed_distances
+
+    def with_same_classes(self) -> Self:
+        if self.origin.batch.classes is None:
+            return self
+        return self.changed(classes=torch.arange(2).expand(len(self), 2))
+
+    def _kinds_of_answer(self) -> Tensor:
+        signs = self.answers.signs
+        return signs[signs != 0]
+
+    def balanced(self) -> Episodes:
+        return self.followed_by(self.reversed()) if self.is_lopsided else self
+
+    def require_aligned(self, corrupt: Episodes) -> None:
+        super().require_aligned(corrupt)
+        if corrupt.origin is None:
+            return
+        ours, theirs = self.origin.batch.shown, corrupt.origin.batch.shown
+        has_stranger = torch.maximum(ours, theirs) >= self.origin.first_stranger
+        if not ((ours == theirs) | has_stranger).all():
+            raise InputError(
+                "The episodes are misaligned: their contexts are in different orders. Make the "
+                "corrupt ones from the clean ones, with a counterfactual such as reverse_query."
+            )
