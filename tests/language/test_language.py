@@ -143,7 +143,7 @@ def test_the_command_writes_a_page(folder, tmp_path):
         "2",
     ]
     assert "inner 0." in CliRunner().invoke(cli.app, arguments, catch_exceptions=False).stdout
-    assert "The model outputs" in in_browser(tmp_path / "report.html")
+    assert "the model outputs" in in_browser(tmp_path / "report.html")
 
 
 def test_the_published_heads_of_gpt2_are_found():
