@@ -23,6 +23,7 @@ def test_a_docstring(name, names, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert PUBLIC[name].__doc__
     if inspect.isfunction(PUBLIC[name]):
-        assert all(part in PUBLIC[name].__doc__ for part in ("Args:", "Returns:", "Examples:"))
+        # test_manual.py holds "Args:" to the signature.
+        assert all(part in PUBLIC[name].__doc__ for part in ("Returns:", "Examples:"))
     for example in doctest.DocTestFinder().find(PUBLIC[name], name, globs=names):
         assert not doctest.DocTestRunner().run(example).failed
