@@ -36,14 +36,10 @@ def _replace(new: Path, path: Path) -> None:
     new.replace(path)
 
 
-def require_outside_package(path: Path) -> None:
-    if path.resolve().is_relative_to(PACKAGE):
-        raise RunFolderError(f"{path} is inside the installed package. Choose another place.")
-
-
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
-    require_outside_package(path)
+    if path.resolve().is_relative_to(PACKAGE):
+        raise RunFolderError(f"{path} is inside the installed package. Choose another place.")
     try:
         yield
     except OSError as error:
