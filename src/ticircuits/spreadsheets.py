@@ -55,7 +55,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_text(path: Path) -> str:
     matches = charset_normalizer.from_path(
-        path, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
+        path, steps=3, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
     )
     if not matches:
         raise ValueError("it is not text in a known encoding. Save it as UTF-8")

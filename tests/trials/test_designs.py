@@ -126,6 +126,8 @@ def test_days_are_put_in_order(tmp_path):
     )
     for day, part in rows.groupby("day"):
         part.to_csv(tmp_path / f"day{day}.csv", index=False)
+    (tmp_path / ".trash/old").mkdir(parents=True)
+    rows.to_csv(tmp_path / ".trash/old/day1.csv")
     shuffled = rows.sample(frac=1, random_state=0)
     for trials in (
         tic.read_trials(tmp_path, subject="id", first="a", second="b", correct="ok"),

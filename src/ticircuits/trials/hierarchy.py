@@ -26,6 +26,10 @@ def item_pairs(first: pd.Series, second: pd.Series | None) -> pd.DataFrame:
     return pd.DataFrame({"first": keys(slots[0]), "second": keys(slots[1])})
 
 
+def has_items(pairs: pd.DataFrame) -> np.ndarray:
+    return pairs["first"].to_numpy(bool) | pairs["second"].to_numpy(bool)
+
+
 def _split(cells: pd.Series) -> tuple[pd.Series, ...]:
     """Two items in one cell: "1|2", "cat, dog", '["A","B"]' or "AB"."""
 

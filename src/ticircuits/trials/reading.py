@@ -13,7 +13,7 @@ from ticircuits.spreadsheets import is_nothing
 from ticircuits.trials import cells as read
 from ticircuits.trials.cells import Cells, column_key, refuse, refuse_cells
 from ticircuits.trials.conditions import selected
-from ticircuits.trials.hierarchy import Ranking, item_pairs, rank, require_default_fits
+from ticircuits.trials.hierarchy import Ranking, has_items, item_pairs, rank, require_default_fits
 from ticircuits.trials.responses import chosen_items, in_order, with_late_answers
 from ticircuits.trials.sources import Sheet, Source, gather
 from ticircuits.trials.table import OWN_COLUMNS, PREFIX, Trials
@@ -103,7 +103,7 @@ def read_trials(
     scored = holds["where"]
     if not scored.any():
         raise InputError(f"No row is a trial{f' for which {where} holds' if where else ''}.")
-    is_pair = (pairs != "").all(axis=1) & (pairs["first"] != pairs["second"])
+    is_pair = pairs.to_numpy(bool).all(axis=1) & (pairs["first"] != pairs["second"])
     refuse(scored & ~is_pair, lambda at: f"{list(pairs.iloc[at])} are not two different items")
     refuse(scored & (subjects == ""), lambda _: f"the column {subject!r} is empty")
 
@@ -161,7 +161,7 @@ def _trial_rows(
     side_values = _sides(sides, named, pairs)
     if "choice" in named:
         cells = with_late_answers(cells, named["choice"], pairs, side_values, subjects)
-    rows = (pairs != "").any(axis=1)
+    rows = pd.Series(has_items(pairs), pairs.index)
     if not rows.any():
         raise InputError(f"No row is a trial: there is no item in the column {named['first']!r}.")
     if is_trial is not None:
@@ -190,7 +190,7 @@ def _labels(columns: list[pd.Series]) -> np.ndarray:
 def _sides(given: str | Sequence[Any] | None, named: dict[str, str], pairs: pd.DataFrame) -> list:
     if given is None:
         names = [named["first"], named["second"]] if "second" in named else []
-        return [] if pairs.isin(names).any(axis=None) else names
+        return names if set(names).isdisjoint(pairs.to_numpy().flat) else []
     sides = given.split(",") if isinstance(given, str) else list(given)
     if "choice" not in named or len(sides) != 2 or len(set(map(read.value_key, sides))) != 2:
         raise InputError("sides takes two different values of the column `choice`.")

@@ -10,6 +10,7 @@ from natsort import natsorted
 from ticircuits.errors import InputError
 from ticircuits.spreadsheets import as_numbers, each_value, is_nothing, says_nothing, texts
 from ticircuits.trials import cells as read
+from ticircuits.trials.hierarchy import has_items
 
 
 def chosen_items(choice: pd.Series, pairs: pd.DataFrame, sides: Sequence[object]) -> pd.Series:
@@ -30,11 +31,11 @@ def with_late_answers(
 ) -> read.Cells:
     """jsPsych may put an answer on the row of a later screen, which has no items. That row then
     fills the empty cells of the unanswered trial before it."""
-    has_items = (pairs != "").any(axis=1).to_numpy()
+    shows_items = has_items(pairs)
     is_answered = ~is_nothing(cells[choice]).to_numpy()
-    trial = np.maximum.accumulate(np.where(has_items, np.arange(len(pairs)), 0))
+    trial = np.maximum.accumulate(np.where(shows_items, np.arange(len(pairs)), 0))
     owner, file = subjects.to_numpy(), cells.index.codes[0]
-    is_late = ~has_items & is_answered & has_items[trial] & ~is_answered[trial]
+    is_late = ~shows_items & is_answered & shows_items[trial] & ~is_answered[trial]
     late = np.flatnonzero(is_late & (file[trial] == file))
     late = late[owner[trial[late]] == owner[late]]
     shown = pairs.iloc[trial[late]].set_axis(cells.index[late])

@@ -41,23 +41,29 @@ class _Block:
     first_row: int  # its number in the file
 
 
-def _files(source: str | Path | Sequence[str | Path]) -> Iterator[tuple[Path, bool]]:
-    """Each with whether it was named outright. In a folder, day 2 comes before day 10."""
+def _may_hold_trials(inside: str) -> bool:
+    is_hidden = re.search(r"(^|/)(\.|~\$|__MACOSX)", inside)
+    return not is_hidden and inside.lower().endswith((*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES))
+
+
+def _files(source: str | Path | Sequence[str | Path]) -> tuple[list[tuple[Path, bool]], list[str]]:
+    """Each file once, with whether it was named outright; and the names of a folder's others."""
+    files, others = {}, []
     for given in [source] if isinstance(source, str | Path) else source:
         path = Path(given).expanduser()
         if not path.exists():
             raise InputError(f"{path} does not exist.")
+        real = path.resolve()
         if not path.is_dir():
-            yield path, True
+            files[real] = path, True
             continue
-        for entry in natsorted(path.rglob("*"), alg=ns.PATH | ns.IGNORECASE):
-            if entry.is_file():
-                yield entry, False
-
-
-def _may_hold_trials(path: Path) -> bool:
-    is_junk = path.name.startswith((".", "~$")) or path.parent.name.startswith((".", "__MACOSX"))
-    return not is_junk and path.suffix.lower() in (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES)
+        found = (each.relative_to(path).as_posix() for each in path.rglob("*") if each.is_file())
+        for inside in natsorted(found, alg=ns.IGNORECASE):  # day 2 comes before day 10
+            if _may_hold_trials(inside):
+                files[real / inside] = path / inside, False
+            else:
+                others.append(Path(inside).name)
+    return list(files.values()), others
 
 
 def _matches(row: Sequence[str], wanted: set[str]) -> int:
@@ -147,12 +153,10 @@ def _by_header(block: _Block, wanted: Sequence[str]) -> Iterator[_Block]:
 def _read_files(
     source: str | Path | Sequence[str | Path], wanted: Sequence[str], sheet: str | None
 ) -> tuple[list[_Block], list[str]]:
-    blocks, skipped, n_rows = list[_Block](), [], 0
-    distinct = {path.resolve(): (path, is_named) for path, is_named in _files(source)}
-    for path, is_named in distinct.values():
-        if not (is_named or _may_hold_trials(path)):
-            skipped.append(path.name)
-            continue
+    files, skipped = _files(source)
+    blocks: list[_Block] = []
+    n_rows = 0
+    for path, is_named in files:
         with spreadsheets.reading(path):
             if path.suffix.lower() in WORKBOOK_SUFFIXES:
                 block = _workbook_block(path, set(wanted), sheet)
