@@ -133,6 +133,9 @@ def test_an_analysis_that_refuses_costs_one_part_and_gives_its_reason(monkeypatc
         raise tic.InputError("It has a <norm>.")
 
     monkeypatch.setattr(circuits, "patch", refuse)
-    page = run_page({"run": explain(quick(n_items=3))})
+    run = quick(n_items=3)
+    with circuits.ablate(run.model, [(1, 0)]):
+        page = run_page({"run": explain(run)})
+    assert "<b>Switching heads off</b> is left out. This model has hooks in its last" in page
     assert "<b>Patching</b> is left out. It has a &lt;norm&gt;." in page
     assert "Ask it a pair" in page

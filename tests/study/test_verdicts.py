@@ -151,6 +151,6 @@ def test_one_huge_output_decides_no_number():
     run.model.add_hook("blocks.0.hook_resid_post", blow_up)
     measures = measure_run(run)
     after = numbers_of(measures)
-    assert np.abs(tic.evaluate(run).outputs).max() > 1000 * measures.limit
-    assert np.allclose(after["effect"], before["effect"], atol=0.01 * measures.limit)
+    assert np.abs(tic.evaluate(run).outputs).max() > 1000 * measures.evaluation.limit
+    assert np.allclose(after["effect"], before["effect"], atol=0.01 * measures.evaluation.limit)
     assert after["pca", "pc1_variance"] == pytest.approx(before["pca", "pc1_variance"], abs=0.02)

@@ -44,7 +44,7 @@ def language_model(
         }
         choices = [answer.strip() for answer in answers.split(",")]
         model = tic.language_model(name, answers=choices, words=words, device=device, **options)
-        evaluation = tic.evaluate(model, contexts)
+        page, evaluation = language_page(model, contexts)
         print_accuracy(model.name, evaluation.by_group().to_dict("index"))
-        files.write(path, language_page(model, evaluation))
+        files.write(path, page)
         print(f"Report: {path}")

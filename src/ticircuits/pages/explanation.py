@@ -8,6 +8,7 @@ import pandas as pd
 from rich.markup import escape
 
 from ticircuits import circuits
+from ticircuits.behaviour import evaluate
 from ticircuits.config import Config
 from ticircuits.config.claims import HOLDS
 from ticircuits.folder import Identity
@@ -15,7 +16,7 @@ from ticircuits.model import has_hooks
 from ticircuits.pages.circuit_section import circuit_of
 from ticircuits.pages.explorer import explorer
 from ticircuits.pages.parts import optional
-from ticircuits.pages.switches import switches
+from ticircuits.pages.switches import Switchboard
 from ticircuits.run import Run
 from ticircuits.runtime import counting
 from ticircuits.study.measures import Measures, measure_run, without_huge
@@ -97,7 +98,9 @@ def explain(run: Run) -> Explanation:
         pairs = _pairs_to_explain(measures)
         asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
         drawn = (run.episodes(_EPISODES, pairs, seed=seed, **asking) for seed in (1, 2))
-        clean, fresh = (without_huge(run, episodes, measures.limit) for episodes in drawn)
+        clean, fresh = (
+            without_huge(run, episodes, measures.evaluation.limit) for episodes in drawn
+        )
         with optional("The circuit", left_out):
             circuit = circuit_of(run, pairs, clean, fresh, measures.scores)
         advance(1)
@@ -107,7 +110,8 @@ def explain(run: Run) -> Explanation:
         with optional("The explorer", left_out):
             explored = _explorer(run, measures, pairs, clean)
         with optional("Switching heads off", left_out):
-            switched = switches(run, measures.evaluation, measures.limit)
+            board = Switchboard(run)
+            switched = board.switches(evaluate(board, len(measures.evaluation.outputs)))
     identity = run.identity or Identity(run.config, run.items.digest)
     return Explanation(
         name=run.name,

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ticircuits import circuits
 from ticircuits.behaviour import Evaluation
+from ticircuits.circuits.edges.circuit import with_roles
 from ticircuits.config import Pair
-from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.language import LanguageModel
 from ticircuits.language.episodes import TextEpisodes
 from ticircuits.run import Run
@@ -18,6 +18,7 @@ from ticircuits.tasks import TaskEpisodes
 from ticircuits.tasks.counterfactuals import with_queries
 
 _CONTEXTS, _MOST_QUERIES, _MOST_NUMBERS = 3, 90, 60_000
+_FLOATS_A_PASS = 50_000_000
 
 
 def _in_percent(patterns: Float[Tensor, "head row key"]) -> list:
@@ -31,10 +32,6 @@ def _heads(scores: pd.DataFrame, first: tuple[int, int], n_tokens: int) -> list[
     return sorted(circuits.Head(*head) for head in {first, *notable.index})
 
 
-def _role(scores: pd.Series) -> str:
-    return str(scores.idxmax()).replace("_", " ") if scores.max() >= ROLE_SCORE else ""
-
-
 def _context(
     learner: Run | LanguageModel,
     episode: TaskEpisodes,
@@ -45,7 +42,9 @@ def _context(
     episodes, layers = with_queries(episode, pairs), sorted({head.layer for head in heads})
     episodes = episodes.with_bias() if isinstance(episodes, TextEpisodes) else episodes
     outputs, parts = [], []
-    for chunk in episodes.chunks(16):
+    cfg, n_tokens = learner.model.cfg, episodes.tokens.shape[1]
+    at_once = max(1, _FLOATS_A_PASS // (len(layers) * cfg.n_heads * n_tokens**2))
+    for chunk in episodes.chunks(at_once):  # the queries of a chunk share their context's pass
         said, kept = circuits.forward(learner.model, chunk, keep=[("pattern", n) for n in layers])
         outputs += circuits.output(said, chunk).tolist()
         parts.append(torch.stack([kept["pattern", layer][:, head] for layer, head in heads], 1))
@@ -80,9 +79,10 @@ def explorer(
     pairs = list(task.pairs[:: 1 + (len(task.pairs) - 1) // _MOST_QUERIES])
     episodes = learner.episodes(_CONTEXTS, hold_out_query=False)
     heads = _heads(scores, first, episodes.tokens.shape[1])
+    roles = with_roles(scores).role.replace("other", "").str.replace("_", " ")
     accuracies = table.accuracy.dropna().map("{:.1%}".format)
     return {
-        "heads": [{"name": str(head), "role": _role(scores.loc[head])} for head in heads],
+        "heads": [{"name": str(head), "role": roles[head]} for head in heads],
         "first": str(circuits.Head(*first)),
         "why_first": why_first,
         "all_heads": len(heads) == len(scores),

@@ -1,13 +1,13 @@
 """The report page for a language model."""
 
 from ticircuits import circuits, viz
-from ticircuits.behaviour import Evaluation
+from ticircuits.behaviour import Evaluation, evaluate
 from ticircuits.config import TaskSettings
 from ticircuits.language import LanguageModel
 from ticircuits.pages.explorer import explorer
 from ticircuits.pages.parts import TERMS, Figure, Section, behaviour_tables, optional, report_page
 from ticircuits.pages.story import headline, sentence
-from ticircuits.pages.switches import switches
+from ticircuits.pages.switches import Switchboard
 from ticircuits.pages.task_box import task_box
 
 _TOP = 12
@@ -28,7 +28,10 @@ def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
     )
 
 
-def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
+def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, Evaluation]:
+    """The page, and the evaluation that it shows."""
+    board = Switchboard(lm)
+    evaluation = evaluate(board, contexts)
     shown, groups = lm.episodes(24, "adjacent"), evaluation.by_group()
     scores = circuits.head_scores(lm.model, shown)
     plots = {
@@ -48,7 +51,7 @@ def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
     with optional("The explorer", left_out):
         explored = explorer(lm, evaluation, scores, first, why_first)
     with optional("Switching heads off", left_out):
-        switched = switches(lm, evaluation, float("inf"))
+        switched = board.switches(evaluation)
     section = Section(
         name=lm.name,
         title="A pretrained language model",
@@ -64,4 +67,4 @@ def language_page(lm: LanguageModel, evaluation: Evaluation) -> str:
         left_out=left_out,
         prompt=lm.prompt(),
     )
-    return report_page([section], (*TERMS, "Direct effect"))
+    return report_page([section], (*TERMS, "Direct effect")), evaluation

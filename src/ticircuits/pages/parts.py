@@ -33,6 +33,8 @@ class Figure:
     plots: Mapping[str, go.Figure]
     caption: str
     verdicts: pd.DataFrame | None = None
+    lines: Sequence[str] = ()
+    tables: Sequence[pd.DataFrame] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from ticircuits import files
-from ticircuits.behaviour import evaluate
 from ticircuits.boundary import checked
 from ticircuits.config import SHIPPED
 from ticircuits.errors import InputError, RunFolderError, TicircuitsError
@@ -92,7 +91,7 @@ def report(
     elif isinstance(source, Comparison | Trials):
         page = comparison_page(source)
     elif isinstance(source, LanguageModel):
-        page = language_page(source, evaluate(source))
+        page, _ = language_page(source)
     elif isinstance(source, Sweep):
         page = sweep_page(source)
     else:

@@ -23,16 +23,16 @@ from ticircuits.viz.figures import effect_panels, figure5_panels, learning_panel
 
 
 def _learning_caption(measures: Measures) -> str:
-    outputs = measures.evaluation.outputs
+    outputs, limit = measures.evaluation.outputs, measures.evaluation.limit
     caption = (
         "The margin is the output times the true sign. Pairs pool both orders, with 95% intervals "
         f"over {len(outputs):,} contexts; the curves through training rest on far fewer. The "
         "principal components (PCs) are the main axes of the last layer's activations, and each "
         "point is one ordered pair's mean."
     )
-    if n_huge := (abs(outputs) >= measures.limit).sum():
+    if n_huge := (abs(outputs) > limit).sum():
         caption += (
-            f" Huge outputs ({n_huge:,} of {outputs.size:,}) count as ±{measures.limit:.3g}, so "
+            f" Huge outputs ({n_huge:,} of {outputs.size:,}) count as ±{limit:.3g}, so "
             "that they do not decide a mean."
         )
     return caption

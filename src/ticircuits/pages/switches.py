@@ -4,8 +4,7 @@ After that layer's attention every token goes its own way. So one pass that keep
 answering tokens there is enough to tell the outputs with any of its heads switched off.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from scipy.special import stdtrit
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from ticircuits.behaviour import Evaluation, evaluate
+from ticircuits.behaviour import Evaluation
+from ticircuits.behaviour.evaluation import Predictor
 from ticircuits.circuits import Head
 from ticircuits.errors import InputError
 from ticircuits.language import LanguageModel
@@ -30,32 +30,19 @@ Heads = Float[Tensor, "answer head d_head"]
 States = Float[np.ndarray, "context pair state"]
 
 
+def _obstacle(model: HookedTransformer) -> str | None:
+    """Why the answering tokens cannot be taken on from the last attention by themselves."""
+    after = [model.blocks[-1], model.unembed]
+    if model.cfg.normalization_type:
+        after.append(model.ln_final)
+    if any(map(has_hooks, after)):
+        return "This model has hooks in its last layer, or after it."
+    return "This model caps its logits." if model.cfg.output_logits_soft_cap > 0 else None
+
+
 def _adds_up(model: HookedTransformer) -> bool:
     """Nothing but a linear readout comes after the last heads."""
     return model.cfg.attn_only and model.cfg.normalization_type is None
-
-
-def _at_last_layer(
-    learner: Run | LanguageModel, answer: Callable[[PairBatch], Tensor], batch: PairBatch
-) -> tuple[Stream, Heads]:
-    """The stream that enters the last layer, and its heads' z, at each answer of the batch."""
-    n_contexts, n_queries = batch.targets.shape
-    block = learner.model.blocks[-1]
-    points = block.hook_resid_pre, block.attn.hook_z
-    seen: dict[Any, list[Tensor]] = {point: [] for point in points}
-
-    def keep(point: Any, _: Any, values: Tensor) -> None:
-        # A sequence ends with one query, or in a run's fast pass with all of its context's.
-        rows = n_queries if isinstance(learner, Run) and len(values) == n_contexts else 1
-        seen[point].append(values[:, -rows:].flatten(0, 1))
-
-    with ExitStack() as handles:
-        for point in points:
-            handles.enter_context(point.register_forward_hook(Declared(keep)))
-        answer(batch)
-    # A language model may first run a context alone.
-    stream, z = (torch.cat(seen[point])[-n_contexts * n_queries :] for point in points)
-    return stream, z
 
 
 def _through_the_rest(model: HookedTransformer, stream: Stream, z: Heads) -> Stream:
@@ -79,28 +66,6 @@ def _outputs(
     return torch.stack([(final * readout).sum(dim=1) for final in finals], dim=1) + bias
 
 
-@torch.no_grad()
-def _states(learner: Run | LanguageModel, n_contexts: int) -> States:
-    model = learner.model
-    by_queries: dict[str, list[Tensor]] = {}
-    answerers: list[tuple[Callable[[PairBatch], Tensor], int]] = []  # made at the first batch
-
-    def predictor(batch: PairBatch) -> Tensor:
-        if not answerers:
-            answerers.append(learner.answerer(batch))
-        answer, size = answerers[0]
-        for at in range(0, len(batch), size):
-            part = batch[at : at + size]
-            answers = _answers(learner, part.to(model.W_U.device))
-            outputs = _outputs(model, *_at_last_layer(learner, answer, part), answers)
-            found = by_queries.setdefault(str(part.asked[0].tolist()), [])
-            found.append(outputs.unflatten(0, part.targets.shape).cpu())
-        return batch.targets
-
-    evaluate(learner, n_contexts, source=learner.source, predictor=predictor)
-    return torch.cat([torch.cat(parts) for parts in by_queries.values()], dim=1).double().numpy()
-
-
 def _answers(learner: Run | LanguageModel, batch: PairBatch) -> Answers:
     """With one row for each query of each context."""
     classes = batch.answers.classes
@@ -110,34 +75,77 @@ def _answers(learner: Run | LanguageModel, batch: PairBatch) -> Answers:
     return Answers(batch.targets.flatten(), None if classes is None else classes.flatten(0, 1))
 
 
-def switches(learner: Run | LanguageModel, evaluation: Evaluation, limit: float) -> dict[str, Any]:
-    """For each pair, the mean margin and each head's change to it, and how those vary together."""
-    model, task, n_contexts = learner.model, evaluation.task, len(evaluation.outputs)
-    if has_hooks(model.blocks[-1]) or has_hooks(model.unembed):
-        raise InputError("Its last layer has hooks of its own.")
-    states = _states(learner, n_contexts)
-    if isinstance(learner, LanguageModel) and learner.layout.removes_bias:
-        states = (states - states[:, [task.pairs.index(pair[::-1]) for pair in task.pairs]]) / 2
-    intact = states[..., :1]
-    if not np.allclose(intact[..., 0].clip(-limit, limit), evaluation.outputs, 1e-2, 1e-2):
-        raise InputError("Its outputs do not follow from its last layer and its unembedding alone.")
-    shrunk = 1 / np.maximum(1, np.abs(intact) / limit)
-    parts = np.concatenate([intact, states[..., 1:] - intact], axis=2) * shrunk
-    margins = parts * evaluation.answers[:, None]
-    # With this factor, a variance is the square of half a 95% interval.
-    factor = stdtrit(n_contexts - 1, 0.975) ** 2 / n_contexts if n_contexts > 1 else 0
+def _by_pair(states: States, evaluation: Evaluation) -> list[dict[str, Any]]:
+    """The mean margin and each head's change to it, and how those vary together over contexts."""
+    task, n_contexts, intact = evaluation.task, len(states), states[..., :1]
+    parts = np.concatenate([intact, states[..., 1:] - intact], axis=2)
+    margins = parts * evaluation.answers[:, None] / np.maximum(1, abs(intact) / evaluation.limit)
+    # With this factor, a sum of squares is the square of half a 95% interval.
+    freedom = max(1, n_contexts - 1)
+    factor = stdtrit(freedom, 0.975) ** 2 / (n_contexts * freedom)
     names, pairs = np.array([task.name(sorted(pair)) for pair in task.pairs]), []
     for name, group in evaluation.by_pair(ordered=False).dropna(subset="margin").group.items():
         pooled = margins[:, names == name].mean(axis=1)
-        centred = pooled - pooled.mean(axis=0)
-        spread = factor * centred.T @ centred / max(1, n_contexts - 1)
-        means = pooled.mean(axis=0).round(4).tolist()
+        means = pooled.mean(axis=0)
+        spread = (factor * (pooled - means).T @ (pooled - means)).round(8).tolist()
         pairs.append(
-            {"name": name, "group": group, "means": means, "spread": spread.round(8).tolist()}
+            {"name": name, "group": group, "means": means.round(4).tolist(), "spread": spread}
         )
-    return {
-        "contexts": n_contexts,
-        "heads": [str(Head(model.cfg.n_layers - 1, head)) for head in range(model.cfg.n_heads)],
-        "add_up": _adds_up(model),
-        "pairs": pairs,
-    }
+    return pairs
+
+
+class Switchboard:
+    """It stands for a learner in one call of `evaluate`, and then gives that call's `switches`."""
+
+    def __init__(self, learner: Run | LanguageModel) -> None:
+        self._learner, self._model = learner, learner.model
+        self.source, self.usual_contexts = learner.source, learner.usual_contexts
+        self.world, self.trained = learner.world, learner.trained
+        self._obstacle = _obstacle(self._model)
+        self._states: dict[str, list[Tensor]] = {}  # by the queries that were asked together
+
+    def answerer(self, sample: PairBatch) -> tuple[Predictor, int]:
+        answer, size = self._learner.answerer(sample)
+        return answer if self._obstacle else partial(self._watching, answer), size
+
+    def _watching(self, answer: Predictor, batch: PairBatch) -> Tensor:
+        n_contexts, n_queries = batch.targets.shape
+        block, entered, seen = self._model.blocks[-1], [], []
+
+        def at_answers(values: Tensor) -> Tensor:
+            """A sequence ends with one query, or in a run's fast pass with all of its context's."""
+            is_shared = isinstance(self._learner, Run) and len(values) == n_contexts
+            return values[:, -n_queries:].flatten(0, 1) if is_shared else values[:, -1]
+
+        def keep_stream(_: Any, __: Any, stream: Tensor) -> None:
+            entered.append(at_answers(stream))
+
+        def keep_heads(_: Any, __: Any, z: Tensor) -> None:
+            seen.append((entered[-1], at_answers(z)))
+
+        with (
+            block.hook_resid_pre.register_forward_hook(Declared(keep_stream)),
+            block.attn.hook_z.register_forward_hook(Declared(keep_heads)),
+        ):
+            said = answer(batch)
+        stream, z = map(torch.cat, zip(*seen, strict=True))
+        outputs = _outputs(self._model, stream, z, _answers(self._learner, batch.to(z.device)))
+        found = self._states.setdefault(str(batch.asked[0].tolist()), [])
+        found.append(outputs.unflatten(0, batch.targets.shape).cpu())
+        return said
+
+    def switches(self, evaluation: Evaluation) -> dict[str, Any]:
+        if self._obstacle:
+            raise InputError(self._obstacle)
+        learner, cfg, pairs = self._learner, self._model.cfg, evaluation.task.pairs
+        states = torch.cat([*map(torch.cat, self._states.values())], dim=1).double().numpy()
+        if isinstance(learner, LanguageModel) and learner.layout.removes_bias:
+            states = (states - states[:, [pairs.index(pair[::-1]) for pair in pairs]]) / 2
+        if not np.allclose(states[..., 0], evaluation.outputs, rtol=1e-2, atol=2e-3):
+            raise InputError("Its outputs do not follow from its last layer and unembedding alone.")
+        return {
+            "contexts": len(states),
+            "heads": [str(Head(cfg.n_layers - 1, head)) for head in range(cfg.n_heads)],
+            "add_up": _adds_up(self._model),
+            "pairs": _by_pair(states, evaluation),
+        }

@@ -1,7 +1,7 @@
 """The standard measurements of a run, as tables and as one flat list of numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,6 @@ from ticircuits.training.step import typical_loss
 COLUMNS = ["model", "measure", "name", "value", "low", "high"]
 HEAD_EPISODES, _PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES = 240, 64, 6000
 _CONTEXTS, _MOST_ANSWERS = 1024, 250_000  # which leaves fewer contexts above 16 items
-_HUGE = 5  # times the largest output after a typical context
 
 Row = tuple[Any, ...]
 
@@ -35,7 +34,6 @@ class Measures:
     probes: dict[str, Evaluation]  # of a mixture, by where the answer lies
     losses: pd.Series  # through training, as shares of a guesser's loss
     final_loss: float  # in the same unit, or NaN after a sampler of the user's
-    limit: float  # the most that one output counts for in a mean
 
     @property
     def evaluation(self) -> Evaluation:
@@ -88,8 +86,9 @@ def _head_numbers(scores: pd.DataFrame) -> dict[str, float]:
 
 
 def _pca_numbers(pca: pd.DataFrame) -> dict[str, float]:
-    shares = dict(zip(("pc1_variance", "pc2_variance"), pca.attrs["explained"], strict=True))
-    return shares | {name: pca.attrs[name] for name in ("r", "r_inner")}
+    first = pca.iloc[0]
+    shares = {"pc1_variance": first.PC1_explained, "pc2_variance": first.PC2_explained}
+    return shares | {"r": first.r, "r_inner": first.r_inner}
 
 
 def loss_drop(losses: pd.Series) -> dict[str, float]:
@@ -142,9 +141,7 @@ def measure_run(run: Run) -> Measures:
     sources = SOURCES if len(run.config.rules.trains_on) > 1 else ()
     final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
     evaluations = reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs))
-    own = evaluations["transformer"]
-    limit = _HUGE * float(np.median(np.abs(own.outputs).max(axis=1))) or np.inf
-    evaluations["transformer"] = replace(own, outputs=own.outputs.clip(-limit, limit))
+    limit = evaluations["transformer"].limit
     return Measures(
         evaluations=evaluations,
         fits=fits,
@@ -154,7 +151,6 @@ def measure_run(run: Run) -> Measures:
         probes={source: evaluate(run, source=source) for source in sources},
         losses=run.history.get("loss", pd.Series()).dropna() / run.config.guessing_loss,
         final_loss=final_loss / run.config.guessing_loss,
-        limit=limit,
     )
 
 
