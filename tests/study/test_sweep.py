@@ -10,9 +10,10 @@ from scipy import stats
 
 import ticircuits as tic
 from ticircuits import files
+from ticircuits.model.shortcuts import passes_are_plain
 from ticircuits.spreadsheets import to_csv
 from ticircuits.tasks import SAMPLERS
-from ticircuits.training.jobs import portable
+from ticircuits.training.jobs import Job, portable
 from ticircuits.training.slurm import _Resumable
 
 SMALL = {**QUICK, "n_items": 4, "progress": False, "device": "cpu", "jobs": 1}
@@ -120,6 +121,18 @@ def test_the_options_reach_sbatch_and_its_refusal_reaches_the_user(tmp_path, mon
 def test_a_run_that_times_out_is_queued_again_as_it_was():
     pytest.importorskip("submitit")
     assert _Resumable(lambda failures: "done", 1).checkpoint().function() == "done"
+
+
+def test_plain_passes_go_with_a_job_to_another_process(tmp_path):
+    config = tic.preset("iwl", **QUICK)
+    with tic.plain_passes():
+        sent = pickle.dumps(Job("iwl", config, tmp_path, {}, are_plain))
+    assert pickle.loads(sent)() is True
+    assert Job("iwl", config, tmp_path, {}, are_plain)() is False
+
+
+def are_plain(run):
+    return passes_are_plain()
 
 
 class BadDraw(Exception):

@@ -1,9 +1,11 @@
 """What counts as trained is what the batches of training's steps asked."""
 
 import pytest
+import torch
 from helpers import quick
 
 import ticircuits as tic
+from ticircuits.tasks import SAMPLERS
 from ticircuits.training import loop
 
 
@@ -93,3 +95,14 @@ def test_groups_are_those_of_the_hierarchy_that_was_learned():
     assert groups(whole, ["CE", "AE"], n_items=5) == ["inner", "one_terminal"]
     assert groups(whole, ["BD"], max_distance=2) == ["inner"]
     assert groups(lists, ["BD", "CF"], paradigm="line") == ["one_terminal", "between_inner"]
+
+
+def test_a_curriculum_is_asked_only_for_steps_that_are_taken():
+    scales = torch.linspace(0.5, 1, 6)
+
+    def curriculum(world, n_contexts, generator):
+        batch = SAMPLERS["regression"](world, n_contexts, generator)
+        batch.targets.mul_(scales[world.steps(n_contexts), None])
+        return batch
+
+    assert quick("regression", sampler=curriculum).history.index[-1] == 6

@@ -9,6 +9,7 @@ from ticircuits import files
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History, Identity, RunFolder, Weights, hook_probe
 from ticircuits.model import Transformer
+from ticircuits.model.hook_points import hooks_on
 from ticircuits.model.hooks import attach
 from ticircuits.model.precision import agree, require_full_precision
 
@@ -23,15 +24,13 @@ def rebuilt(run: "Run", weights: Weights) -> Transformer:
     return model
 
 
-def _count_hooks(model: nn.Module) -> list[int]:
-    """On each module that has any. TransformerLens's and our ablations are PyTorch's underneath."""
-    counts = (len(each._forward_hooks) + len(each._forward_pre_hooks) for each in model.modules())
-    return [count for count in counts if count]
+def _hooks(model: nn.Module) -> list[object]:
+    return [hook for module in model.modules() for hook in hooks_on(module)]
 
 
 def has_passing_hooks(run: "Run", twin: Transformer) -> bool:
     """Whether the model's hooks are other than the run's own, which its `rebuilt` twin has."""
-    return _count_hooks(run.model) != _count_hooks(twin)
+    return _hooks(run.model) != _hooks(twin)
 
 
 def require_storable(run: "Run") -> None:

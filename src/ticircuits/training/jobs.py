@@ -3,8 +3,8 @@
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from ticircuits.config import Config, resolve
 from ticircuits.errors import TicircuitsError
 from ticircuits.folder import RunFolder
+from ticircuits.model.shortcuts import passes_are_plain, plain_passes
 from ticircuits.run import Run
 from ticircuits.runtime import progress_bar, without_bars
 from ticircuits.training.api import training
@@ -50,10 +51,11 @@ class Job:
     folder: Path
     options: dict[str, Any]  # for `train`
     analyse: Callable[[Run], Any]
+    plain: bool = field(default_factory=passes_are_plain)  # which another process would not know
 
     def __call__(self, failures: tuple[type[BaseException], ...] = (Exception, SystemExit)) -> Any:
         try:
-            with without_bars():
+            with without_bars(), plain_passes() if self.plain else nullcontext():
                 return finish(self.steps())
         except failures as error:  # one failure must not stop the other jobs
             return portable(error)
