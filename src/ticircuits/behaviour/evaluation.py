@@ -117,8 +117,13 @@ class Evaluation:
         """Accuracy and margin by group. Only `inner` pairs show transitive inference."""
         return self._table("group", self.groups, GROUPS)
 
+    @checked
     def by_distance(self, inner_only: bool = False) -> pd.DataFrame:
-        """Accuracy and margin by distance, optionally without pairs that hold a terminal item."""
+        """Accuracy and margin by distance.
+
+        Args:
+            inner_only: Leave out the pairs that hold a terminal item.
+        """
         keys = [
             distance * bool(answer and not (inner_only and self.task.terminal_items & set(pair)))
             for pair, distance, answer in zip(
@@ -127,8 +132,13 @@ class Evaluation:
         ]
         return self._table("distance", keys, range(1, self.task.n_items))
 
+    @checked
     def by_pair(self, ordered: bool = True) -> pd.DataFrame:
-        """One row for each ordered pair, or with `ordered=False` for "AB" and "BA" together."""
+        """Accuracy and margin for each pair, with its group and distance.
+
+        Args:
+            ordered: With False, "AB" and "BA" share a row.
+        """
         names = [self.task.name(pair if ordered else sorted(pair)) for pair in self.task.pairs]
         table = self._table("pair", names, list(dict.fromkeys(names)))
         first = [names.index(name) for name in table.index]

@@ -157,6 +157,9 @@ class Episodes:
         """A copy with some of the constructor's arguments changed, such as `tokens=`.
 
         It knows only what it is given, so counterfactuals such as `flip_links` do not apply to it.
+
+        Args:
+            changes: By name, any of the constructor's arguments.
         """
         fields = ("tokens", "targets", "is_label", "foils", "attention_mask", "answer_at")
         given = {name: getattr(self, name) for name in fields} | {"roles": self._roles}
@@ -187,8 +190,7 @@ class Episodes:
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def followed_by(self, others: "Episodes") -> "Episodes":
-        """Both in one batch. They have one length, and the same roles."""
-
+        # Both in one batch. They have one length, and the same roles.
         def both(name: str) -> Tensor | None:
             ours = getattr(self, name)
             return None if ours is None else torch.cat([ours, getattr(others, name)])
@@ -232,12 +234,20 @@ class Episodes:
         return Answers(signs, torch.stack(filled, dim=1).squeeze(2))
 
     def at_answer(self, values: Shaped[Tensor, "batch pos *rest"]) -> Shaped[Tensor, "batch *rest"]:
-        """Each episode's row at its query."""
+        """Each episode's row at its query.
+
+        Args:
+            values: With a row for each token, such as logits or a residual stream.
+        """
         rows = torch.arange(len(self), device=values.device)
         return values[rows, self.answer_at.to(values.device)]
 
     def token_names(self, episode: int = 0) -> list[str]:
-        """Such as ["CD", "+1", "BA", "-1", ..., "BD?"]. Your own tokens are named by position."""
+        """Such as ["CD", "+1", "BA", "-1", ..., "BD?"]. Your own tokens are named by position.
+
+        Args:
+            episode: Which one.
+        """
         return [str(position) for position in range(self.tokens.shape[1])]
 
     # Roles

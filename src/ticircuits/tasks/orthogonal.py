@@ -24,8 +24,3 @@ def orthonormalised(
             vector = F.normalize(vector - vector @ earlier.mT @ earlier, dim=2)
         found[:, index : index + 1] = vector
     return found
-
-
-def orthonormal_items(n_contexts: int, count: int, width: int, generator: Generator) -> Tensor:
-    shape = n_contexts, count, width
-    return orthonormalised(torch.randn(shape, generator=generator, device=generator.device))

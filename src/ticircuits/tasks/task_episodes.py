@@ -91,7 +91,7 @@ class TaskEpisodes(Episodes):
         return super()._subset(rows)._with(origin=origin)
 
     def changed(self, **changes: Tensor) -> Self:
-        """Made anew from a batch with some fields changed. Roles and numbers stay."""
+        # Made anew from a batch with some fields changed. Roles and numbers stay.
         unedited = type(self)(self.origin)
         for name in ("tokens", "targets"):
             now = getattr(self, name).cpu()

@@ -14,7 +14,7 @@ from ticircuits.config import Config, Layout, Pair, TaskSettings
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import Items
 from ticircuits.tasks.batch import Batch, PairBatch
-from ticircuits.tasks.orthogonal import orthonormal_items
+from ticircuits.tasks.orthogonal import orthonormalised
 
 # Where the answer to a query can be found.
 SOURCES = ("context", "weights", "agree", "conflict")
@@ -65,7 +65,11 @@ class World:
         return torch.tensor(pairs, dtype=torch.long, device=self.device).reshape(-1, 2)
 
     def answers(self, pairs: Int[Tensor, "*batch 2"]) -> Float[Tensor, "*batch"]:
-        """+1 where the first item wins, -1 where it loses, 0 where the task does not say."""
+        """+1 where the first item wins, -1 where it loses, 0 where the task does not say.
+
+        Args:
+            pairs: Of items, by number.
+        """
         return self._answers[pairs[..., 0], pairs[..., 1]]
 
     def n_examples(self, source: str) -> int:
@@ -83,9 +87,15 @@ class World:
     def draw_items(
         self, n_contexts: int, count: int, generator: Generator
     ) -> Float[Tensor, "context count width"]:
-        """Different items within each context, dealt from shuffled copies of the pool."""
+        """Different items within each context, dealt from shuffled copies of the pool.
+
+        Args:
+            n_contexts: How many contexts.
+            count: The items in each.
+            generator: The source of all randomness.
+        """
         if self.layout and self.layout.orthogonal_items:
-            unit = orthonormal_items(n_contexts, count, self.pool.shape[1], generator)
+            unit = orthonormalised(self.normal(generator, n_contexts, count, self.pool.shape[1]))
             return unit * self.layout.item_length
         hands = len(self.pool) // count
         if not hands:
@@ -110,7 +120,7 @@ class World:
         return torch.where(self.uniform(generator, *labels.shape) < noise, -labels, labels)
 
     def complete(self, batch: B, generator: Generator) -> B:
-        """Add what the layout needs and a sampler may leave out: offsets, and classes for ±1."""
+        # Adds what the layout needs and a sampler may leave out: offsets, and classes for ±1.
         layout, n_contexts = self.layout, len(batch)
         if layout is None:
             return batch
@@ -154,11 +164,14 @@ class World:
     ) -> PairBatch:
         """Draw a context for each row of `asked`.
 
-        With the source "context" it shows new items, and they are asked about. Otherwise the
-        fixed items are asked about, and the context shows unrelated items ("weights"), or the
-        fixed ones in their trained order ("agree") or its reverse ("conflict", where the target
-        follows the context). `spare` appends an item that appears nowhere. With `hold_out_query`
-        the relation held out is that of each context's first query.
+        Args:
+            asked: The queries. With `hold_out_query`, each context's first is the one held out.
+            generator: The source of all randomness.
+            source: With "context", new items are shown and asked about. Otherwise the fixed items
+                are asked about, and the context shows unrelated items ("weights"), or the fixed
+                ones in their trained order ("agree") or its reverse ("conflict", where the target
+                follows the context).
+            spare: Append an item that appears nowhere.
         """
         require_choice("source", source, SOURCES)
         n_contexts, n_items = len(asked), self.task.n_items
@@ -200,6 +213,9 @@ class SamplerWorld(World):
         """The training step, from 0, at which each of the contexts now being drawn will be used.
 
         Those that are drawn past the end, and never used, count as the last step's.
+
+        Args:
+            n_contexts: As the sampler was given it.
         """
         turn = torch.arange(n_contexts, device=self.device) // self.config.sampler.contexts
         steps = self.first_step + turn * self.step_stride

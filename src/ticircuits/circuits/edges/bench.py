@@ -1,5 +1,7 @@
 """Episodes that are ready to have many circuits run on them."""
 
+from dataclasses import replace
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -51,7 +53,6 @@ class Bench:
         batch = step % len(self._passes)
         (corrupt, start), other = self._passes[batch], self._contrast.other
         if isinstance(other, Baseline) and other.method == "resample":
-            with torch.no_grad():
-                corrupt = self._contrast.ablated(corrupt, other, draw=1 + step)
+            corrupt = replace(corrupt, values=self._contrast.ablated(corrupt, other, 1 + step))
         values = self._values(corrupt, start, edges)
         return ((values - self._wanted[batch]).square().mean() / self.scale).cpu()

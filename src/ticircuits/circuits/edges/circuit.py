@@ -261,6 +261,7 @@ class Circuit:
             lines = [*heaviest, f"... and {len(lines) - _MOST_LINES} lighter statements"]
         return "\n  ".join([f"Circuit: {self.summary}", *lines])
 
+    @checked
     def save(self, path: files.PathLike, overwrite: bool = False) -> Path:
         """Write it as JSON, with its evidence, for `load_circuit`.
 

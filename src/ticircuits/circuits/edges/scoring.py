@@ -46,7 +46,7 @@ def _slopes(
             streams = [each for _, each in wiring.reads]
             gradients = gradients_of(values, outputs, streams, weights)
         for (readers, _), gradient in zip(wiring.reads, gradients, strict=True):
-            for reader, each in zip(readers, gradient, strict=True):
+            for reader, each in zip(readers, gradient.unbind(dim=2), strict=True):
                 slopes[graph.reader_numbers[reader]] += each
     return slopes
 
@@ -62,7 +62,8 @@ def _chunk_scores(
         by_site.setdefault(anatomy.site_of(node), []).append(node)
     columns = []
     for site, nodes in by_site.items():
-        changes = changes_of(anatomy, nodes, corrupt[site][:, start:], clean, start)[None]
+        changes = changes_of(anatomy, nodes, corrupt[site][:, start:], clean[site][:, start:])
+        changes = changes.permute(2, 0, 1, 3)[None]
         if kinds is not None:
             changes = changes * kinds[:, None, :, start:, None]
         # The readers are in order of depth, and only the later ones read these senders.

@@ -1,5 +1,7 @@
 """Two stand-ins for the residual stream: one that cuts edges, and one that measures them."""
 
+from collections.abc import Callable
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from ticircuits.circuits.nodes import Head, Node, Reader
 from ticircuits.circuits.subject import EMBEDDING, Anatomy, Cache
 
-Streams = Float[Tensor, "node batch pos d_model"]
+Streams = Float[Tensor, "batch pos node d_model"]
 # For each kind of token, 1 at the edges that are kept and 0 at those that are cut.
 EdgeMask = Float[Tensor, "kind reader sender"]
 Kinds = Bool[Tensor, "kind batch pos"]
@@ -18,15 +20,12 @@ def _head_numbers(anatomy: Anatomy, nodes: list[Node]) -> list[int] | slice:
     return slice(None) if len(heads) == anatomy.graph.n_heads else heads
 
 
-def changes_of(
-    anatomy: Anatomy, nodes: list[Node], values: Tensor, before: Cache, start: int
-) -> Streams:
+def changes_of(anatomy: Anatomy, nodes: list[Node], values: Tensor, before: Tensor) -> Streams:
     """What some heads of one layer, or one other node, write beyond what they did before."""
-    earlier = before[anatomy.site_of(nodes[0])][:, start:]
     if not isinstance(nodes[0], Head):
-        return (values - earlier)[None]
+        return (values - before)[:, :, None]
     heads = _head_numbers(anatomy, nodes)
-    return anatomy.written(nodes[0].layer, values - earlier[:, :, heads], heads)
+    return anatomy.written(nodes[0].layer, values - before[:, :, heads], heads)
 
 
 class Masked:
@@ -38,31 +37,44 @@ class Masked:
     def __init__(
         self, anatomy: Anatomy, corrupt: Cache, start: int, mask: EdgeMask, kinds: Kinds | None
     ) -> None:
-        self.earlier, self.start, self._anatomy, self._kinds = corrupt, start, anatomy, kinds
+        self.earlier, self.start, self._anatomy = corrupt, start, anatomy
         self._mask = mask.to(anatomy.device, anatomy.dtype)
+        self._kinds = None if kinds is None else kinds.permute(1, 2, 0).to(self._mask)
         # A cut edge still needs its sender if the mask is being learned.
         self._is_read = (mask.any(dim=0).any(dim=0) | mask.requires_grad).tolist()
         self._columns: list[int] = []
-        self._changes: list[Float[Tensor, "sender*kind token*d_model"]] = []
+        self._changes: list[Streams] = []
+        self._is_narrow = False
+
+    def _rows(self, whole: Tensor) -> Tensor:
+        if self._is_narrow:
+            return self.earlier.episodes.at_answer(whole)[:, None]
+        return whole[:, self.start :]
+
+    def narrow(self, rows: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        self._changes, self._is_narrow = [rows(each) for each in self._changes], True
+        return rows
 
     def runs(self, node: Node) -> bool:
         return self._is_read[self._anatomy.graph.sender_numbers[node]]
 
     def write(self, nodes: list[Node], values: Tensor) -> None:
-        changes = changes_of(self._anatomy, nodes, values, self.earlier, self.start)[:, None]
-        if self._kinds is not None:
-            changes = changes * self._kinds[:, :, self.start :, None]
-        self._changes.append(changes.flatten(0, 1).flatten(1))
+        before = self._rows(self.earlier[self._anatomy.site_of(nodes[0])])
+        self._changes.append(changes_of(self._anatomy, nodes, values, before))
         self._columns += [self._anatomy.graph.sender_numbers[node] for node in nodes]
 
     def read(self, readers: list[Reader]) -> Streams:
-        stream = self._anatomy.stream_at(readers[0].node, self.earlier)[:, self.start :]
+        stream = self._rows(self._anatomy.stream_at(readers[0].node, self.earlier))
         rows = [self._anatomy.graph.reader_numbers[reader] for reader in readers]
-        weights = self._mask[:, rows][:, :, self._columns].permute(1, 2, 0).flatten(1)
+        weights = self._mask[:, rows][:, :, self._columns]
+        if self._kinds is not None:
+            weights = torch.tensordot(self._rows(self._kinds).flatten(0, 1), weights, dims=1)
         if len(self._changes) > 1:
-            self._changes = [torch.cat(self._changes)]
-        streams = torch.addmm(stream.flatten()[None], weights, self._changes[0])
-        return streams.unflatten(1, stream.shape)
+            self._changes = [torch.cat(self._changes, dim=2)]
+        changes = self._changes[0].flatten(0, 1)
+        weights = weights.expand(len(changes), -1, -1)
+        streams = torch.baddbmm(stream.flatten(0, 1)[:, None], weights, changes)
+        return streams.unflatten(0, stream.shape[:2])
 
 
 class Traced:
@@ -73,6 +85,9 @@ class Traced:
         self._written: list[tuple[float, Tensor]] = []
         self._streams = {-1.0: embedding[:, start:].detach().requires_grad_()}
         self.reads: list[tuple[list[Reader], Streams]] = []
+
+    def narrow(self, rows: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        return lambda every: every  # the slopes are kept for all the tokens alike
 
     def runs(self, node: Node) -> bool:
         return True
@@ -90,5 +105,7 @@ class Traced:
             before = max(self._streams)
             since = (written for at, written in self._written if before <= at < depth)
             self._streams[depth] = sum(since, self._streams[before])
-        self.reads.append((readers, self._streams[depth].expand(len(readers), -1, -1, -1)))
+        self.reads.append(
+            (readers, self._streams[depth][:, :, None].expand(-1, -1, len(readers), -1))
+        )
         return self.reads[-1][1]

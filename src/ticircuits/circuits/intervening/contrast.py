@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from torch import Tensor
+
 from ticircuits.circuits.intervening.baselines import Baseline
 from ticircuits.circuits.metrics import Metric, reads_answers_only
-from ticircuits.circuits.subject import Cache, Model, require_readable, steady_subject
+from ticircuits.circuits.subject import Cache, Model, Site, require_readable, steady_subject
+from ticircuits.circuits.subject.cache import everywhere
 from ticircuits.tasks import Episodes
 
 
@@ -25,10 +28,15 @@ class Contrast:
             clean.require_aligned(corrupt)
             self.other = corrupt.numbered(clean.numbers)
 
-    def ablated(self, clean: Cache, baseline: Baseline, draw: int = 0) -> Cache:
-        """A pass in which every node writes its stand-in."""
-        patches = baseline.patches(self.subject.graph.senders, clean, draw)
-        return self.subject.run(clean.episodes, patches, self.subject.anatomy.stream_sites)
+    def ablated(self, like: Cache, baseline: Baseline, draw: int = 0) -> dict[Site, Tensor]:
+        """The stream, if every node wrote its stand-in."""
+        patches = baseline.patches(self.subject.graph.senders, like, draw)
+        return self.subject.anatomy.summed({patch.site: patch.value for patch in patches})
+
+    def _ablated_pass(self, clean: Cache, baseline: Baseline) -> Cache:
+        values, final = self.ablated(clean, baseline), ("resid_post", self.subject.anatomy.last)
+        outputs = self.subject.outputs_with(clean, everywhere(final, values[final]))
+        return Cache(clean.episodes, outputs, values)
 
     def passes(
         self, names: Sequence[str] = (), size: int | None = None
@@ -37,7 +45,7 @@ class Contrast:
         subject, other = self.subject, self.other
         cleans = (subject.prepare(c.to_run(), names) for c in subject.chunks(self.clean, size))
         if isinstance(other, Baseline):
-            return ((clean, self.ablated(clean, other)) for clean in cleans)
+            return ((clean, self._ablated_pass(clean, other)) for clean in cleans)
         pairs = zip(cleans, subject.chunks(other, size), strict=True)
         return ((clean, subject.prepare(chunk.to_run(), names, clean)) for clean, chunk in pairs)
 

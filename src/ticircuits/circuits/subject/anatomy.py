@@ -113,17 +113,14 @@ class Anatomy:
         positions = self.model.pos_embed(shape_only, 0, episodes.attention_mask)
         return self.model.hook_pos_embed(positions).detach()
 
-    def project(self, layer: int, side: str, normed: Tensor, heads: Heads = ALL) -> ByHead:
-        """Into q, k or v, without the bias: from one stream, or from a stream for each head."""
-        weight = self.weight(layer, side, heads)
-        if normed.ndim == 3:
-            return torch.einsum("bpd,hde->bphe", normed, weight)
-        return (normed.flatten(1, 2) @ weight).unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
+    def project(self, layer: int, side: str, streams: ByHead, heads: Heads = ALL) -> ByHead:
+        """Into q, k or v, without the bias, from a stream for each of those heads."""
+        rows = streams.flatten(0, 1).transpose(0, 1) @ self.weight(layer, side, heads)
+        return rows.transpose(0, 1).unflatten(0, streams.shape[:2])
 
-    def written(self, layer: int, z: ByHead, heads: Heads = ALL) -> Float[Tensor, "head b pos d"]:
+    def written(self, layer: int, z: ByHead, heads: Heads = ALL) -> ByHead:
         """What each of those heads adds to the residual stream. `z` is theirs alone."""
-        rows = z.flatten(0, 1).transpose(0, 1) @ self.weight(layer, "o", heads)
-        return rows.unflatten(1, z.shape[:2])
+        return self.project(layer, "o", z, heads)
 
     def written_together(self, layer: int, z: ByHead, heads: Heads = ALL) -> Resid:
         return project(z.flatten(2), self.weight(layer, "o", heads).flatten(0, 1))
@@ -149,6 +146,17 @@ class Anatomy:
         reads_heads = isinstance(node, MLP) and not self.graph.parallel
         return resid + cache["attn_out", node.layer] if reads_heads else resid
 
+    def summed(self, written: dict[Site, Tensor]) -> dict[Site, Tensor]:
+        """All the `stream_sites`, if the nodes wrote that."""
+        values, total = dict(written), written[EMBEDDING]
+        for layer in range(self.graph.n_layers):
+            attn_out = self.written_together(layer, written["z", layer]) + self.bias(layer, "o")
+            values |= {("resid_pre", layer): total, ("attn_out", layer): attn_out}
+            total = total + attn_out
+            if self.graph.has_mlps:
+                total = total + written["mlp_out", layer]
+        return values | {("resid_post", self.last): total}
+
     def require_no_later_norm(self, analysis: str) -> None:
         if self.has_norms_after:
             raise InputError(
@@ -159,12 +167,8 @@ class Anatomy:
     def require_additive(self, cache: Cache, analysis: str) -> None:
         """Whether a hook edits the stream can be known only from the pass itself."""
         self.require_no_later_norm(analysis)
-        total = cache[EMBEDDING]
-        for layer in range(self.graph.n_layers):
-            total = total + self.written_together(layer, cache["z", layer]) + self.bias(layer, "o")
-            if self.graph.has_mlps:
-                total = total + cache["mlp_out", layer]
-        if not agree(total, cache["resid_post", self.last]):
+        final = "resid_post", self.last
+        if not agree(self.summed(cache.values)[final], cache[final]):
             raise InputError(
                 f"{analysis} needs a residual stream that is the sum of what the heads and MLPs "
                 "write. In this model a hook edits the stream. Patching and ablation work on it."

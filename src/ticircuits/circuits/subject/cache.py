@@ -83,10 +83,14 @@ class Wiring(Protocol):
     start: int
     earlier: Cache
 
+    def narrow(self, rows: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        """Only the answers' tokens matter from here on, which `rows` picks. It returns what picks
+        the rows that it now wants to be given."""
+
     def runs(self, node: Node) -> bool:
         """Whether anything reads this node."""
 
-    def read(self, readers: list[Reader]) -> Float[Tensor, "reader batch pos d_model"]:
+    def read(self, readers: list[Reader]) -> Float[Tensor, "batch pos reader d_model"]:
         """These readers are all of one depth."""
 
     def write(self, nodes: list[Node], values: ByHead | Resid) -> None:

@@ -16,7 +16,7 @@ from ticircuits.errors import InputError
 from ticircuits.model.hook_points import Bookkeeping, Declared
 from ticircuits.tasks.rows import Rows, rows_of_call
 
-Read = Callable[[list[Reader]], Float[Tensor, "reader batch pos d_model"]]
+Read = Callable[[list[Reader]], Float[Tensor, "batch pos reader d_model"]]
 
 
 def _find(model: nn.Module, name: str) -> nn.Module:
@@ -71,12 +71,13 @@ def reading(anatomy: Anatomy, read: Read, readers: Iterable[Reader]) -> Iterator
 
     def into_heads(layer: int, side: str, heads: list[int], values: ByHead) -> ByHead:
         norm, own = blocks[layer].ln1, read([Reader(Head(layer, head), side) for head in heads])
-        seen = torch.stack([norm(each.clone()) for each in own]) - norm(streams[layer].clone())
+        seen = torch.stack([norm(each.clone()) for each in own.unbind(dim=2)], dim=2)
+        seen = seen - norm(streams[layer].clone())[:, :, None]
         rows = torch.tensor(heads, device=values.device) // anatomy.group_size(side)
         return values.index_add(2, rows, anatomy.project(layer, side, seen, heads))
 
     def own_stream(reader: Reader, *_: Any) -> Resid:
-        return read([reader])[0].clone()
+        return read([reader])[:, :, 0].clone()
 
     edits: list[Edit] = []
     with ExitStack() as undo:

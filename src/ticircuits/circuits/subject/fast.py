@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from jaxtyping import Int
@@ -208,13 +208,18 @@ class FastSubject(Subject):
         walk = Walk(self._formulas, episodes, wiring.start, wiring.earlier)
         wiring.write([EMBED], self._embedding(episodes)[:, wiring.start :])
         for layer in range(self.graph.n_layers):
-            if heads := [head for head in self.graph.heads_of(layer) if wiring.runs(head)]:
-                wiring.write(list(heads), self._rewired_heads(layer, heads, wiring, walk))
+            heads = [head for head in self.graph.heads_of(layer) if wiring.runs(head)]
+            z = self._rewired_heads(layer, heads, wiring, walk) if heads else None
+            if layer == self.anatomy.last:
+                rows = wiring.narrow(partial(walk.at_answer, start=wiring.start))
+                z = None if z is None else rows(z)
+            if z is not None:
+                wiring.write(list(heads), z)
             if self.graph.has_mlps and wiring.runs(MLP(layer)):
-                [read] = wiring.read([Reader(MLP(layer), "in")])
+                read = wiring.read([Reader(MLP(layer), "in")])[:, :, 0]
                 wiring.write([MLP(layer)], self._formulas.mlp(layer, read))
-        [final] = wiring.read([READOUT])
-        return self._outputs(walk.at_answer(final, wiring.start)[:, 0], episodes)
+        final = walk.at_answer(wiring.read([READOUT]), wiring.start)
+        return self._outputs(final[:, 0, 0], episodes)
 
     def _rewired_heads(self, layer: int, nodes: list[Head], wiring: Wiring, walk: Walk) -> ByHead:
         anatomy, every = self.anatomy, len(nodes) == self.graph.n_heads
@@ -231,6 +236,6 @@ class FastSubject(Subject):
             before = anatomy.per_head(wiring.earlier[side, layer][:, : wiring.start])
             return torch.cat([before[:, :, heads], rows], dim=1)
 
-        q, k, v = map(projected, INPUTS, streams.chunk(3))
+        q, k, v = map(projected, INPUTS, streams.chunk(3, dim=2))
         pattern = self._formulas.pattern(layer, q, k, walk.mask)
         return self._formulas.mixed(pattern, v)

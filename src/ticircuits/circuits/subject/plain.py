@@ -180,7 +180,7 @@ class Subject:
         for reader in readers:
             node, is_shared = reader.node, self.anatomy.group_size(reader.input) > 1
             keep = [self.anatomy.site_of(node)] if is_shared else []
-            with reading(self.anatomy, lambda _: stream[None], [reader]):
+            with reading(self.anatomy, lambda _: stream[:, :, None], [reader]):
                 changed = self.run_edited(cache.episodes, (), keep, finish=not is_shared)
             if is_shared and isinstance(node, Head):  # the others keep the output that they had
                 yield self.outputs_with(cache, at_heads(keep[0], changed[keep[0]], [node.head]))

@@ -114,7 +114,10 @@ class Walk:
 
     def keyed(self, stream: Tensor) -> Tensor:
         """What queries and keys read: a shortformer adds its positions to the last tokens given."""
-        return stream if self.positions is None else stream + self.positions[:, -stream.shape[-2] :]
+        if self.positions is None:
+            return stream
+        positions = self.positions[:, -stream.shape[1] :]
+        return stream + (positions if stream.ndim == 3 else positions[:, :, None])
 
     def _read(self, layer: int, side: str, stream: Resid) -> ByHead:
         """Queries for these rows, and keys or values for all the tokens and every head."""
