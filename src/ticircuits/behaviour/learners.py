@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ticircuits.behaviour.evaluation import Predictor
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError
 from ticircuits.tasks import AnyBatch, PairBatch
 
@@ -32,6 +33,7 @@ def _exact_zeros(answers: Answers) -> Answers:
     return answers.masked_fill(answers.abs() < 1e-12, 0)
 
 
+@checked
 def gradient_descent(steps: int, step_size: float = 0.3) -> Callable[[AnyBatch], Answers]:
     """A linear map from 0, by steps of w += step_size · Σ (y - w·x) x / mean |x|².
 
@@ -59,6 +61,7 @@ def gradient_descent(steps: int, step_size: float = 0.3) -> Callable[[AnyBatch],
     return predictor
 
 
+@checked
 def ridge(penalty: float = 0.1) -> Callable[[AnyBatch], Answers]:
     """Ridge regression from the examples to their labels.
 
@@ -76,6 +79,7 @@ def ridge(penalty: float = 0.1) -> Callable[[AnyBatch], Answers]:
     return lambda batch: _exact_zeros(_kernel_ridge(*_linear_kernels(batch), batch.labels, penalty))
 
 
+@checked
 def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
     """The model of Lippl et al. (2024): pairs are alike by the slots that they share.
 
@@ -103,6 +107,7 @@ def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
     return predictor
 
 
+@checked
 def online_descent(step_size: float = 0.5) -> Callable[[AnyBatch], Answers]:
     """One pass through the examples in their order, with a step of gradient descent on each.
 
@@ -128,6 +133,7 @@ def online_descent(step_size: float = 0.5) -> Callable[[AnyBatch], Answers]:
     return predictor
 
 
+@checked
 def newton(steps: int, step_size: float = 1.0) -> Callable[[AnyBatch], Answers]:
     """Newton's iteration for the inverse that least squares needs (Fu et al., 2024).
 

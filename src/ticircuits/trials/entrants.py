@@ -1,18 +1,19 @@
 """The learners that can enter a comparison, and how each gets its margins."""
 
+from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from ticircuits.behaviour import Evaluation, evaluate, learners
-from ticircuits.behaviour.evaluation import Learner
+from ticircuits.behaviour import learners
+from ticircuits.behaviour.evaluation import Evaluation, Learner, Predictor, evaluate
 from ticircuits.config import SHIPPED, Config, Task, preset
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import prepare_items
-from ticircuits.model import Transformer
 from ticircuits.run import Run
+from ticircuits.tasks import PairBatch, World
 from ticircuits.training import load, train
 from ticircuits.trials import fitting
 from ticircuits.trials.fitting import Candidate, Choices
@@ -69,6 +70,25 @@ def about(learner: Any) -> str:
     return "A predictor of your own." if callable(learner) else "Margins that you supplied."
 
 
+@dataclass(frozen=True)
+class _WithoutModel:
+    """A predictor as a `Learner`. It needs items to be asked about, and no model."""
+
+    predictor: Predictor
+    source: str = "context"
+    usual_contexts: int = _CONTEXTS
+
+    def world(self, source: str | None, items: Any, extrapolate: bool, **changes: Any) -> World:
+        config = preset("icl", n_positions=4 * changes["n_items"], **changes)
+        return World(config.task, prepare_items(None, config))
+
+    def trained(self, task: Task, source: str) -> tuple[str, ...]:
+        return ()
+
+    def answerer(self, sample: PairBatch) -> tuple[Predictor, int]:
+        return self.predictor, _CONTEXTS // 2
+
+
 def _holds_another_size(learner: Any, n_items: int) -> bool:
     """Asked about fewer items than it learned, it would not take the last of them for an end."""
     in_weights = isinstance(learner, Run) and learner.source == "weights"
@@ -102,10 +122,8 @@ def _evaluation(learner: Any, n_items: int) -> Evaluation | Trials:
     if isinstance(learner, Learner):
         contexts = min(_CONTEXTS, learner.usual_contexts)
         return evaluate(learner, contexts, **_task_changes(learner, n_items))
-    if callable(learner):  # a predictor, which needs only items to be asked about
-        config = preset("icl", n_items=n_items, n_positions=4 * n_items, n_layers=1)
-        host = Run(config, Transformer(config), prepare_items(None, config))
-        return evaluate(host, _CONTEXTS, predictor=learner)
+    if callable(learner):
+        return evaluate(_WithoutModel(learner), n_items=n_items)
     if not isinstance(learner, Evaluation | Trials):
         raise InputError(
             f"A learner is a run, a predictor or a name, not {type(learner).__name__}."
