@@ -43,7 +43,7 @@ class Comparison:
             effects in the choices that each learner predicts.
         profile: By pair, the accuracy of the "data" and that which each learner predicts.
         left_out: Default learners that do not apply to these trials, and why.
-        about: A sentence on each learner.
+        about: A line on what each learner is.
     """
 
     trials: Trials

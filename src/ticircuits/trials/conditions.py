@@ -109,7 +109,7 @@ class _Condition:
                 return constant
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return [self.value(item, used) for item in items]
-            case ast.Subscript(ast.Name("column"), ast.Constant(name)):
+            case ast.Subscript(ast.Name("column"), ast.Constant(str(name))):
                 return self._column(name)
             case ast.Name() | ast.Attribute():  # such as key_resp.rt
                 return self._column(ast.unparse(node))

@@ -54,7 +54,7 @@ def _updating(rule: Callable[[Batch, Batch, Parameters], tuple[Batch, Batch]]) -
         # One row of values for each item of each session.
         offsets = sessions.n_items * np.arange(sessions.winner.shape[1])
         winners, losers = sessions.winner + offsets, sessions.loser + offsets
-        told, anyone_told = sessions.feedback[..., None], sessions.feedback.any(axis=1)
+        told = sessions.feedback[..., None]
 
         def leads(parameters: Parameters) -> np.ndarray:
             n_sessions, n_settings = next(iter(parameters.values())).shape
@@ -63,7 +63,7 @@ def _updating(rule: Callable[[Batch, Batch, Parameters], tuple[Batch, Batch]]) -
             for trial, (winner, loser) in enumerate(zip(winners, losers, strict=True)):
                 high, low = values[winner], values[loser]
                 result[trial] = high - low
-                if anyone_told[trial]:
+                if told[trial].any():
                     up, down = rule(high, low, parameters)
                     values[winner] = high + up * told[trial]
                     values[loser] = low + down * told[trial]

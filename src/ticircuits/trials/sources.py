@@ -72,7 +72,7 @@ def _matches(row: Sequence[str], wanted: set[str]) -> int:
 
 def _find_header(rows: Iterator[Sequence[str]], wanted: set[str]) -> tuple[int, Sequence[str]]:
     """The first row with all of the wanted names. Failing that, the nearest, for the message."""
-    seen = []
+    seen: list[Sequence[str]] = []
     for row in islice(rows, _ROWS_ABOVE_HEADER):
         if _matches(row, wanted) == len(wanted):
             return len(seen), row
@@ -136,7 +136,8 @@ def _require_columns(header: Sequence[str], wanted: Sequence[str], place: str) -
 
 def _by_header(block: _Block, wanted: Sequence[str]) -> Iterator[_Block]:
     """Files that were joined repeat their headers, whose columns may be in another order."""
-    names, headers = list(map(column_key, block.header)), {-1: block.header}
+    names = list(map(column_key, block.header))
+    headers = {-1: block.header}  # by their place among the rows
     for name in wanted[:2]:
         column = block.rows[names.index(name)]
         for text in column.unique().to_pylist():
@@ -144,7 +145,7 @@ def _by_header(block: _Block, wanted: Sequence[str]) -> Iterator[_Block]:
                 places = np.flatnonzero(column.to_numpy() == text)
                 for at, row in zip(places, block.rows.take(places).to_pylist(), strict=True):
                     if _matches(list(row.values()), set(wanted)) == len(set(wanted)):
-                        headers[at] = list(row.values())
+                        headers[int(at)] = list(row.values())
     for start, end in pairwise([*sorted(headers), len(block.rows)]):
         rows = block.rows[start + 1 : end]
         yield _Block(block.file, headers[start], rows, block.first_row + start + 1)

@@ -224,7 +224,9 @@ class Trials:
             by: A column of your file, whose values each get their own rows.
         """
         rows, levels = self._divided(self._scored(), by)
-        rows, levels = rows.assign(pair=rows.ordered_pair) if ordered else rows, [*levels, "pair"]
+        levels.append("pair")
+        if ordered:
+            rows = rows.assign(pair=rows.ordered_pair)
         table = summaries.over_subjects(rows, levels)
         # GROUPS has `shown` before the groups that it replaces.
         codes = rows.assign(code=rows.group.cat.codes).groupby(levels, observed=True)
@@ -261,7 +263,8 @@ class Trials:
             by: A column of your file, whose values each get their own rows.
         """
         rows, levels = self._divided(self._scored(), by)
-        rows, table = rows[rows.group != "shown"], {}
+        rows = rows[rows.group != "shown"]
+        table: dict[tuple, dict[str, float]] = {}
         for key, part in rows.groupby(levels, observed=True) if levels else [((), rows)]:
             if len(part):
                 task = self._task(int(part.n_items.iloc[0]))
@@ -290,8 +293,11 @@ class Trials:
         return table[measure].unstack(levels).sort_index(axis=1).reindex(list(self.subjects))
 
     def _division(self, rows: pd.DataFrame, by: str) -> tuple[pd.DataFrame, list[str]]:
-        rows, levels = self._divided(rows, None if by in DIVISIONS else by)
-        return rows, [*levels, by] if by in DIVISIONS else levels
+        """As `_divided`, where `by` may also be one of `DIVISIONS`."""
+        if by not in DIVISIONS:
+            return self._divided(rows, by)
+        rows, levels = self._divided(rows, None)
+        return rows, [*levels, by]
 
     def missing_cells(self) -> pd.DataFrame:
         """Each `subject` and `pair` with no scored trial, of pairs that anyone was scored on."""

@@ -26,7 +26,7 @@ def curves(table: pd.DataFrame, column: str, x: str, x_title: str) -> go.Figure:
     figure = canvas(x_title, _Y_TITLES[column])
     rows = estimates(table, column).reset_index()
     levels = [name for name in table.index.names if name != x]
-    lines = list(rows.groupby(levels, sort=False)) if levels else [((), rows)]
+    lines: list = list(rows.groupby(levels, sort=False)) if levels else [((), rows)]
     places = np.unique(rows[x])
     gap = np.diff(places).min() if len(places) > 1 else 1
     for number, (key, line) in enumerate(lines):
