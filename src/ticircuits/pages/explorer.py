@@ -27,8 +27,10 @@ def _in_percent(patterns: Float[Tensor, "head row key"]) -> list:
 
 
 def _heads(scores: pd.DataFrame, first: tuple[int, int], n_tokens: int) -> list[circuits.Head]:
-    """As many as the page has room for, by their best score."""
-    notable = scores.max(axis=1).nlargest(max(4, _MOST_NUMBERS // n_tokens**2))
+    """As many as the page has room for, from the top of each score."""
+    notable = (
+        scores.rank(ascending=False).min(axis=1).nsmallest(max(4, _MOST_NUMBERS // n_tokens**2))
+    )
     return sorted(circuits.Head(*head) for head in {first, *notable.index})
 
 

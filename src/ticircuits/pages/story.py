@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ticircuits.config import Config
-from ticircuits.config.claims import FAILS, HOLDS, ROLE_SCORE, UNCLEAR
+from ticircuits.config.claims import ABOVE_CHANCE, FAILS, HOLDS, ROLE_SCORE, UNCLEAR
 from ticircuits.study.verdicts import NOT_MEASURED, inference
 
 _HEADLINES = {
@@ -39,6 +39,12 @@ def sentence(groups: pd.DataFrame, scores: pd.DataFrame, learned: bool = True) -
     shares = groups.accuracy.filter(["inner", "adjacent"]).dropna()
     if right := " and ".join(f"{share:.1%} of {group} pairs" for group, share in shares.items()):
         parts.append(f"It gets {right} right.")
+    if learned and inference(groups) == UNCLEAR:
+        low, high = groups.loc["inner", ["accuracy_low", "accuracy_high"]]
+        parts.append(
+            f"The interval for inner pairs, {low:.1%} to {high:.1%}, spans the "
+            f"{ABOVE_CHANCE.at_least:.0%} that counts as inference."
+        )
     if scores.induction.notna().any():
         parts.append(_induction(scores.induction))
     return " ".join(parts)
