@@ -106,7 +106,19 @@ def test_heads_with_the_same_edges_share_a_box_and_junctions_name_inputs_and_rol
     assert read_edges(figure) == edges_of(INDUCTION)
     texts = {note.text for note in figure.layout.annotations}
     assert {"L0H0, 6", "L0H4", "L1H7<br>induction", "k at label", "q k v at label"} <= texts
-    assert "q at query<br>v at matching label,<br>&lt;b&gt;&#36;x&#36;&lt;/b&gt;" in texts
+    assert "v at matching label, &lt;b&gt;&#36;x&#36;&lt;/b&gt;" in texts
+
+
+def test_a_layer_of_overlapping_groups_has_one_box_and_its_junctions_name_the_heads():
+    groups = [heads(0, 0, 1, 2, 3), heads(0, 0, 2, 4), heads(0, 1, 2, 4, 5)]
+    rows = [(("embed",), group, ("k",), (), 3 - n) for n, group in enumerate(groups)]
+    table = statements(*rows, (heads(0, 0, 1, 3, 5), ("output",), ("readout",), (), 1))
+    texts = {note.text for note in statements_diagram(table, {(0, 1): "mirror"}).layout.annotations}
+    assert texts - {"embed", "output"} == {
+        "L0H0–5<br>L0H1: mirror",
+        "k of L0H0–3<br>k of L0H0, 2, 4<br>k of L0H1, 2, 4, 5",
+        "from L0H0, 1, 3, 5",
+    }
 
 
 def test_a_circuit_without_edges_is_only_its_summary():

@@ -10,6 +10,7 @@ from PIL import Image
 import ticircuits as tic
 from ticircuits import circuits, viz
 from ticircuits.viz.heads import ablation_scatter
+from ticircuits.viz.schemas import schema_of, tidy
 
 HOSTILE = "<b>x</b><img src=x onerror=oops()></script>"
 
@@ -57,7 +58,9 @@ def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
         quick().over_checkpoints(lambda run: tic.evaluate(run, 2).by_group()),
     ]
     for table in tables:
-        figure = viz.plot(table)
+        figure, schema = viz.plot(table), schema_of(tidy(table, []))
+        is_plain = len(tidy(table, []).columns) == 1 or "token" in table.index.names
+        assert is_plain or schema.is_all_in(tidy(table, [])), table
         assert figure.layout.xaxis.title.text, table
         assert figure.layout.yaxis.title.text, table
         levels, header = (list(range(axis.nlevels)) for axis in table.axes)
@@ -171,9 +174,12 @@ def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
     figure = ablation_scatter(
         circuits.ablate_each(icl.model, clean), circuits.head_scores(icl.model, clean)
     )
-    names = [re.fullmatch(r"L(\d)H([\d,]+)", note.text) for note in figure.layout.annotations]
-    named = sorted((int(name[1]), int(head)) for name in names for head in name[2].split(","))
-    assert named == [(layer, head) for layer in range(2) for head in range(8)]
+    named = []
+    for note in figure.layout.annotations:
+        spans = re.findall(r"(\d)(?:–(\d))?", note.text[3:])
+        heads = [head for low, high in spans for head in range(int(low), int(high or low) + 1)]
+        named += [(int(note.text[1]), head) for head in heads]
+    assert sorted(named) == [(layer, head) for layer in range(2) for head in range(8)]
     points = [trace for trace in figure.data if trace.hovertext]
     assert all(min(trace.error_y.arrayminus) > 0 for trace in points)
     shades = {

@@ -9,7 +9,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.circuits import Circuit
-from ticircuits.circuits.nodes import INPUTS, Graph, Head, Node
+from ticircuits.circuits.nodes import INPUTS, Graph, Head, Node, names
 from ticircuits.viz.layered import Link, Spot, arrange, course
 from ticircuits.viz.style import canvas, head_colour, literal, words
 
 _ALWAYS_DRAWN, _NEGLIGIBLE = 40, 0.02  # statements, and a share of the importance
 _BOX_FONT, _JUNCTION_FONT, _TITLE_FONT = 12, 10, 13
-_LETTERS_A_LINE, _BORDER, _GREY = 22, 16, "#666666"
+_LETTERS_A_LINE, _BORDER, _GREY = 48, 16, "#666666"
+_FEW_LINES, _TANGLED = 12, 1.8  # lines to one row's boxes: in all, and for each statement
 _THICKEST, _LEAST_WIDTH = 6, 460
 
 
@@ -36,7 +37,11 @@ class _Label(Spot):
 
 
 def _label(row: int, lines: list[str], size: int, hover: str, colour: str, **style: Any) -> _Label:
-    lines = [part for line in lines for part in textwrap.wrap(line, _LETTERS_A_LINE)]
+    lines = [
+        part
+        for line in lines
+        for part in textwrap.wrap(line, _LETTERS_A_LINE, subsequent_indent="  ")
+    ]
     # In font sizes, and generous: capitals and other scripts are wider than small letters.
     widths = [sum(0.56 if c.isascii() and not c.isupper() else 0.9 for c in line) for line in lines]
     width = size * max(widths, default=0) + 10
@@ -47,12 +52,32 @@ def _label(row: int, lines: list[str], size: int, hover: str, colour: str, **sty
     )
 
 
-def _names(group: list[Any]) -> str:
-    return ", ".join([str(group[0]), *(str(head.head) for head in group[1:])])
+def _sharing(appearances: dict[Node, list], notes: Mapping[Any, str]) -> list[list[Node]]:
+    """The parts of one depth, box by box. Those that are in the same statements share one.
+
+    If most statements would then need lines to several boxes, the whole layer has one box.
+    """
+    alike: dict[tuple, list[Node]] = defaultdict(list)
+    for node, own in appearances.items():
+        alike[notes.get(node, ""), *own].append(node)
+    ends = [end for group in alike.values() for end in appearances[group[0]]]
+    is_tangled = len(ends) > max(_FEW_LINES, _TANGLED * len(set(ends)))
+    return [list(appearances)] if is_tangled else list(alike.values())
+
+
+def _box(row: int, group: list[Node], notes: Mapping[Any, str]) -> _Label:
+    lines = [names(group)]
+    for note in filter(None, dict.fromkeys(map(notes.get, group))):
+        noted = [node for node in group if notes.get(node) == note]
+        lines += (note if noted == group else f"{names(noted)}: {note}").splitlines()
+    first, *others = group
+    colour = head_colour(*first) if isinstance(first, Head) and not others else _GREY
+    style = {"bgcolor": "#f4f4f4", "borderwidth": 2, "borderpad": 2}
+    return _label(row, lines, _BOX_FONT, ", ".join(map(str, group)), colour, **style)
 
 
 def _boxes(statements: pd.DataFrame, notes: Mapping[Any, str]) -> dict[Node, _Label]:
-    """Each part's box, in every second row. Heads of a layer share one if nothing parts them."""
+    """Each part's box. They take every second row, and junctions take those between."""
     appearances: dict[Node, list[tuple[str, int]]] = defaultdict(list)
     for end in ("senders", "receivers"):
         for number, group in enumerate(statements[end]):
@@ -60,32 +85,35 @@ def _boxes(statements: pd.DataFrame, notes: Mapping[Any, str]) -> dict[Node, _La
                 appearances[node].append((end, number))
     n_layers = 1 + max((node.layer for node in appearances if not isinstance(node, str)), default=0)
     depth = Graph(n_layers, n_heads=0, has_mlps=True).depth
-    alike: dict[tuple, list[Node]] = defaultdict(list)
-    for node in sorted(appearances, key=lambda node: (depth(node), getattr(node, "head", 0))):
-        alike[depth(node), notes.get(node, ""), *appearances[node]].append(node)
-    depths = sorted(set(map(depth, appearances)))
+    in_order = sorted(appearances, key=lambda node: (depth(node), getattr(node, "head", 0)))
     boxes: dict[Node, _Label] = {}
-    for (at, note, *_), group in alike.items():
-        first, *others = group
-        colour = head_colour(*first) if isinstance(first, Head) and not others else _GREY
-        lines, hover = [_names(group), *note.splitlines()], ", ".join(map(str, group))
-        style = {"bgcolor": "#f4f4f4", "borderwidth": 2, "borderpad": 2}
-        box = _label(2 * depths.index(at), lines, _BOX_FONT, hover, colour, **style)
-        boxes |= dict.fromkeys(group, box)
+    for number, (_, parts) in enumerate(groupby(in_order, depth)):
+        for group in _sharing({node: appearances[node] for node in parts}, notes):
+            boxes |= dict.fromkeys(group, _box(2 * number, group, notes))
     return boxes
 
 
-def _junction(row: int, statements: pd.DataFrame) -> _Label:
-    """It names the inputs and roles of the statements that join the same parts."""
+def _junction(row: int, statements: pd.DataFrame, boxes: dict[Node, _Label]) -> _Label:
+    """A line for each statement: its inputs, its roles, and its heads if they fill no box."""
+
+    def part_of_a_box(group: tuple[Node, ...], preposition: str) -> str:
+        own = {boxes[node] for node in group}
+        is_whole = sum(box in own for box in boxes.values()) == len(group)
+        return "" if is_whole else f"{preposition} {names(group)}"
+
     lines, details = [], []
     for each in statements.to_dict("records"):
-        inputs = " ".join(side for side in INPUTS if side in each["inputs"])
-        roles = "at " + ", ".join(map(words, each["roles"])) if each["roles"] else ""
-        lines.append(f"{inputs} {roles}".strip())
+        phrases = [
+            *(side for side in INPUTS if side in each["inputs"]),
+            part_of_a_box(each["receivers"], "of" if set(each["inputs"]) & set(INPUTS) else "to"),
+            "at " + ", ".join(map(words, each["roles"])) if each["roles"] else "",
+            part_of_a_box(each["senders"], "from"),
+        ]
+        lines.append(" ".join(filter(None, phrases)))
         details.append(f"{each['text']} ({each['weight']:.1%} of the importance)")
     if any(lines):
         lines = [line or "at every token" for line in lines]
-    style = {"bgcolor": "white", "borderwidth": 1, "borderpad": 1}
+    style = {"bgcolor": "white", "borderwidth": 1, "borderpad": 1, "align": "left"}
     return _label(row, lines, _JUNCTION_FONT, "\n".join(details), "#999999", **style)
 
 
@@ -101,11 +129,12 @@ def _links(statements: pd.DataFrame, boxes: dict[Node, _Label]) -> dict[Link, tu
             links[link] = links.get(link, (0, ""))[0] + weight, colour
 
     joining: dict[tuple, list[int]] = defaultdict(list)
-    for number, ends in enumerate(zip(statements.senders, statements.receivers, strict=True)):
-        joining[tuple(tuple(dict.fromkeys(boxes[n] for n in end)) for end in ends)].append(number)
-    for (senders, receivers), numbers in joining.items():
+    for number, each in enumerate(statements.to_dict("records")):
+        ends = (dict.fromkeys(map(boxes.get, each[end])) for end in ("senders", "receivers"))
+        joining[*map(tuple, ends), each["inputs"]].append(number)
+    for (senders, receivers, _), numbers in joining.items():
         own = statements.iloc[numbers]
-        junction = _junction(min(box.row for box in receivers) - 1, own)
+        junction = _junction(min(box.row for box in receivers) - 1, own, boxes)
         for box in senders:
             join(box, junction, own.weight.sum() / len(senders), box.colour)
         for box in receivers:
@@ -211,6 +240,6 @@ def circuit_diagram(circuit: Circuit) -> go.Figure:
     for head, row in circuit.table.iterrows():
         lines = [] if row.role == "other" else [words(row.role)]
         if spare := row.get("stand_ins"):
-            lines.append(f"(or {', '.join(str(Head(*each)) for each in spare)})")
+            lines.append(f"(or {names(Head(*each) for each in spare)})")
         notes[head] = "\n".join(lines)
     return statements_diagram(circuit.statements, notes, circuit.summary)

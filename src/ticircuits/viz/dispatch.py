@@ -29,7 +29,8 @@ _MOST_BARS, _MOST_LINES = 200, 48
 
 
 def _ask(why: str, table: pd.DataFrame) -> InputError:
-    names = ", ".join(map(repr, list(table)[:12]))
+    levels = [name for name in table.index.names if name != "row"]
+    names = ", ".join(map(repr, [*levels, *table][:12]))
     return InputError(f"{why} Say what to draw with x= and y=. The columns are {names}.")
 
 

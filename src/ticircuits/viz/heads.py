@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from ticircuits.circuits.nodes import MLP, Head
 from ticircuits.errors import InputError
 from ticircuits.viz.generic import colour_scale, heatmap, lines
 from ticircuits.viz.labels import name_points
-from ticircuits.viz.marks import REPEAT, Marks, distinct, part_name
+from ticircuits.viz.marks import REPEAT, Marks, distinct
 from ticircuits.viz.schemas import is_number, tidy
 from ticircuits.viz.style import (
     OUTLINE,
@@ -131,7 +132,7 @@ def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Fig
     figure = lines(marks, "step", f"{title_of(score)} score").update_xaxes(title="Training step")
     is_deep = head_history.index.get_level_values("layer").max() > 0
     for number, (head, rows) in enumerate(head_history.groupby(["layer", "head"])):
-        name = part_name(*head)
+        name = str(Head(*head))
         if head[0] == 0 and is_deep and score != "previous_token":
             quiet = {"name": "layer 0", "legendgroup": "layer 0", "showlegend": number == 0}
             figure.update_traces(quiet, line_width=1, selector={"name": name})
@@ -167,13 +168,13 @@ def _name_heads(figure: go.Figure, table: pd.DataFrame, metric: str) -> None:
     values = estimates(table, metric)
     reach = values.sub(values.value, axis=0).abs().max(axis=1).fillna(0).to_numpy()
     xy = table[["induction", metric]].fillna(0).to_numpy()
-    name_points(figure, list(table.name), xy, reach, are_heads=True)
+    name_points(figure, list(table.node), xy, reach)
 
 
 def _add_heads(
     figure: go.Figure, table: pd.DataFrame, metric: str, shades: list[str], symbol: str
 ) -> None:
-    heights = with_intervals(table.name, estimates(table, metric))
+    heights = with_intervals(table.node, estimates(table, metric))
     marker = {"color": shades, "symbol": symbol, "size": 8, "line": OUTLINE}
     figure.add_scatter(x=table.induction, mode="markers", marker=marker, **heights)
     figure.data[-1].update(showlegend=False, error_y_color="#999")
@@ -183,7 +184,7 @@ def _add_heads(
 def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
     """Accuracy against induction score. Mirror heads, which that score misses, are marked."""
     metric, table = ablations.columns[0], ablations.join(scores)
-    table["name"] = [part_name(*part) for part in table.index]
+    table["node"] = [MLP(n) if head == "mlp" else Head(n, head) for n, head in table.index]
     figure = _against_induction(table, metric, "Induction score")
     is_mirror = table.mirror > table.induction.clip(lower=_NOTABLE_MIRROR)
     for (layer, mirror), part in table.groupby(["layer", is_mirror]):
@@ -201,7 +202,7 @@ def index_scatter(by_index: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
     """Heads of one index ablated in every layer, against the induction of the last of them."""
     last, metric = scores.index[-1][0], by_index.columns[0]
     table = by_index.join(scores.loc[last])
-    table["name"] = [part_name("*", head) for head in table.index]
+    table["node"] = [Head("*", head) for head in table.index]  # type: ignore[arg-type]
     figure = _against_induction(table, metric, f"Induction score of the head in layer {last}")
     _add_heads(figure, table, metric, [head_colour(last, head) for head in table.index], "circle")
     _name_heads(figure, table, metric)

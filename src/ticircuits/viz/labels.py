@@ -6,6 +6,8 @@ import numpy as np
 import plotly.graph_objects as go
 from jaxtyping import Float
 
+from ticircuits.circuits.nodes import Head, Node, names
+
 _AREA = np.array([340, 230])  # in pixels: the plotting area of a panel, the smallest that we draw
 _LETTER, _LINE, _CROWD, _DOT = 6.6, 12, 11, 4
 _LEADER = {
@@ -21,20 +23,17 @@ _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 _GAPS = (7, 18, 32, 48, 66)
 
 
-def _crowds(points: np.ndarray, names: Sequence[str]) -> dict[str, list[int]]:
-    """Heads of one layer that lie on top of each other share a name, such as "L0H1,4"."""
-    stems = [name.rstrip("0123456789") for name in names]
+def _crowds(points: np.ndarray, named: Sequence[Node]) -> list[list[int]]:
+    """Heads of one layer that lie on top of each other share a name."""
+    kinds = [node.layer if isinstance(node, Head) else node for node in named]
     crowds: list[list[int]] = []
     for number, point in enumerate(points):
         near = (c for c in crowds if np.hypot(*(points[c[0]] - point)) < _CROWD)
-        if crowd := next((c for c in near if stems[c[0]] == stems[number]), None):
+        if crowd := next((c for c in near if kinds[c[0]] == kinds[number]), None):
             crowd.append(number)
         else:
             crowds.append([number])
-    return {
-        stems[crowd[0]] + ",".join(names[n].removeprefix(stems[n]) for n in crowd): crowd
-        for crowd in crowds
-    }
+    return crowds
 
 
 def _place(point: np.ndarray, half: np.ndarray, boxes: np.ndarray, gaps: Sequence[int]) -> tuple:
@@ -48,12 +47,11 @@ def _place(point: np.ndarray, half: np.ndarray, boxes: np.ndarray, gaps: Sequenc
 
 def name_points(
     figure: go.Figure,
-    names: Sequence[str],
+    named: Sequence[Node],
     xy: Float[np.ndarray, "point 2"],
     reach: Float[np.ndarray, " point"] | float = 0,
-    are_heads: bool = False,
 ) -> None:
-    """Every head is named. Other points are, where there is room close by: hovering names them all.
+    """Every part is named. Other points are, where there is room close by: hovering names them all.
 
     `reach` is the length of each point's error bar. The axes must have their ranges set.
     """
@@ -62,11 +60,11 @@ def name_points(
     halves = np.full_like(points, _DOT)
     halves[:, 1] = np.maximum(_DOT, reach / (high - low)[1] * _AREA[1])
     boxes, notes = np.stack([points, halves], axis=1), []
-    crowds = _crowds(points, names) if are_heads else {name: [n] for n, name in enumerate(names)}
-    for name, crowd in crowds.items():
+    for crowd in _crowds(points, named):
+        name, is_part = names(named[n] for n in crowd), not isinstance(named[crowd[0]], str)
         point, half = points[crowd].mean(axis=0), np.array([_LETTER * len(name), _LINE]) / 2
-        centre, covered = _place(point, half, boxes, _GAPS if are_heads else _GAPS[:2])
-        if are_heads or not covered:
+        centre, covered = _place(point, half, boxes, _GAPS if is_part else _GAPS[:2])
+        if is_part or not covered:
             boxes = np.concatenate([boxes, [[centre, half]]])
             (x, y), (right, up) = xy[crowd].mean(axis=0), centre - point
             notes.append({"text": name, "x": x, "y": y, "ax": right, "ay": -up, **_LEADER})

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -30,13 +29,9 @@ def distinct(names: Iterable[str]) -> list[str]:
     return kept
 
 
-def part_name(layer: Any, head: Any) -> str:
-    if str(head).isdigit():
-        return str(nodes.Head(layer, head))
-    return str(nodes.MLP(layer)) if head == "mlp" else str(head)
-
-
 def _label(level: str, value: object) -> str:
+    if pd.isna(value) is True:
+        return "–"
     if level in _TARGETS:
         return f"→ {words(value)}"
     return _PREFIXES.get(level, "") + str(value) if str(value).isdigit() else words(value)
@@ -59,10 +54,10 @@ class Marks:
         for key, pair in _PARTS.items():
             if set(pair) <= set(levels) and along not in pair:
                 parts = list(levels[list(pair)].itertuples(index=False))
-                keys[pair[1]] = [part_name(*part) for part in parts]
+                keys[pair[1]] = [nodes.name(*part) for part in parts]
                 keys = keys.drop(columns=pair[0]).rename(columns={pair[1]: key})
                 heads = {part for part in parts if all(str(n).isdigit() for n in part)}
-                colours |= {part_name(*head): head_colour(*map(int, head)) for head in heads}
+                colours |= {nodes.name(*head): head_colour(*map(int, head)) for head in heads}
         if along is not None:
             keys[along] = levels[along]
         if keys.duplicated().any():  # as after a concat without keys

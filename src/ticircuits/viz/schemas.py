@@ -7,7 +7,7 @@ from itertools import takewhile
 import pandas as pd
 from pandas.api.types import is_any_real_numeric_dtype, is_float_dtype
 
-from ticircuits.circuits.nodes import PATH_LEVELS
+from ticircuits.circuits.nodes import PATH_LEVELS, Node
 from ticircuits.config import GROUPS
 
 QUANTITIES = ("step", "trial", "strength", "n_edges")  # levels that are drawn along an axis
@@ -139,7 +139,7 @@ def is_text(column: pd.Series) -> bool:
     if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
         return True
     cells = column.dropna().tolist()
-    return all(isinstance(cell, str) and not _DECIMAL.fullmatch(str(cell)) for cell in cells)
+    return all(isinstance(cell, Node) and not _DECIMAL.fullmatch(str(cell)) for cell in cells)
 
 
 def _numbered(names: list[str]) -> list[str]:
