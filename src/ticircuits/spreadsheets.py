@@ -20,7 +20,7 @@ import pandas as pd
 import pyarrow as pa
 from jaxtyping import Shaped
 from pyarrow import csv as arrow_csv
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook
 
 from ticircuits.errors import InputError
 
@@ -128,14 +128,15 @@ def _require_stored_values(path: Path) -> None:
                 )
 
 
-def _grid(sheet: CalamineSheet) -> Grid:
+def _grid(book: CalamineWorkbook, name: str, knows_merges: bool) -> Grid:
     def text(cell: object) -> str:
         return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
+    sheet = book.get_sheet_by_name(name, load_merged_cells=knows_merges)
     rows = [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False)]
     grid = np.array(rows, dtype=object, ndmin=2)
     # A cell that is merged down a column holds for each of its rows.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in (knows_merges and sheet.merged_cell_ranges) or ():
         grid[top : bottom + 1, left : left + 1] = grid[top : top + 1, left : left + 1]
     return grid
 
@@ -144,8 +145,8 @@ def read_workbook(path: Path) -> dict[str, Grid]:
     if zipfile.is_zipfile(path):
         _require_stored_values(path)
     with CalamineWorkbook.from_path(str(path)) as book:
-        merges = {"load_merged_cells": path.suffix.lower() != ".ods"}  # it cannot read those
-        return {name: _grid(book.get_sheet_by_name(name, **merges)) for name in book.sheet_names}
+        knows_merges = path.suffix.lower() != ".ods"
+        return {name: _grid(book, name, knows_merges) for name in book.sheet_names}
 
 
 def plain_text(value: object) -> str:

@@ -1,9 +1,8 @@
 """Orthogonal items: a new random set in each context, in place of those of the pool."""
 
-import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Generator, Tensor
+from torch import Tensor
 
 from ticircuits.errors import InputError
 
