@@ -1,5 +1,6 @@
 """The built manual, opened from disk in a browser that has no network."""
 
+import inspect
 import shutil
 import subprocess
 import sys
@@ -69,10 +70,25 @@ def test_every_link_and_picture_leads_somewhere(site, page):
     assert local - set(map(unquote, places)) == set()
 
 
-def test_the_api_page_has_every_public_name(site, page):
+def is_required(parameter):
+    is_many = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_many
+
+
+def test_the_api_page_lists_each_argument_as_the_signature_has_it(site, page):
     page.goto((site / "api.html").as_uri())
     tables = page.locator(".doc-heading").evaluate_all(READ_TABLES)
     assert (PUBLIC | METHODS).keys() - tables.keys() == set()
+    wrong = []
+    for name, each in (PUBLIC | METHODS).items():
+        if inspect.isclass(each) and not tables[name]:  # users do not make it themselves
+            continue
+        shown = [(argument.strip("*"), default == "required") for argument, default in tables[name]]
+        parameters = inspect.signature(each).parameters.values()
+        real = [(p.name, is_required(p)) for p in parameters if p.name != "self"]
+        if sorted(shown) != sorted(real):
+            wrong.append(f"{name}: {sorted(set(shown) ^ set(real))}")
+    assert not wrong, "\n".join(wrong)
 
 
 def test_a_search_for_a_name_finds_its_entry_first(site, page):
