@@ -137,9 +137,9 @@ def test_the_constant_learner_and_paired_differences_have_their_closed_forms():
 
 def test_a_fit_is_the_maximum_whatever_the_seed():
     def late(pairs):
-        return np.array(by_distance(pairs)) * np.clip(np.arange(len(pairs)) / 50 - 1, 0, 1)
+        return np.array(by_distance(pairs)) * np.clip(np.arange(len(pairs)) / 10 - 1, 0, 1)
 
-    rows = simulate(late, 1, 1, 120, lapse=0)
+    rows = simulate(late, 1, 1, 120, temperature=2, lapse=0.2)
     trials = tic.read_trials(rows, **COLUMNS)
     bics = [
         tic.compare(trials, ["asymmetric_q"], seed).scores.bic["asymmetric_q"] for seed in (0, 1)

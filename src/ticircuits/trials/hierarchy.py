@@ -132,11 +132,12 @@ def _require_whole_lists(rows: pd.DataFrame) -> None:
 
 def _require_adjacent_training(taught: pd.DataFrame) -> None:
     """Trained pairs that form one chain through all the items are the hierarchy."""
-    repeats = taught.value_counts(sort=False)
-    for (subject, _, n_items), counts in repeats.groupby(level=[0, 1, 2]):
-        links = counts.index.to_frame()[["high", "low"]].to_numpy()
-        uses = np.bincount(links.ravel(), minlength=n_items)
-        is_chain = len(links) == n_items - 1 and set(uses) == {1, 2} and counts.min() > 1
+    pairs = taught.value_counts(sort=False).reset_index(name="repeats")
+    n_pairs = pairs.groupby(["subject", "session"]).repeats.transform("size")
+    for (subject, _), own in pairs[n_pairs == pairs.n_items - 1].groupby(["subject", "session"]):
+        links = own[["high", "low"]].to_numpy()
+        uses = np.bincount(links.ravel(), minlength=len(links) + 1)
+        is_chain = set(uses) == {1, 2} and own.repeats.min() > 1
         if is_chain and (np.diff(links) > 1).any():
             raise InputError(
                 f"The pairs that the subject {subject!r} was trained on form a chain in another "
