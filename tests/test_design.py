@@ -43,3 +43,15 @@ def test_circuits_imports_transformer_lens_in_one_place():
     paths = (SOURCE / "circuits").rglob("*.py")
     users = [p.name for p in paths if any(n.startswith("transformer_lens") for n in imports(p))]
     assert users == ["anatomy.py"]
+
+
+def names_in(path):
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    return {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(tree)}
+
+
+def test_no_analysis_knows_our_own_model_class():
+    ours = {"Transformer", "ContentEmbed", "OneHotPosition", "VariantAttention", "run_config"}
+    for path in (SOURCE / "circuits").rglob("*.py"):
+        assert not names_in(path) & ours, path
+        assert not any("model.transformer" in name for name in imports(path)), path

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from ticircuits.tasks import SOURCES, Origin, PairBatch, World, draw_origin
 from ticircuits.tasks.counterfactuals import unused_items
 
 TEMPLATE = " {first} {second}: {answer}\n"
+ANSWERS = ("yes", "no")
 # Common nouns with no order among them. Those that a model splits are left out.
 NOUNS = """
     apple bag ball bed bell bird boat book box bread brush cake car chair clock cloud coat cup
@@ -67,23 +69,34 @@ class LanguageModel:
         )
         self._require_room("The prefix", n_prefix)
         layout = TextLayout(model.tokenizer, template, (answers[0], answers[1]), prefix)
-        self._ordered = _usable(layout, ordered, IN_ORDER)
-        self._words = [
-            word for word in _usable(layout, words, NOUNS) if word not in self._ordered or words
-        ]
-        if len(self._words) < 3:
+        self._text, self._given = replace(layout, removes_bias=remove_bias), (words, ordered)
+
+    @cached_property
+    def _ordered(self) -> list[str]:
+        return _usable(self._text, self._given[1], IN_ORDER)
+
+    @cached_property
+    def _words(self) -> list[str]:
+        given = self._given[0]
+        words = _usable(self._text, given, NOUNS)
+        words = words if given else [word for word in words if word not in self._ordered]
+        if len(words) < 3:
             raise InputError("Fewer than 3 item words are one token in this template. Give words.")
-        self.layout = replace(
-            layout, words=(*self._ordered, *self._words), removes_bias=remove_bias
-        )
-        self.layout.skeleton(TaskSettings().n_examples)  # a bad answer word should be found now
+        return words
+
+    @cached_property
+    def layout(self) -> TextLayout:
+        # Made on first use, since a model that cannot read our tasks can still be analysed.
+        layout = replace(self._text, words=(*self._ordered, *self._words))
+        layout.skeleton(TaskSettings().n_examples)  # which checks the answers
+        return layout
 
     def _require_room(self, what: str, n_tokens: int) -> None:
         if n_tokens > (most := min(self.model.cfg.n_ctx, MAX_TOKENS)):
             raise InputError(f"{what} needs {n_tokens} tokens; the model takes {most}.")
 
     def __repr__(self) -> str:
-        return f"LanguageModel({self.name}, {len(self._words)} words)"
+        return f"LanguageModel({self.name})"
 
     @property
     def task(self) -> Task:
@@ -208,7 +221,7 @@ def language_model(
     tokenizer: Any = None,
     revision: str | None = None,
     template: str = TEMPLATE,
-    answers: Sequence[str] = ("yes", "no"),
+    answers: Sequence[str] = ANSWERS,
     prefix: str = "",
     words: Sequence[str] | None = None,
     ordered: Sequence[str] | None = None,
@@ -249,4 +262,7 @@ def language_model(
         raise InputError("This model is already converted, so it takes no tokenizer or revision.")
     elif device is not None:
         model = model.to(str(choose_device(device)), print_details=False)
-    return LanguageModel(model, template, answers, prefix, words, ordered, remove_bias)
+    learner = LanguageModel(model, template, answers, prefix, words, ordered, remove_bias)
+    if (template, list(answers), words, ordered) != (TEMPLATE, list(ANSWERS), None, None):
+        learner.layout  # noqa: B018 (the user's own wording should be checked now)
+    return learner

@@ -23,8 +23,8 @@ from ticircuits.circuits.subject.cache import (
     first_true,
     position_first,
 )
-from ticircuits.circuits.subject.formulas import Formulas, normed
-from ticircuits.circuits.subject.plain import LARGE_VOCABULARY, Subject, finite
+from ticircuits.circuits.subject.formulas import Formulas, normed, normed_for_each
+from ticircuits.circuits.subject.plain import LARGE_VOCABULARY, Subject
 from ticircuits.circuits.subject.walk import Done, Walk, in_order
 from ticircuits.model import has_hooks
 from ticircuits.model.shortcuts import HEAD_BY_HEAD, allows
@@ -41,7 +41,7 @@ def _first_patched(patch: Patch, cache: Cache) -> int:
 
 
 class FastSubject(Subject):
-    """With `answers_only`, outputs that are no episode's target or foil are left at zero."""
+    """With `answers_only`, outputs that are no episode's target or foil are left unset."""
 
     def __init__(self, anatomy: Anatomy, answers_only: bool = False) -> None:
         super().__init__(anatomy)
@@ -66,7 +66,7 @@ class FastSubject(Subject):
             episodes.answers.classes if self._answers_only else None
         )
         only = None if classes is None else classes.clamp(min=0).unique()
-        return finite(self._formulas.read_out(resid, only))
+        return self._formulas.read_out(resid, only)
 
     def require_additive(self, cache: Cache, analysis: str) -> None:
         if self._has_hooks:
@@ -226,7 +226,7 @@ class FastSubject(Subject):
         heads = slice(None) if every else [node.head for node in nodes]
 
         readers = [Reader(node, side) for side in INPUTS for node in nodes]
-        streams = normed(self.model.blocks[layer].ln1, wiring.read(readers))
+        streams = normed_for_each(self.model.blocks[layer].ln1, wiring.read(readers))
 
         def projected(side: str, own: Tensor) -> ByHead:
             own = own if side == "v" else walk.keyed(own)

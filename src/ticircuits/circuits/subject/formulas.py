@@ -1,6 +1,7 @@
 """A layer's arithmetic on fused kernels, with no hooks, and no gradients for the weights."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from ticircuits.circuits.subject.anatomy import Anatomy, centres
 from ticircuits.circuits.subject.cache import AtAnswer, ByHead, Outputs, Resid
+from ticircuits.circuits.subject.plain import finite
 from ticircuits.model.hook_points import through
 from ticircuits.model.matmul import project
 
@@ -24,6 +26,33 @@ def normed(norm: nn.Module, resid: Tensor) -> Tensor:
     if centres(norm):
         return F.layer_norm(resid, resid.shape[-1:], gain, shift, norm.eps)
     return F.rms_norm(resid, resid.shape[-1:], gain, norm.eps)
+
+
+class _NormOfCopies(torch.autograd.Function):
+    """Many readers of one stream: it is normalised once, and each gets a gradient of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, copies: ByHead, norm: nn.Module) -> ByHead:
+        ctx.stream, ctx.norm = copies[:, :, :1], norm
+        return normed(norm, ctx.stream).expand_as(copies)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: ByHead) -> tuple[ByHead, None]:
+        """A norm removes the part along the stream itself, and the mean if it centres."""
+        stream, norm = ctx.stream, ctx.norm
+        stream = stream - stream.mean(dim=3, keepdim=True) if centres(norm) else stream
+        shrink = (stream.square().mean(dim=3, keepdim=True) + norm.eps).rsqrt()
+        removed = [stream * shrink, torch.ones_like(stream)] if centres(norm) else [stream * shrink]
+        basis = torch.cat(removed, dim=2).flatten(0, 1)
+        scaled = (gradient * (shrink * getattr(norm, "w", 1))).flatten(0, 1)
+        scaled.baddbmm_(scaled @ basis.mT, basis, alpha=-1 / stream.shape[3])
+        return scaled.view_as(gradient), None
+
+
+def normed_for_each(norm: nn.Module, streams: ByHead) -> ByHead:
+    if streams.stride(2) == 0 and not isinstance(norm, nn.Identity):
+        return _NormOfCopies.apply(streams, norm)
+    return normed(norm, streams)
 
 
 class Formulas:
@@ -97,14 +126,14 @@ class Formulas:
         return project(through(mlp.hook_post, hidden), mlp.W_out.detach(), mlp.b_out)
 
     def read_out(self, resid: AtAnswer, only: Int[Tensor, " output"] | None = None) -> Outputs:
-        """With `only`, the other outputs are left at zero."""
+        """With `only`, the other outputs are left unset."""
         model = self.anatomy.model
         final = normed(model.ln_final, resid) if self.anatomy.has_norm else resid
         weight, bias = model.W_U.detach(), model.b_U.detach()
         if only is None:
-            return project(final, weight, bias)
-        outputs = final.new_zeros(len(final), len(bias))
-        return outputs.index_copy_(1, only, final @ weight[:, only] + bias[only])
+            return finite(project(final, weight, bias))
+        outputs = final.new_empty(len(final), len(bias))
+        return outputs.index_copy_(1, only, finite(final @ weight[:, only] + bias[only]))
 
 
 def _visible(
