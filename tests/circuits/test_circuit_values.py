@@ -13,7 +13,10 @@ from hypothesis import strategies as st
 
 import ticircuits as tic
 from ticircuits import circuits
+from ticircuits.circuits.edges.bench import Bench
 from ticircuits.circuits.edges.masks import EdgeSpace
+from ticircuits.circuits.edges.search import Search
+from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.nodes import Graph
 
 
@@ -78,13 +81,23 @@ def test_a_fixed_size_is_met_and_a_miss_is_said(built):
         circuits.find_circuit(built.model, clean, fresh, **options)
 
 
-def test_masks_find_what_the_first_order_of_edges_misses(icl):
-    episodes = icl.episodes(144, "adjacent").by_part()
-    ranked, refined = (
-        circuits.find_circuit(icl.model, episodes, by="role", method="resample", size=20, budget=n)
-        for n in (0, 60)
+@torch.no_grad()
+def test_masks_bring_back_an_edge_that_the_first_order_ranks_too_low(built):
+    space, episodes = (
+        EdgeSpace(Graph(2, 4, False), ["pair", "label", "query"]),
+        built.episodes(48, "adjacent"),
     )
-    assert 1 - refined.r2 < 0.8 * (1 - ranked.r2)
+    true = space.numbers(circuits.make_circuit(built.model, by_role()).links)
+    scores = 0.5 + torch.rand(len(space), generator=torch.Generator().manual_seed(0)) / 2
+    scores[true] = torch.tensor([20, 20, 20, 0.3, 20])
+    bench = Bench(
+        Contrast(built.model, episodes, "resample", circuits.margin), space, circuits.margin, 12
+    )
+    ranked, refined = (
+        Search(bench, 0.95, 0, lambda _: None).of_size(scores, 8, n)[0] for n in (0, 40)
+    )
+    assert bench.errors(ranked).mean() > 0.9 > 0.05 > bench.errors(refined).mean()
+    assert refined[true].all()
 
 
 def test_edges_are_added_and_taken_away(built, found):

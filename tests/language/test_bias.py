@@ -53,7 +53,8 @@ def test_with_every_head_resampled_no_pair_has_a_margin(lm):
 def test_episodes_are_copied_without_their_model(lm):
     episodes = lm.episodes(4)
     expected = circuits.per_episode(lm.model, episodes, "margin")
-    assert b"HookedTransformer" not in (stored := pickle.dumps(episodes))
+    stored = pickle.dumps(episodes)
+    assert b"HookedTransformer" not in stored
     for copied in (pickle.loads(stored), copy.deepcopy(episodes)):
         assert torch.equal(circuits.per_episode(lm.model, copied, "margin"), expected)
 

@@ -83,6 +83,11 @@ def reads_answers_only(metric: object) -> bool:
     return metric in _OURS.values()
 
 
+def graded_form(metric: Metric) -> Metric:
+    """Accuracy has no gradient, and a circuit can keep it while it loses the model's outputs."""
+    return margin if metric is accuracy else metric
+
+
 def score(metric: Metric, outputs: Outputs, ran: Episodes) -> PerEpisode:
     """`ran` is from `to_run`. The result has a value for each of the episodes that it scores."""
     episodes = ran.scored

@@ -7,29 +7,55 @@ import pandas as pd
 from ticircuits import circuits, viz
 from ticircuits.pages.parts import Figure
 from ticircuits.run import Run
-from ticircuits.tasks import Episodes
+from ticircuits.study.verdicts import with_interval
+from ticircuits.tasks import TaskEpisodes
 from ticircuits.viz.diagram import description
+
+_KEEP, _BUDGET, _MOST_LINES = 0.9, 80, 12
+_COLUMNS = {"r2": "R²", "accuracy": "accuracy", "faithfulness": "mean kept"}
 
 
 def circuit_of(
-    run: Run, pairs: str, clean: Episodes, fresh: Episodes, scores: pd.DataFrame
+    run: Run, clean: TaskEpisodes, fresh: TaskEpisodes, scores: pd.DataFrame
 ) -> circuits.Circuit:
     """Its heads get their roles from `scores`, which the rest of the page shows."""
-    # On inner pairs accuracy is too noisy, or too near its ceiling, to tell sets of heads apart.
-    metric = circuits.margin if pairs == "inner" else circuits.accuracy
-    circuit = circuits.find_circuit(run.model, clean, fresh, metric=metric, budget=60)
+    circuit = circuits.find_circuit(
+        run.model,
+        clean.by_part(),
+        fresh.by_part(),
+        by="role",
+        method="resample",
+        keep=_KEEP,
+        budget=_BUDGET,
+    )
     return replace(circuit, scores=scores)
 
 
+def _baselines(circuit: circuits.Circuit) -> pd.DataFrame:
+    rows = {
+        baseline: [with_interval(*row[[n, f"{n}_low", f"{n}_high"]]) for n in _COLUMNS]
+        for baseline, row in circuit.baselines.iterrows()
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=list(_COLUMNS.values()))
+    return table.rename_axis("cut edges carry").reset_index()
+
+
 def circuit_figure(circuit: circuits.Circuit, pairs: str) -> Figure:
-    plots = {"The circuit": viz.plot(circuit), "Faithfulness by size": viz.plot(circuit.curve)}
-    performance = circuit.performance
-    intact, alone, without = performance[["intact", "circuit", "without"]]
+    plots = {"Agreement with the model, by size": viz.plot(circuit.curve)}
+    title, statements = f"Its circuit for {pairs.replace('_', ' ')} pairs", circuit.statements
+    caption = (
+        "An edge outside the circuit carries what it did in another episode; the table also tries "
+        "its mean, and zero. R² says how closely the circuit gives the model's own output on each "
+        f"episode, and the search aimed at {_KEEP}."
+    )
+    if not circuit.sparse and len(statements) > _MOST_LINES:
+        caption = f"{circuit.summary} It is too large to state or draw. {caption}"
+        return Figure(title, plots, caption, tables=[_baselines(circuit)])
     caption = (
         f"{description(circuit)} A box holds heads with the same edges. A small label gathers its "
-        "senders' lines, names the input that reads them (query q, key k or value v), and points "
-        "to its receivers. Thicker lines matter more, and paths outside the circuit carry only "
-        f"their mean. Mean {performance.name} on those episodes: {intact:z.3f} intact, "
-        f"{alone:z.3f} with the circuit alone, {without:z.3f} without it."
+        "senders' lines, names the input that reads them (query q, key k or value v) and the "
+        f"tokens at which it does, and points to its receivers. Thicker lines matter more."
+        f" {caption}"
     )
-    return Figure(f"Its circuit for {pairs.replace('_', ' ')} pairs", plots, caption)
+    plots = {"The circuit": viz.plot(circuit), **plots}
+    return Figure(title, plots, caption, lines=list(statements.text), tables=[_baselines(circuit)])

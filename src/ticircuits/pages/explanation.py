@@ -23,7 +23,7 @@ from ticircuits.study.measures import Measures, measure_run, without_huge
 from ticircuits.study.verdicts import COLUMNS, departure, has_learned, inference, judge
 from ticircuits.tasks import Episodes
 
-_EPISODES, _PATCHED_EPISODES = 96, 48
+_EPISODES, _PATCHED_EPISODES = 120, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ def explain(run: Run) -> Explanation:
             without_huge(run, episodes, measures.evaluation.limit) for episodes in drawn
         )
         with optional("The circuit", left_out):
-            circuit = circuit_of(run, pairs, clean, fresh, measures.scores)
+            circuit = circuit_of(run, clean, fresh, measures.scores)
         advance(1)
         with optional("Patching", left_out):
             maps = _maps(run, pairs, clean[:_PATCHED_EPISODES])

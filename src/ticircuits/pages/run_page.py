@@ -79,7 +79,7 @@ def _paper_figures(run: Explanation) -> list[Figure]:
 
 
 def _mechanism(run: Explanation) -> list[Figure]:
-    figures = [circuit_figure(run.circuit, run.pairs)] if run.circuit else []
+    figures = [circuit_figure(run.circuit, run.pairs)] if run.circuit is not None else []
     plots = {
         title + ("" if table.attrs["has_gap"] else " (no gap)"): viz.plot(table)
         for title, table in run.maps.items()

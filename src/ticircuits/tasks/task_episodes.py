@@ -72,7 +72,7 @@ class TaskEpisodes(Episodes):
     def __init__(self, origin: Origin) -> None:
         batch, layout = origin.batch, origin.layout
         tokens, classes = self._encode(origin)
-        targets, foils = batch.targets[:, 0], None
+        targets, foils = batch.targets[:, 0].clone(), None
         if classes is not None:
             right_first = classes.where(batch.targets > 0, classes.flip(1))
             targets, foils = right_first.masked_fill(batch.targets == 0, NO_CLASS).unbind(dim=1)

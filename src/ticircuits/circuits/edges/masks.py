@@ -113,20 +113,17 @@ class EdgeSpace:
     def best(self, scores: Float[Tensor, " edge"], size: int) -> Chosen:
         """That many edges, as high in score as they can be while all lie on a path."""
         order = scores.argsort(descending=True, stable=True)
-        low, high = min(size, len(self)), len(self)
-        while low < high:  # the shortest front of the order with enough edges on paths
-            middle = (low + high) // 2
-            is_enough = self.connected(self.chosen(order[:middle])).sum() >= size
-            low, high = (low, middle) if is_enough else (middle + 1, high)
+        low, high = 0, len(self)
+        while low < high:  # the longest front of the order with no more edges on paths than that
+            middle = (low + high + 1) // 2
+            fits = self.connected(self.chosen(order[:middle])).sum() <= size
+            low, high = (middle, high) if fits else (low, middle - 1)
         chosen = self.connected(self.chosen(order[:low]))
-        while chosen.sum() > size:
-            for edge in order[chosen[order]].flip(0):
-                if (fewer := self.connected(chosen & ~self.chosen(edge[None]))).sum() >= size:
-                    chosen = fewer
-                    break
-            else:  # each edge holds up others, so no connected circuit has just that size
-                return self.chosen(order[chosen[order]][:size])
-        return chosen
+        # The rest go between nodes that are already on paths, as far as there is room.
+        nodes = torch.cat([self.senders[chosen], self.receivers[chosen]])
+        is_inside = torch.isin(self.senders, nodes) & torch.isin(self.receivers, nodes)
+        priority = (chosen.int() + is_inside)[order].argsort(descending=True, stable=True)
+        return self.chosen(order[priority[:size]])
 
 
 def mask_of_links(

@@ -13,7 +13,7 @@ from ticircuits.runtime import generator
 Scores = Float[Tensor, " edge"]
 _LEARNING_RATE, _NOISE = 0.08, 0.5
 _RESIZE, _MEMORY = 0.03, 0.8  # a step's change in size, and the weight of the earlier losses
-_FEW_EDGES = 40
+FEW_EDGES = 40
 _ROOM_TO_TIDY = 1.25
 
 
@@ -38,7 +38,7 @@ class Search:
         self._advance(1)
         return self.passes(edges)
 
-    def enough(self, scores: Scores, guess: int, precision: float) -> Chosen:
+    def _enough(self, scores: Scores, guess: int, precision: float) -> Chosen:
         """The fewest of the best edges that pass, by doubling and then by halving."""
         space, low, high = self._space, 0, guess
         while high < len(space) and not self.passes(space.best(scores, high)):
@@ -49,30 +49,50 @@ class Search:
             low, high = (low, middle) if self.passes(space.best(scores, middle)) else (middle, high)
         return space.best(scores, high)
 
-    @torch.enable_grad()
-    def refined(self, scores: Scores, size: float, steps: int, resize: bool) -> tuple[Scores, int]:
+    def of_size(self, scores: Scores, size: int, steps: int) -> tuple[Chosen, Scores]:
+        """The best circuit of that size that turns up, and the order that it came from."""
+        orders = [scores, *(order for order, _ in self._refining(scores, size, steps, False))]
+        circuits = [self._space.best(order, size) for order in orders]
+        best = min(range(len(orders)), key=lambda n: self._bench.errors(circuits[n]).mean())
+        return circuits[best], orders[best]
+
+    def smallest(self, scores: Scores, steps: int) -> tuple[Chosen, Scores]:
+        """The smallest circuit that passes, by the given order or by the learned one."""
+        found = self._enough(scores, 16, precision=0.25)
+        for order, size in list(self._refining(scores, int(found.sum()), steps, True))[-1:]:
+            if (other := self._enough(order, size, precision=0.03)).sum() <= found.sum():
+                found, scores = other, order
+        return found, scores
+
+    def _refining(
+        self, scores: Scores, size: float, steps: int, resize: bool
+    ) -> Iterator[tuple[Scores, int]]:
         """Learn which edges belong together: a score for each, of which the best `size` are kept.
 
         The cut is hard, and its gradient passes straight through. Fading noise gives edges near
         the cut their turn. With `resize`, the size follows the loss to where `keep` is just met.
+        It gives the scores and the size a few times near the end.
         """
         logits = (scores + 1e-6 * scores.max() + 1e-30).log().float().requires_grad_()
         optimiser = torch.optim.Adam([logits], _LEARNING_RATE, eps=1e-12)
         random, recent = generator(0, "masks"), 1 - self._keep
         for step in range(steps):
             noise = torch.randn(len(logits), generator=random) * _NOISE * (1 - step / steps)
-            noisy = logits + noise
-            best = noisy.detach().topk(round(size))
-            soft = (noisy - best.values[-1]).sigmoid()
-            loss = self._bench.loss(self._space.chosen(best.indices) + soft - soft.detach(), step)
-            [logits.grad] = torch.autograd.grad(loss, [logits])
+            with torch.enable_grad():
+                noisy = logits + noise
+                best = noisy.detach().topk(round(size))
+                soft = (noisy - best.values[-1]).sigmoid()
+                mask = self._space.chosen(best.indices) + soft - soft.detach()
+                loss = self._bench.loss(mask, step)
+                [logits.grad] = torch.autograd.grad(loss, [logits])
             optimiser.step()
             recent = _MEMORY * recent + (1 - _MEMORY) * loss.item()
             if resize:
                 size *= 1 - _RESIZE if recent < 1 - self._keep else 1 + _RESIZE / 2
                 size = min(max(size, 1), len(logits))
             self._advance(1)
-        return logits.detach().exp(), round(size)
+            if step + 1 in (steps * 8 // 10, steps * 9 // 10, steps):
+                yield logits.detach().exp(), round(size)
 
     def _without(self, edges: Chosen, groups: list[Chosen]) -> Chosen:
         """Each group in turn goes if the circuit can do without it."""
@@ -85,7 +105,7 @@ class Search:
 
     def pruned(self, edges: Chosen, scores: Scores) -> tuple[Chosen, bool]:
         """Also whether each edge that is left was tried, and was needed."""
-        while edges.sum() <= _FEW_EDGES:
+        while edges.sum() <= FEW_EDGES:
             lightest_first = sorted(edges.nonzero(), key=lambda edge: scores[edge])
             before, edges = edges, self._without(edges, [*map(self._space.chosen, lightest_first)])
             if edges is before:

@@ -1,7 +1,7 @@
 """A set of edges in a few lines: heads that have the same edges are named together."""
 
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import groupby, permutations
 
 import pandas as pd
 
@@ -38,11 +38,13 @@ def _and(words: Sequence[str]) -> str:
 
 
 def _group(graph: Graph, nodes: Sequence[Node]) -> str:
-    first = nodes[0]
-    is_layer = (
-        isinstance(first, Head) and len(nodes) > 1 and list(nodes) == graph.heads_of(first[0])
-    )
-    return f"layer {graph.levels(first)[0]}" if is_layer else names(nodes)
+    """A layer with all its heads is named as a whole."""
+    parts = []
+    for _, run in groupby(nodes, lambda node: node.layer if isinstance(node, Head) else node):
+        first, *rest = members = list(run)
+        is_layer = rest and isinstance(first, Head) and members == graph.heads_of(first.layer)
+        parts.append(f"layer {graph.levels(first)[0]}" if is_layer else names(members))
+    return " + ".join(parts)
 
 
 def _text(graph: Graph, senders: tuple, receivers: tuple, inputs: tuple, roles: tuple) -> str:
