@@ -141,7 +141,11 @@ def test_the_statements_hold_each_edge_once(seed, share):
     space = EdgeSpace(Graph(2, 3, has_mlps=True), ["pair", "query"])
     chosen = torch.rand(len(space), generator=torch.Generator().manual_seed(seed)) < share
     circuit = circuits.Circuit(space.graph, tuple(space.links(chosen.nonzero()[:, 0])))
-    stated = [edge for row in circuit.statements.to_numpy() for edge in product(*row[:4])]
+    stated = [
+        edge
+        for row in circuit.statements.to_numpy()
+        for edge in product(*row[:3], row[3] or [None])
+    ]
     assert (len(stated), set(stated)) == (len(circuit), set(circuit.links))
 
 

@@ -107,7 +107,7 @@ class Evaluation:
 
     def _tests_trained_pairs(self) -> bool:
         """Whether the groups' names would mislead: training asked other pairs than those shown."""
-        shown, unshown = set(), set()
+        shown, unshown = set[str](), set[str]()
         for pair, state in zip(self.task.pairs, self.trained, strict=False):
             if distance := abs(self.task.signed_distance(pair)):
                 (unshown if distance > self.task.max_distance else shown).add(state)

@@ -24,9 +24,8 @@ class _BothWays(Episodes):
 
     @property
     def answers(self) -> Answers:
-        signs = (self.targets == self._classes[:, 0]).float() - (
-            self.foils == self._classes[:, 0]
-        ).float()
+        is_plus = self.targets == self._classes[:, 0]
+        signs = is_plus.float() - (self.targets == self._classes[:, 1]).float()
         return Answers(signs, self._classes)
 
     def find_role(self, name: str) -> Tensor | None:

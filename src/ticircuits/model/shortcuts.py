@@ -141,7 +141,7 @@ def _option_obstacles(cfg: Any, shortcut: Shortcut) -> Iterator[str]:
         yield "its MLPs hold a norm"
 
 
-def _module_obstacles(path: str, module: nn.Module, shortcut: Shortcut) -> Iterator[str]:
+def _module_obstacles(path: str, module: Any, shortcut: Shortcut) -> Iterator[str]:
     name, kind = path.rpartition(".")[2], type(module)
     place = "block" if name.isdigit() else "hook" if name.startswith("hook_") else name
     if kind not in shortcut.modules.get(place, ()):

@@ -21,7 +21,7 @@ from ticircuits.run import Run
 from ticircuits.runtime import counting
 from ticircuits.study.measures import Measures, measure_run, without_huge
 from ticircuits.study.verdicts import COLUMNS, departure, has_learned, inference, judge
-from ticircuits.tasks import Episodes
+from ticircuits.tasks import TaskEpisodes
 
 _EPISODES, _PATCHED_EPISODES = 120, 48
 
@@ -64,14 +64,14 @@ def _pairs_to_explain(measures: Measures) -> str:
     return "inner" if inference(groups) == HOLDS else next(iter(groups.index), "adjacent")
 
 
-def _explorer(run: Run, measures: Measures, pairs: str, clean: Episodes) -> dict[str, Any]:
+def _explorer(run: Run, measures: Measures, pairs: str, clean: TaskEpisodes) -> dict[str, Any]:
     changes = circuits.ablate_each(run.model, clean, metric=circuits.margin).change
     why = f"switching it off costs the most margin on {pairs.replace('_', ' ')} pairs"
     first = changes.reindex(measures.scores.index).idxmin()
     return explorer(run, measures.evaluation, measures.scores, first, why)
 
 
-def _maps(run: Run, pairs: str, clean: Episodes) -> dict[str, pd.DataFrame]:
+def _maps(run: Run, pairs: str, clean: TaskEpisodes) -> dict[str, pd.DataFrame]:
     if pairs == "inner" and run.source == "context":
         links = [run.task.name(link) for link in run.task.shown]
         change, corrupt = "all labels flipped", circuits.flip_links(clean, *links)

@@ -162,8 +162,8 @@ class Episodes:
             changes: By name, any of the constructor's arguments.
         """
         fields = ("tokens", "targets", "is_label", "foils", "attention_mask", "answer_at")
-        given = {name: getattr(self, name) for name in fields} | {"roles": self._roles}
-        return Episodes(**given | changes)._with(_numbers=self.numbers)
+        given: dict[str, Any] = {name: getattr(self, name) for name in fields}
+        return Episodes(**{**given, "roles": self._roles, **changes})._with(_numbers=self.numbers)
 
     def __len__(self) -> int:
         return len(self.tokens)

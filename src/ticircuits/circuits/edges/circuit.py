@@ -50,7 +50,7 @@ def _links_of_row(graph: Graph, row: Sequence[Any]) -> list[Link]:
     if not all(isinstance(role, str | None) for role in roles):
         raise InputError(f"A role is a name, such as 'label'; got {row[3]!r}.")
     links = [
-        Link(sender, receiver, side, role)
+        Link(sender, receiver, side, role).simplified()
         for sender, receiver, side, role in product(senders, receivers, inputs, roles)
         if graph.depth(sender) < graph.depth(receiver)
         and Reader(receiver, side) in graph.reader_numbers

@@ -43,7 +43,8 @@ def _split(
         other = corrupted(other, clean)
         if isinstance(other, Episodes):
             clean.require_aligned(other)
-        rows = np.unique(scrambled(clean.fingerprints).cpu(), return_index=True)[1][part][:most]
+        _, distinct = np.unique(scrambled(clean.fingerprints).cpu().numpy(), return_index=True)
+        rows = distinct[part][:most].tolist()
         if len(rows) < 2:
             raise InputError("find_circuit needs at least 4 different episodes.")
         return clean[rows], other if isinstance(other, str) else other[rows]

@@ -25,6 +25,10 @@ class Link(NamedTuple):
     input: str
     role: str | None = None
 
+    def simplified(self) -> "Link":
+        """The output is read at the query alone, so that role goes without saying."""
+        return self._replace(role=None) if (self.receiver, self.role) == (OUTPUT, "query") else self
+
     def renamed(self, names: Mapping[Node, Node]) -> "Link":
         sender, receiver = (names.get(node, node) for node in self[:2])
         return self._replace(sender=sender, receiver=receiver)
@@ -54,7 +58,8 @@ class EdgeSpace:
 
     def __init__(self, graph: Graph, roles: Sequence[str] | None = None) -> None:
         self.graph, self.roles = graph, roles
-        n_kinds = len(roles or [None])
+        self._kind_names: list[str | None] = list(roles) if roles else [None]
+        n_kinds = len(self._kind_names)
         if n_kinds * len(graph.senders) * len(graph.readers) > 2 * MAX_EDGES:
             raise InputError(f"This model has more than the limit of {MAX_EDGES:,} edges.")
         sent = torch.tensor([graph.depth(node) for node in graph.senders])
@@ -79,17 +84,19 @@ class EdgeSpace:
         return torch.stack([episodes.role(role) for role in self.roles]) if self.roles else None
 
     def links(self, edges: Int[Tensor, " chosen"]) -> list[Link]:
-        graph, roles = self.graph, self.roles or [None]
+        graph, roles = self.graph, self._kind_names
         parts = (each[edges].tolist() for each in (self.senders, self.readers, self.kinds))
         return [
-            Link(graph.senders[sender], *graph.readers[reader], roles[kind])
+            Link._make((graph.senders[sender], *graph.readers[reader], roles[kind])).simplified()
             for sender, reader, kind in zip(*parts, strict=True)
         ]
 
     def numbers(self, links: Sequence[Link]) -> Int[Tensor, " chosen"]:
         """The inverse of `links`."""
         table = self.mask(torch.arange(len(self))).long()
-        return table[_places(self.graph, self.roles or [None], links)]
+        if self.roles:
+            links = [link._replace(role=link.role or "query") for link in links]
+        return table[_places(self.graph, self._kind_names, links)]
 
     def chosen(self, edges: Int[Tensor, " chosen"]) -> Chosen:
         return torch.zeros(len(self), dtype=torch.bool).index_fill(0, edges, True)

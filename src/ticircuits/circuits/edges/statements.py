@@ -52,7 +52,7 @@ def _text(graph: Graph, senders: tuple, receivers: tuple, inputs: tuple, roles: 
     if inputs[0] in INPUTS:
         target = f"{_and([_INPUT_WORDS[side] for side in inputs])} of {target}"
     places = [{"pair": "pairs", "label": "labels", "query": "the query"}.get(r, r) for r in roles]
-    where = f", at {_and(places)}" if places and inputs != ("readout",) else ""
+    where = f", at {_and(places)}" if places else ""
     return f"{_group(graph, senders)} → {target}{where}"
 
 

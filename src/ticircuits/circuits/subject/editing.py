@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
-from ticircuits.circuits.subject.anatomy import Anatomy
+from ticircuits.circuits.subject.anatomy import Anatomy, Model
 from ticircuits.circuits.subject.cache import ByHead, Edit, Resid
 from ticircuits.errors import InputError
 from ticircuits.model.hook_points import Bookkeeping, Declared
@@ -30,7 +30,7 @@ def _find(model: nn.Module, name: str) -> nn.Module:
 @contextmanager
 def editing(anatomy: Anatomy, edits: Iterable[Edit], first: bool = False) -> Iterator[None]:
     """Add hooks for one block, and remove just those. They run after the user's own, or `first`."""
-    model, fired = anatomy.model, set()
+    model, fired = anatomy.model, set[int]()
     listed = [(anatomy.hook_name(site), edit) for site, edit in edits]
 
     def at_the_end(module: nn.Module, *_: Any) -> None:
@@ -96,7 +96,7 @@ def reading(anatomy: Anatomy, read: Read, readers: Iterable[Reader]) -> Iterator
 
 
 @contextmanager
-def watching_calls(model: nn.Module) -> Iterator[Callable[[], Rows]]:
+def watching_calls(model: Model) -> Iterator[Callable[[], Rows]]:
     """Gives the rows of the latest call, for edits that run when the user calls the model."""
     seen: dict[str, Any] = {}
 

@@ -19,7 +19,7 @@ Pattern = Float[Tensor, "batch head row key"]
 _FUSED = {"gelu_new": partial(F.gelu, approximate="tanh")}
 
 
-def normed(norm: nn.Module, resid: Tensor) -> Tensor:
+def normed(norm: Any, resid: Tensor) -> Tensor:
     if isinstance(norm, nn.Identity):
         return resid
     gain, shift = (getattr(norm, name).detach() if hasattr(norm, name) else None for name in "wb")

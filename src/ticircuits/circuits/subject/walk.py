@@ -104,7 +104,8 @@ class Walk:
             value = position_first(name, through(point, compute()))
         for patch in self._patches:
             if patch.site == site:
-                value = torch.where(*(self.rows(site, each) for each in patch.spread()), value)
+                where, patched = (self.rows(site, each) for each in patch.spread())
+                value = torch.where(where, patched, value)
         value = position_first(name, value)
         if site in self._keep:
             self.kept[site] = self.whole(site, value)
