@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+import pandas as pd
 import torch
 from sklearn.decomposition import PCA
 from transformer_lens import patching
@@ -23,10 +25,13 @@ def evaluate(run, contexts):
 
 @torch.no_grad()
 def head_scores(model, episodes):
-    cache = model.run_with_cache(episodes.tokens)[1]
+    cache = model.run_with_cache(episodes.tokens, names_filter=lambda n: n.endswith("pattern"))[1]
     patterns = cache.stack_activation("pattern")
-    to_label = (patterns[..., -1, :] * episodes.roles["matching_label"][:, None]).sum(-1).mean(1)
-    return patterns.diagonal(-1, -2, -1).mean(dim=(1, 3)), to_label
+    previous = patterns.diagonal(-1, -2, -1)[..., episodes.is_label[1:]].mean(dim=(1, 3))
+    from_query = patterns[..., -1, :-1]
+    to_label = (from_query * episodes.roles["matching_label"][:, None, :-1]).sum(dim=-1)
+    elsewhere = (from_query.sum(dim=-1) - to_label) / (from_query.shape[-1] - 1)
+    return torch.stack([previous, (to_label - elsewhere).mean(dim=1)], dim=2)
 
 
 @torch.no_grad()
@@ -46,9 +51,11 @@ def patch(model, clean, corrupt, site="z", by=None):
 @torch.no_grad()
 def ablated(model, episodes, sets):
     """`sets` has, for each condition, the heads to zero by layer."""
+    margins = []
     for each in sets:
         hooks = [(f"blocks.{n}.attn.hook_z", partial(_zero, heads=h)) for n, h in each.items()]
-        _margin(model.run_with_hooks(episodes.tokens, fwd_hooks=hooks), episodes)
+        margins.append(_margin(model.run_with_hooks(episodes.tokens, fwd_hooks=hooks), episodes))
+    return torch.stack(margins)
 
 
 def ablate_each(model, episodes):
@@ -64,17 +71,19 @@ def keep_each(model, episodes, beside):
         {layer: [h for n, h in others if n == layer and (n, h) != kept] for layer in layers}
         for kept in others
     )
-    ablated(model, episodes, [{}, *sets])
+    return ablated(model, episodes, [{}, *sets])[1:]
 
 
 def measure(model, episodes):
-    ablated(model, episodes, [{}])
+    return ablated(model, episodes, [{}])
 
 
 @torch.no_grad()
 def pca(model, episodes):
-    last = model.run_with_cache(episodes.tokens)[1]["resid_post", -1][:, -1]
-    return PCA(2).fit_transform(last.cpu().numpy())
+    name = f"blocks.{model.cfg.n_layers - 1}.hook_resid_post"
+    last = model.run_with_cache(episodes.tokens, names_filter=name)[1][name][:, -1]
+    by_pair = pd.DataFrame(last.cpu().numpy()).groupby(np.array(episodes.pairs), sort=False).mean()
+    return np.abs(PCA(2).fit_transform(by_pair)[:, 0])
 
 
 def shapley_values(model, episodes):

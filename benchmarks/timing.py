@@ -3,13 +3,20 @@
 import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
 
+class Took(NamedTuple):
+    seconds: float
+    peak: float  # in MB
+    added: float  # to what the process had before
+    result: object
+
+
 def timed(function, at_least=0.5):
-    """The best time of calls that together last `at_least` seconds, the most memory in MB that
-    they and their processes added, and the result."""
+    """The best of calls that together last `at_least` seconds. Memory counts child processes."""
     process, done = psutil.Process(), threading.Event()
 
     def size():
@@ -22,7 +29,7 @@ def timed(function, at_least=0.5):
     sizes = [size()]
 
     def watch():
-        while not done.wait(0.05):
+        while not done.wait(0.02):
             sizes.append(size())
 
     threading.Thread(target=watch, daemon=True).start()
@@ -32,4 +39,5 @@ def timed(function, at_least=0.5):
         result = function()
         seconds.append(time.perf_counter() - start)
     done.set()
-    return min(seconds), (max(sizes) - sizes[0]) / 2**20, result
+    peak = max(*sizes, size()) / 2**20
+    return Took(min(seconds), peak, peak - sizes[0] / 2**20, result)

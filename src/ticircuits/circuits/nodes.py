@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -113,7 +113,7 @@ class Graph:
         return int(self.depth(node)), "mlp" if isinstance(node, MLP) else node
 
     def index(self, nodes: Iterable[Node]) -> pd.MultiIndex:
-        return pd.MultiIndex.from_tuples(list(map(self.levels, nodes)), names=["layer", "head"])
+        return _index(tuple(map(self.levels, nodes))).copy()
 
     def layer(self, layer: int) -> int:
         """The layer counted from 0; negative ones count back from the end."""
@@ -139,6 +139,12 @@ class Graph:
     def check_heads(self, heads: Iterable[NodeLike]) -> list[Head]:
         only_heads = Graph(self.n_layers, self.n_heads, has_mlps=False)
         return [head for head in only_heads.check(heads) if isinstance(head, Head)]
+
+
+@lru_cache
+def _index(rows: tuple) -> pd.MultiIndex:
+    """Kept, since making one takes as long as a small analysis."""
+    return pd.MultiIndex.from_tuples(rows, names=["layer", "head"])
 
 
 def name(layer: int, head: int | str) -> str:

@@ -1,6 +1,6 @@
 """Hooks that a shortcut may run, and how a shortcut runs them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,23 +46,18 @@ def tokenwise(hook: Callable[..., Any]) -> Callable[..., Any]:
     return Declared(hook)
 
 
-def hooks_on(module: nn.Module) -> Iterator[Callable[..., Any]]:
+def hooks_on(module: nn.Module) -> list[Callable[..., Any]]:
     """As they were given. TransformerLens wraps each of its own in a PyTorch hook."""
+    hooks = {**module._forward_hooks, **module._forward_pre_hooks}
+    hooks |= {**module._backward_hooks, **module._backward_pre_hooks}
+    if not hooks:
+        return []
     given = {handle.hook.id: handle.user_hook for handle in vars(module).get("fwd_hooks", ())}
-    kinds = (
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        module._backward_hooks,
-        module._backward_pre_hooks,
-    )
-    for hooks in kinds:
-        for number, hook in hooks.items():
-            if not isinstance(hook, Bookkeeping):
-                yield given.get(number, hook)
+    return [given.get(n, hook) for n, hook in hooks.items() if not isinstance(hook, Bookkeeping)]
 
 
 def has_hooks(model: nn.Module) -> bool:
-    return any(True for module in model.modules() for _ in hooks_on(module))
+    return any(map(hooks_on, model.modules()))
 
 
 def is_hooked(*points: nn.Module) -> bool:

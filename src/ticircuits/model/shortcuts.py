@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -141,12 +142,17 @@ def _option_obstacles(cfg: Any, shortcut: Shortcut) -> Iterator[str]:
         yield "its MLPs hold a norm"
 
 
+@cache
+def _methods(kind: type) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if callable(getattr(kind, name, None)))
+
+
 def _module_obstacles(path: str, module: Any, shortcut: Shortcut) -> Iterator[str]:
     name, kind = path.rpartition(".")[2], type(module)
     place = "block" if name.isdigit() else "hook" if name.startswith("hook_") else name
     if kind not in shortcut.modules.get(place, ()):
         yield f"{path or 'it'} is a {kind.__name__}"
-    elif any(callable(getattr(kind, own, None)) for own in vars(module)):
+    elif not _methods(kind).isdisjoint(vars(module)):
         yield f"a method of {path or 'it'} was replaced"
     elif place == "attn":
         if module.attn_type != "global" or module._attention_dir_override:
@@ -166,10 +172,6 @@ def _mismatches(model: HookedTransformer) -> Iterator[str]:
     """The formulas read the model's settings, and its own pass reads those of its parts."""
     if len(model.blocks) != model.cfg.n_layers:
         yield "its blocks are not those of its cfg"
-    for path, module in model.named_modules():
-        for name in ("cfg", "layout", "settings"):
-            if name in vars(module) and vars(module)[name] is not vars(model).get(name):
-                yield f"{path} has its own {name}"
     if isinstance(model, Transformer):
         for block in model.blocks:
             if isinstance(block.attn, VariantAttention) != is_variant(model.settings):
@@ -184,6 +186,9 @@ def _obstacles(model: HookedTransformer, shortcut: Shortcut) -> Iterator[str]:
         yield "a hook is registered on every module"
     for path, module in model.named_modules(remove_duplicate=False):
         yield from _module_obstacles(path, module, shortcut)
+        for name in vars(module).keys() & {"cfg", "layout", "settings"}:
+            if vars(module)[name] is not vars(model).get(name):
+                yield f"{path} has its own {name}"
     yield from _option_obstacles(model.cfg, shortcut)
     yield from _mismatches(model)
 

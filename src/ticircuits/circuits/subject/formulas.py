@@ -85,8 +85,10 @@ class Formulas:
         sees_any = visible.any(dim=3, keepdim=True)  # padding on the left sees nothing
         hidden = torch.where(visible | ~sees_any, 0.0, -torch.inf).to(q.dtype)
         # On sequences this short, PyTorch's fused attention takes nearly twice as long.
-        scores = q.transpose(1, 2) @ k.permute(0, 2, 3, 1)
-        pattern = torch.add(hidden, scores, alpha=1 / self.anatomy.scale(layer)).softmax(dim=-1)
+        queries, keys = (each.transpose(1, 2).flatten(0, 1) for each in (q, k))
+        hidden = hidden[0] if mask is None else hidden.repeat_interleave(q.shape[2], dim=0)[:, 0]
+        scores = torch.baddbmm(hidden, queries, keys.mT, alpha=1 / self.anatomy.scale(layer))
+        pattern = scores.softmax(dim=-1).unflatten(0, (len(q), -1))
         return pattern if mask is None else pattern * sees_any
 
     def mixed(self, pattern: Pattern, v: ByHead) -> ByHead:

@@ -1,5 +1,6 @@
 """The subject of an analysis: every answer comes from the model's own forward pass, with hooks."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
@@ -57,7 +58,8 @@ class Subject:
         cfg, device, n_tokens = self.anatomy.cfg, self.anatomy.device, episodes.tokens.shape[1]
         floats = max(n_tokens * max(cfg.d_model, cfg.n_heads * n_tokens), self.anatomy.d_out // 4)
         budget = _FLOATS_A_CHUNK * (16 if device.type == "cuda" else 1)
-        size = max(1, min(budget // floats, most or len(episodes)))
+        n_chunks = max(1, round(len(episodes) * floats / budget))  # of one size, with no small rest
+        size = min(math.ceil(len(episodes) / n_chunks), most or len(episodes))
         return (chunk.to(device) for chunk in episodes.chunks(size))
 
     def map_chunks(self, episodes: Episodes, work: Callable[[Episodes], Result]) -> list[Result]:

@@ -1,0 +1,160 @@
+"""Our speed beside TransformerLens's own way and an earlier release's, on the same work.
+
+    python benchmarks/targets.py [WORD ...]
+
+With words, only the rows whose names hold one of them. Each side runs in a process of its own, on
+all the cores. The earlier release comes from git, and GPT-2 from the hub.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from timing import timed
+
+ROOT, EARLIER = Path(__file__).parents[1], "20bbaf4"
+
+
+def gpt2(count, differ_from=11):
+    from indirect_objects import prompts
+
+    import ticircuits as tic
+
+    model = tic.language_model("openai-community/gpt2", device="cpu").model
+    return model, *prompts(model, count, differ_from)
+
+
+# Each of these prepares one side's work, and returns it as a function that gives its numbers.
+
+
+def head_map(differ_from, side):
+    import plain
+
+    from ticircuits import circuits
+
+    def ours():
+        table = circuits.patch(*arguments, by=None)
+        return table.effect + table.attrs["corrupt"]
+
+    arguments = gpt2(16, differ_from)
+    return ours if side == "ours" else partial(plain.patch, *arguments)
+
+
+def score_edges(side):
+    from ticircuits import circuits
+
+    return partial(circuits.score_edges, *gpt2(16))
+
+
+def find_circuit(side):
+    from ticircuits import circuits
+
+    model, clean, corrupt = gpt2(96)
+    options = {"corrupt": corrupt, "metric": circuits.margin}
+    options |= {"size": 325} if side == "ours" else {}
+    return lambda: print(circuits.find_circuit(model, clean, **options).summary, file=sys.stderr)
+
+
+def command(*words):
+    def run():
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = [sys.executable, "-m", "ticircuits", *words, "--out", f"{folder}/out"]
+            subprocess.run(arguments, check=True, capture_output=True)
+
+    return lambda side: run
+
+
+def on_icl(name, side):
+    import plain
+
+    import ticircuits as tic
+    from ticircuits import circuits
+
+    run = tic.load("icl", device="cpu")
+    model, some, every = run.model, run.episodes(240, "adjacent"), run.episodes(840)
+    if side != "ours":
+        arguments = {"keep_each": (some, [(0, 1)]), "pca": (every,)}.get(name, (some,))
+        return partial(getattr(plain, name), model, *arguments)
+    return {
+        "keep_each": lambda: circuits.keep_each(model, some, [(0, 1)], metric="margin").margin,
+        "pca": lambda: circuits.pca(model, every).PC1.abs(),
+        "head_scores": lambda: circuits.head_scores(model, some)[["previous_token", "induction"]],
+        "measure": lambda: circuits.measure(model, some, "margin"),
+    }[name]
+
+
+def read_trials(side):
+    import pandas as pd
+    from trials import jspsych_file
+
+    import ticircuits as tic
+
+    folder, random = tempfile.TemporaryDirectory(), np.random.default_rng(0)
+    paths = [Path(folder.name, f"subject{number}.csv") for number in range(400)]
+    for path in paths:
+        jspsych_file(random).to_csv(path, index=False, na_rep="null")
+
+    def read():
+        if side == "ours":
+            tic.read_trials(folder.name, first="left", second="right", choice="picked", rt="rt")
+        for path in paths if side != "ours" else ():
+            pd.read_csv(path)
+
+    return read
+
+
+LENS = "TransformerLens"
+ROWS = {
+    "GPT-2's 144 heads, prompts that differ from the 11th token": (partial(head_map, 11), LENS),
+    "GPT-2's 144 heads, from the 3rd": (partial(head_map, 3), LENS),
+    "score_edges on GPT-2": (score_edges, EARLIER),
+    "find_circuit on GPT-2, 96 prompts": (find_circuit, EARLIER),
+    "The command language-model": (command("language-model", "openai-community/gpt2"), EARLIER),
+    "The command reproduce": (command("reproduce"), EARLIER),
+    **{
+        f"{name} on icl": (partial(on_icl, name), LENS)
+        for name in ("keep_each", "pca", "head_scores", "measure")
+    },
+    "read_trials on 400 files": (read_trials, "pandas"),
+}
+
+
+def one_side(name, side, source):
+    arguments = [sys.executable, __file__, "--one", name, side]
+    environment = {**os.environ, "PYTHONPATH": str(source)}
+    done = subprocess.run(arguments, env=environment, check=True, stdout=subprocess.PIPE)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main(words, folder):
+    archive = subprocess.check_output(["git", "archive", EARLIER, "src"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    print(
+        "| Work | Seconds | Peak GB | Against | Its seconds | Times as fast | Largest difference |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for name, (_, other) in ROWS.items():
+        if words and not any(word in name for word in words):
+            continue
+        seconds, memory, ours = one_side(name, "ours", ROOT / "src")
+        slower, _, theirs = one_side(name, other, (folder if other == EARLIER else ROOT) / "src")
+        difference = f"{np.abs(np.subtract(ours, theirs)).max():.0e}" if ours else ""
+        cells = f"{seconds:.3g}", f"{memory / 1024:.1f}", other, f"{slower:.3g}"
+        print("", name, *cells, f"{slower / seconds:.1f}", difference, "", sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        warnings.simplefilter("ignore")
+        took = timed(ROWS[sys.argv[2]][0](sys.argv[3]), at_least=2)
+        numbers = [] if took.result is None else np.ravel(np.asarray(took.result, float)).tolist()
+        print(json.dumps([took.seconds, took.peak, numbers]))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(sys.argv[1:], Path(scratch))
