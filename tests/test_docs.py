@@ -150,10 +150,14 @@ def test_studies_regenerate_the_published_cells(name, short_training, monkeypatc
         return sweep(recipes, out=out, seeds=1, grid=grid, jobs=1, **small | changes)
 
     def shipped(preset, **options):
-        if preset not in SHIPPED or "start" in options:
+        if "start" in options:
             return train(preset, **options)
-        run = tic.load(preset)
-        return replace(run, checkpoints={0: Transformer(run.config).weights})
+        kept = options.pop("checkpoints", None) or [0]
+        if preset in SHIPPED and options.keys() <= {"seed", "items", "out", "records"}:
+            run = tic.load(preset)
+        else:
+            run = train(preset, **options | {"item_width": 8, "contexts": 4, "out": None})
+        return replace(run, checkpoints=dict.fromkeys(kept, Transformer(run.config).weights))
 
     monkeypatch.setattr(tic, "sweep", tiny_sweep)
     monkeypatch.setattr(tic, "train", shipped)

@@ -40,7 +40,7 @@ CHANGES = {
     "clamped": CLAMPED,
     "all three": {**CLAMPED, "mask": "causal", "attention": "softmax"},
 }
-RANKS = {f"rank {rank}": {"x_rank": rank} for rank in (4, 8, 24)}
+RANKS = {f"rank {rank}": {"x_rank": rank} for rank in (4, 24)}
 
 
 def analyse(cell, run):

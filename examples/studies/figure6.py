@@ -1,4 +1,4 @@
-"""Figure 6: the regimes over ten seeds. For Omniglot, pass --items."""
+"""Figure 6: the four regimes over ten seeds. For Omniglot, pass --items."""
 
 from common import Study
 
@@ -6,7 +6,7 @@ import ticircuits as tic
 from ticircuits import viz
 
 study = Study(__file__, __doc__, seeds=10)
-result = study.sweep(["iwl", "icl", "classification", "regression", "regression-linear"])
+result = study.sweep(["iwl", "icl", "classification", "regression"])
 study.publish(result.table, viz.figure6(result.table, result.tasks, columns=2))
 result.claims().to_csv(study.options.results / "claims.csv", index=False)
 seeds = result.by_seed.query("model == 'transformer' or measure == 'fit'")

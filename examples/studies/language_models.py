@@ -11,6 +11,7 @@ from ticircuits import circuits, viz
 NUMBER_LINE = (
     "Imagine that these things stand on a number line, from the largest to the smallest.\n"
 )
+NAMED = " Is {first} bigger than {second}? {answer}\n"
 N_HEADS = 12
 
 
@@ -19,10 +20,21 @@ def rows_of(cell, measure, evaluation):
     return [(cell, measure, *row) for row in table.itertuples()]
 
 
+def with_named_comparison(lm, contexts):
+    """The positive control has numbers for items, so that the model need not infer their order."""
+    named = tic.language_model(lm, template=NAMED)
+    nouns, numbers = (tic.evaluate(named, contexts, source=each) for each in ("context", "agree"))
+    return [
+        *rows_of(f"{lm.name}, named", "accuracy", nouns),
+        *rows_of(f"{lm.name}, numbers", "accuracy", numbers),
+    ]
+
+
 def analyse(lm, contexts):
     rows = rows_of(lm.name, "accuracy", tic.evaluate(lm, contexts))
     prefixed = tic.language_model(lm, prefix=NUMBER_LINE)
     rows += rows_of(f"{lm.name}, number line", "accuracy", tic.evaluate(prefixed, contexts))
+    rows += with_named_comparison(lm, contexts)
 
     # The heads are chosen on some prompts, and ablated on others.
     scores = circuits.induction_scores(lm.model, lm.episodes(24, "adjacent", seed=1)).induction

@@ -4,6 +4,7 @@ from helpers import batches_for, untrained
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ticircuits as tic
 from ticircuits.runtime import generator
 from ticircuits.tasks import SAMPLERS, SamplerWorld
 
@@ -166,10 +167,27 @@ def test_a_mixture_in_one_order_never_teaches_the_weights_the_other():
 
 
 @pytest.mark.parametrize("rank", [None, 5, 99])
-def test_uniform_x_is_bounded_and_as_long_as_a_pair(rank):
-    run, batch = draw("regression-linear", 2000, x_rank=rank)
-    lengths = batch.examples.norm(dim=2) / (2**0.5 * run.config.stimuli.item_length)
-    assert lengths.square().mean() == pytest.approx(1, abs=0.01)
+def test_bounded_regression_has_no_large_point_context_or_label(rank):
+    run, batch = draw("regression-linear", 2000, x_rank=rank, y_noise=0)
+    pair_length = 2**0.5 * run.config.stimuli.item_length
+    lengths = batch.examples.norm(dim=2) / pair_length
+    assert lengths.square().mean() == pytest.approx(1, abs=0.02)
     assert lengths.max() <= 3**0.5  # a corner of the box
-    assert torch.linalg.matrix_rank(batch.examples[0], atol=1e-4) == min(rank or 8, 8)
-    assert batch.targets.var() == pytest.approx(1, abs=0.05)
+    rank = min(rank or 8, 8)
+    assert torch.linalg.matrix_rank(batch.examples[0], atol=1e-4) == rank
+    largest = torch.linalg.matrix_norm(batch.examples / pair_length, ord=2).max()
+    assert largest == pytest.approx(1 + (12 / rank) ** 0.5, abs=0.01)
+    assert batch.targets.var() == pytest.approx(1, abs=0.06)
+    assert batch.labels.square().mean(dim=1).sqrt().max() == pytest.approx(1.15)
+    w = torch.linalg.pinv(batch.examples, atol=1e-4) @ batch.labels[..., None]
+    assert torch.allclose((batch.queries @ w)[..., 0], batch.targets, atol=1e-2)
+
+
+def test_orthogonal_items_are_new_in_each_context_and_favour_no_direction():
+    run, batch = draw("icl", 2000, orthogonal_items=True, item_width=7)
+    unit = batch.vectors / run.config.stimuli.item_length
+    assert torch.allclose(unit @ unit.mT, torch.eye(7), atol=1e-5)
+    assert unit.mean(dim=0).abs().max() < 0.04
+    assert (unit.square().mean(dim=0) - 1 / 7).abs().max() < 0.02
+    with pytest.raises(tic.InputError, match="larger item_width"):
+        draw("icl", orthogonal_items=True, item_width=6)

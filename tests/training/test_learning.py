@@ -1,6 +1,8 @@
 """The presets really learn. The seed is none of those that they were tuned on."""
 
+import pandas as pd
 import pytest
+from helpers import ROOT
 
 import ticircuits as tic
 from ticircuits import circuits
@@ -37,6 +39,16 @@ def test_classification_learns_induction_in_every_last_layer_head():
     episodes = run.episodes(256, "adjacent")
     assert circuits.head_scores(run.model, episodes).induction[1].min() >= 0.2
     assert circuits.head_scores(run.at_step(0).model, episodes).induction.max() < 0.02
+
+
+def test_the_shipped_linear_model_has_the_papers_profile_and_no_spike():
+    run = tic.load("regression-linear")
+    evaluation, losses = tic.evaluate(run, 256), run.history.loss.dropna()
+    paper = pd.read_csv(ROOT / "examples/paper_figure5.csv", index_col="pair", comment="#")
+    assert evaluation.by_pair(ordered=False).margin.corr(paper.margin) > 0.97
+    assert evaluation.by_group().accuracy["inner"] > 0.8
+    assert abs(evaluation.outputs).max() < 10
+    assert (losses / losses.cummin()).max() < 1.2
 
 
 def test_a_short_regression_learns_and_carries_over_to_hierarchies():

@@ -49,11 +49,11 @@ _REGRESSION = {
 _FAR = {**_MUON, "regime": "icl", "far_share": "all", "steps": 4000, "decay_share": 0.5}
 
 # The output is a polynomial of high degree in the context, so it is huge wherever x or y is larger
-# than training has prepared it for. Bounded x and small labels prevent that in training, and items
-# that are wider than x's rank prevent it on hierarchies.
+# than training has prepared it for. Bounded data and small labels prevent that in training, and
+# items that are wider than x's rank prevent it on hierarchies.
 _LINEAR = {
     "regime": "regression",
-    "x_distribution": "uniform",
+    "x_distribution": "bounded",
     "x_rank": 14,
     "item_width": 12,
     "item_length": 2,

@@ -106,7 +106,7 @@ class SamplerSettings(Section):
     x_rank: Annotated[Annotated[int, Field(ge=1, le=256)] | None, BeforeValidator(_read_none)] = (
         None
     )
-    x_distribution: Literal["normal", "uniform"] = "normal"
+    x_distribution: Literal["normal", "bounded"] = "normal"
     y_noise: Annotated[float, Field(ge=0)] = 0.1
 
 

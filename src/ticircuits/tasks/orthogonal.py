@@ -1,4 +1,4 @@
-"""Orthogonal items: a new random set in each context, in place of those of the pool."""
+"""Random orthonormal sets: for `orthogonal_items`, and for the sides of a box."""
 
 import torch.nn.functional as F
 from jaxtyping import Float

@@ -24,6 +24,7 @@ class Sampler(Protocol):
     ) -> AnyBatch: ...
 
 
+_LARGEST_LABELS = 1.15  # the root mean square of a bounded context's, where 1 is usual
 Queries = Int[Tensor, "context query 2"]
 
 
@@ -105,20 +106,37 @@ def sample_classification(world: SamplerWorld, n_contexts: int, generator: Gener
     return Batch(x, classes, x.take_along_dim(asked, dim=1), classes.gather(1, asked[..., 0]))
 
 
+def _bounded_points(
+    world: SamplerWorld, generator: Generator, *shape: int
+) -> Float[Tensor, "context point rank"]:
+    """Uniform in a box, and shrunk in the few contexts whose examples line up by chance.
+
+    What a layer of linear attention does to a context grows with the largest eigenvalue of its
+    examples' Gram matrix. That is held to the usual one, the edge of the Marchenko-Pastur law.
+    """
+    z = (world.uniform(generator, *shape) - 0.5) * 12**0.5
+    examples, rank = z[:, : world.config.n_examples], z.shape[2]
+    gram = examples @ examples.mT / rank
+    # Just above the largest eigenvalue, which a GPU could not give without a wait.
+    largest = gram.matrix_power(4).norm(dim=(1, 2), keepdim=True) ** 0.25
+    usual = (1 + (examples.shape[1] / rank) ** 0.5) ** 2
+    return z * (usual / largest).clamp(max=1).sqrt()
+
+
 def _points(
     world: SamplerWorld, n_contexts: int, generator: Generator
 ) -> tuple[Float[Tensor, "context point width"], Float[Tensor, "context point rank"]]:
     """Each x, and the z that it stands for. The coordinates of both have variance 1.
 
-    With `x_rank`, x is z in a new random basis for each context. Otherwise x is z. A uniform z
+    With `x_rank`, x is z in a new random basis for each context. Otherwise x is z. A bounded z
     fills a box, so its basis is orthonormal, and cannot have more vectors than x has coordinates.
     """
     settings, width = world.config.sampler, world.config.layout.d_pair
     n_points = world.config.n_examples + (settings.queries or 2 * world.config.n_examples)
-    rank, is_box = settings.x_rank or width, settings.x_distribution == "uniform"
+    rank, is_box = settings.x_rank or width, settings.x_distribution == "bounded"
     if is_box:
         rank = min(rank, width)
-        z = (world.uniform(generator, n_contexts, n_points, rank) - 0.5) * 12**0.5
+        z = _bounded_points(world, generator, n_contexts, n_points, rank)
     else:
         z = world.normal(generator, n_contexts, n_points, rank)
     if settings.x_rank is None:
@@ -128,9 +146,21 @@ def _points(
     return z @ basis * (width / rank) ** 0.5, z
 
 
+def _weights(
+    world: SamplerWorld, generator: Generator, *shape: int
+) -> Float[Tensor, "context rank function"]:
+    """Of linear functions whose values have variance 1. Bounded ones all have the same length."""
+    w = world.normal(generator, *shape)
+    is_bounded = world.config.sampler.x_distribution == "bounded"
+    return F.normalize(w, dim=1) if is_bounded else w / shape[1] ** 0.5
+
+
 def _regression_batch(world: SamplerWorld, x: Tensor, y: Tensor, generator: Generator) -> Batch:
     config, split = world.config, world.config.n_examples
     x = x * config.stimuli.item_length / config.stimuli.item_width**0.5  # as long as a pair
+    if config.sampler.x_distribution == "bounded":
+        size = y[:, :split].square().mean(dim=1, keepdim=True).sqrt()
+        y = y * (_LARGEST_LABELS / size).clamp(max=1)
     labels = y[:, :split] + config.sampler.y_noise * world.normal(generator, len(x), split)
     return Batch(x[:, :split], labels, x[:, split:], y[:, split:])
 
@@ -138,14 +168,14 @@ def _regression_batch(world: SamplerWorld, x: Tensor, y: Tensor, generator: Gene
 def sample_regression(world: SamplerWorld, n_contexts: int, generator: Generator) -> Batch:
     """y = w·x with a new w for each context. No item and no hierarchy appears."""
     x, z = _points(world, n_contexts, generator)
-    w = world.normal(generator, n_contexts, z.shape[2], 1) / z.shape[2] ** 0.5
+    w = _weights(world, generator, n_contexts, z.shape[2], 1)
     return _regression_batch(world, x, (z @ w)[..., 0], generator)
 
 
 def sample_nonlinear(world: SamplerWorld, n_contexts: int, generator: Generator) -> Batch:
     """The control for `regression`: y = |w·x| - |u·x|, which has no linear part."""
     x, z = _points(world, n_contexts, generator)
-    w = world.normal(generator, n_contexts, z.shape[2], 2) / z.shape[2] ** 0.5
+    w = _weights(world, generator, n_contexts, z.shape[2], 2)
     first, second = (z @ w).abs().unbind(dim=2)
     variance = 2 * (1 - 2 / math.pi)  # of a difference of two half-normal variables
     return _regression_batch(world, x, (first - second) / variance**0.5, generator)
