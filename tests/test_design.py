@@ -1,8 +1,15 @@
 """Imports point one way, and the analyses meet TransformerLens in one place."""
 
 import ast
+import inspect
+import re
+from importlib import import_module
 
+import typer.main
 from helpers import ROOT
+
+import ticircuits as tic
+from ticircuits.cli import app
 
 SOURCE = ROOT / "src/ticircuits"
 # Each imports only those before it. docs/architecture.md gives the same order.
@@ -55,3 +62,18 @@ def test_no_analysis_knows_our_own_model_class():
     for path in (SOURCE / "circuits").rglob("*.py"):
         assert not names_in(path) & ours, path
         assert not any("model.transformer" in name for name in imports(path)), path
+
+
+def test_the_benchmark_suite_has_every_public_function_and_command(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    named = {word for name in import_module("cases").CASES for word in re.split("[ ,]", name)}
+    modules = {"": [tic, tic.circuits], "viz.": [tic.viz], "reference.": [tic.reference]}
+    public = {
+        prefix + name
+        for prefix, group in modules.items()
+        for module in group
+        for name in module.__all__
+        if inspect.isfunction(getattr(module, name))
+    }
+    commands = set(typer.main.get_command(app).commands)
+    assert public | commands <= named

@@ -67,6 +67,7 @@ def _fitted(value: Any, hint: Any) -> Any:
         _require(len(items := _listed(value)) == len(parts))
         return tuple(map(_fitted, items, parts))
     elif origin in (Sequence, Iterable, list):
+        _require(origin is Iterable or not isinstance(value, set | frozenset))  # it has no order
         is_one_name = isinstance(value, str) and parts[0] is str
         return value if is_one_name else [_fitted(item, parts[0]) for item in _listed(value)]
     elif isinstance(kind := getattr(hint, "array_type", origin or hint), type) and kind is not Any:

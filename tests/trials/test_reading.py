@@ -1,5 +1,7 @@
 """Trials as labs save them."""
 
+import subprocess
+import sys
 import zipfile
 from itertools import permutations
 
@@ -220,3 +222,8 @@ def test_merged_cells_formulas_and_damage_in_a_workbook(rows, tmp_path):
     book.save(path)
     with pytest.raises(tic.InputError, match="formula in E3 has no stored value"):
         profile(path)
+
+
+def test_reading_imports_no_torch():
+    program = "import sys, ticircuits as tic; tic.read_trials; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

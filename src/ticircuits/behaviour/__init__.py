@@ -1,6 +1,6 @@
 """What a model answers: pair tables, effects, and reference models to set beside them."""
 
-from ticircuits.behaviour import reference
-from ticircuits.behaviour.evaluation import Evaluation, evaluate
+import lazy_loader
 
-__all__ = ["Evaluation", "evaluate", "reference"]
+# On first use, since reading trials needs the effects, and should not wait for torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["reference"])

@@ -37,8 +37,9 @@ def margin(outputs: Outputs, episodes: Episodes) -> PerEpisode:
         >>> circuits.measure(model, episodes, circuits.margin) > 0
         True
     """
-    episodes.answers.require_scorable(outputs.shape[1])
-    return episodes.answers.margin(outputs)
+    values, answers = output(outputs, episodes), episodes.answers
+    answers.require_scorable(outputs.shape[1])
+    return values * answers.signs
 
 
 def accuracy(outputs: Outputs, episodes: Episodes) -> PerEpisode:
@@ -72,6 +73,11 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
         >>> circuits.measure(model, run.episodes(8, "GA"), circuits.output) < 0
         True
     """
+    if outputs.ndim != 2 or len(outputs) != len(episodes):
+        raise InputError(
+            f"outputs should have shape ({len(episodes)}, outputs), got {tuple(outputs.shape)}. "
+            "Take them from logits with episodes.at_answer(logits)."
+        )
     return episodes.answers.output(outputs)
 
 

@@ -126,6 +126,8 @@ class Graph:
         known = {node: node for node in (*self.parts, *ends)}
         checked = []
         for given in nodes:
+            if isinstance(_as_node(given), MLP) and not self.has_mlps:
+                raise InputError(f"No {_as_node(given)}: only heads can be named here.")
             if (node := known.get(_as_node(given))) is None:
                 others = [*(["MLP(layer)"] if self.has_mlps else []), *map(repr, ends)]
                 raise InputError(

@@ -8,7 +8,7 @@ import pandas as pd
 from rich.markup import escape
 
 from ticircuits import circuits
-from ticircuits.behaviour import evaluate
+from ticircuits.behaviour.evaluation import evaluate
 from ticircuits.config import Config
 from ticircuits.config.claims import HOLDS
 from ticircuits.folder import Identity

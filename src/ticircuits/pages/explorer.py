@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits import circuits
-from ticircuits.behaviour import Evaluation
+from ticircuits.behaviour.evaluation import Evaluation
 from ticircuits.circuits.edges.circuit import with_roles
 from ticircuits.config import Pair
 from ticircuits.language import LanguageModel

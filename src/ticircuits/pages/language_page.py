@@ -1,7 +1,7 @@
 """The report page for a language model."""
 
 from ticircuits import circuits, viz
-from ticircuits.behaviour import Evaluation, evaluate
+from ticircuits.behaviour.evaluation import Evaluation, evaluate
 from ticircuits.config import TaskSettings
 from ticircuits.language import LanguageModel
 from ticircuits.pages.explorer import explorer

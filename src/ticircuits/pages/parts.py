@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.behaviour import Evaluation
+from ticircuits.behaviour.evaluation import Evaluation
 from ticircuits.config import TaskSettings
 from ticircuits.errors import InputError
 from ticircuits.pages.task_box import ANY_TASK, TaskBox, task_box

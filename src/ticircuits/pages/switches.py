@@ -14,8 +14,7 @@ from scipy.special import stdtrit
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from ticircuits.behaviour import Evaluation
-from ticircuits.behaviour.evaluation import Predictor
+from ticircuits.behaviour.evaluation import Evaluation, Predictor
 from ticircuits.circuits import Head
 from ticircuits.errors import InputError
 from ticircuits.language import LanguageModel

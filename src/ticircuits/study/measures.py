@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ticircuits import circuits
-from ticircuits.behaviour import Evaluation, evaluate, reference
+from ticircuits.behaviour import reference
+from ticircuits.behaviour.evaluation import Evaluation, evaluate
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.intervals import mean_interval
 from ticircuits.run import Run

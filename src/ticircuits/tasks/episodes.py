@@ -171,7 +171,8 @@ class Episodes:
     def __repr__(self) -> str:
         return f"Episodes({len(self)} of {self.tokens.shape[1]} tokens, roles {list(self.roles)})"
 
-    def __getitem__(self, index: int | slice | Sequence[int] | Tensor) -> Self:
+    @checked
+    def __getitem__(self, index: int | slice | Tensor) -> Self:
         """A subset. One episode keeps its batch axis."""
         rows = torch.arange(len(self))[index.cpu() if isinstance(index, Tensor) else index]
         if not rows.numel():
@@ -185,6 +186,8 @@ class Episodes:
         return self._map(lambda tensor: tensor.to(device))
 
     def chunks(self, size: int) -> Iterator[Self]:
+        if size < 1:
+            raise InputError(f"A chunk holds at least 1 episode, not {size}.")
         if size >= len(self):
             return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from ticircuits.behaviour import evaluate
+from ticircuits.behaviour.evaluation import evaluate
 from ticircuits.circuits import head_scores
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History

@@ -44,7 +44,7 @@ def _split(
         if isinstance(other, Episodes):
             clean.require_aligned(other)
         _, distinct = np.unique(scrambled(clean.fingerprints).cpu().numpy(), return_index=True)
-        rows = distinct[part][:most].tolist()
+        rows = torch.as_tensor(distinct[part][:most].copy())
         if len(rows) < 2:
             raise InputError("find_circuit needs at least 4 different episodes.")
         return clean[rows], other if isinstance(other, str) else other[rows]

@@ -219,7 +219,7 @@ def ablate_each_index(
 def keep_each(
     model: Model,
     episodes: Episodes,
-    beside: Sequence[NodeLike],
+    beside: Iterable[NodeLike],
     method: str = "zero",
     metric: Metric = accuracy,
 ) -> pd.DataFrame:

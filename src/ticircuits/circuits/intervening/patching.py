@@ -5,7 +5,7 @@ puts a corrupt piece into the clean run, and asks if it is needed. `effect` is t
 metric, and `normalised` is that as a share of the gap between the two runs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -107,7 +107,7 @@ def patch_together(
     site: str = "z",
     *,
     layers: Sequence[int] | None = None,
-    heads: Sequence[NodeLike] | None = None,
+    heads: Iterable[NodeLike] | None = None,
     roles: Sequence[str] | None = None,
     direction: str = "denoise",
     metric: Metric = margin,
