@@ -31,6 +31,16 @@ def _listed(value: Any) -> list:
     return list(items)
 
 
+def _require_call(function: Any, args: Sequence[Any], keywords: Iterable[str] = ()) -> None:
+    """It must take these arguments, which would otherwise be found deep in the work."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*args, **dict.fromkeys(keywords))
+    except TypeError:
+        raise _Misfit from None
+    except ValueError:  # a built-in function may have no signature
+        pass
+
+
 def _fitted_to_class(value: Any, kind: type) -> Any:
     if kind in (bool, int, float):
         number = value.item() if getattr(value, "ndim", None) == 0 else value
@@ -41,8 +51,11 @@ def _fitted_to_class(value: Any, kind: type) -> Any:
             return sys.modules["torch"].as_tensor(getattr(value, "values", value))
         except (TypeError, ValueError, RuntimeError):
             raise _Misfit from None
-    is_function = getattr(kind, "_is_protocol", False) and "__call__" in vars(kind)
-    _require(callable(value) if is_function else isinstance(value, kind))
+    if getattr(kind, "_is_protocol", False) and "__call__" in vars(kind):
+        call = inspect.getfullargspec(kind.__call__)
+        _require_call(value, call.args[1:], call.kwonlyargs)
+    else:
+        _require(isinstance(value, kind))
     return value
 
 
@@ -60,6 +73,8 @@ def _fitted(value: Any, hint: Any) -> Any:
         raise _Misfit
     if origin is Literal:
         _require(value in parts)
+    elif origin is Callable and parts and parts[0] is not ...:
+        _require_call(value, parts[0])
     elif origin is Mapping:
         _require(hasattr(value, "items"))
         return {_fitted(key, parts[0]): _fitted(each, parts[1]) for key, each in value.items()}

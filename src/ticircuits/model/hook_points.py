@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 
 from ticircuits.boundary import checked
+
+
+class HookFunction(Protocol):
+    def __call__(self, activation: Any, /, *, hook: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Bookkeeping(Declared):
 
 
 @checked
-def tokenwise(hook: Callable[..., Any]) -> Callable[..., Any]:
+def tokenwise(hook: HookFunction) -> Callable[..., Any]:
     """Declare that a hook treats each token alone, so that the fast passes may run it.
 
     What it does to a token must depend on that token's activation only: not on its position, on

@@ -8,9 +8,10 @@ from torch import Tensor
 from transformer_lens.hook_points import HookPoint, LensHandle
 
 from ticircuits.errors import InputError, require_choice
+from ticircuits.model.hook_points import HookFunction
 from ticircuits.model.transformer import Transformer
 
-Hook = tuple[str, Callable[..., Any]]
+Hook = tuple[str, HookFunction]
 
 
 def _call(hook: Callable[..., Any], point: HookPoint, _: Any, activation: Tensor) -> Any:
