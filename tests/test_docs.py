@@ -80,7 +80,7 @@ def test_every_setting_and_preset_is_documented():
 
 
 def test_the_changelog_gives_the_old_regression_recipe(tmp_path):
-    (tmp_path / "e.toml").write_text(blocks(ROOT / "CHANGELOG.md", "toml")[1])
+    (tmp_path / "e.toml").write_text(blocks(ROOT / "CHANGELOG.md", "toml")[-1])
     stored = resolve(ROOT / "tests/data/format-1-unfinished/config.json").config
     shrunk = {"item_width", "n_positions", "n_heads", "d_head", "contexts", "steps", "n_items"}
     differing = resolve(tmp_path / "e.toml").config.differences(stored)

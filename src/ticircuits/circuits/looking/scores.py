@@ -22,8 +22,8 @@ def _previous_token(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "ba
     counted = episodes.real_tokens[:, 1:] & episodes.real_tokens[:, :-1]
     if episodes.is_label is not None:
         counted = counted & episodes.is_label[1:].to(counted.device)
-    shares = counted.to(patterns) / counted.sum(dim=1, keepdim=True)
-    return (patterns.diagonal(offset=-1, dim1=2, dim2=3) @ shares[..., None])[..., 0]
+    to_previous = patterns.diagonal(offset=-1, dim1=2, dim2=3) @ counted.to(patterns)[..., None]
+    return to_previous[..., 0] / counted.sum(dim=1, keepdim=True)
 
 
 def _from_query(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "batch head key"]:
