@@ -46,12 +46,11 @@ def paths(tmp_path_factory, explained, lm):
     sweep = tic.sweep(
         "iwl",
         seeds=2,
-        grid={"n_items": [7, 5]},
+        grid={"n_items": [7, 5], "n_layers": [1]},
         out=folder / "sweep",
         jobs=1,
         progress=False,
         device="cpu",
-        n_layers=1,
         **QUICK,
     )
     return {
@@ -224,6 +223,22 @@ def test_a_head_has_one_role_on_the_page(tab, explained):
     assert f"task {roles.count('induction')} of its 16 heads" in tab.page.inner_text(".cards")
 
 
+def test_the_circuit_is_told_in_words_and_has_one_r2(tab, explained):
+    circuit = explained.circuit
+    assert tab.locator("li").all_inner_texts() == circuit.text.splitlines()
+    said = re.search(r"kept (\d+) of .* an R² of (\d\.\d+)", tab.inner_text())
+    assert (int(said[1]), float(said[2])) == (len(circuit), round(circuit.r2, 2))
+    searched = tab.get_by_role("row", name="Another episode's values").get_by_role("cell")
+    assert searched.nth(1).inner_text().startswith(said[2])
+
+
+def test_a_phone_shows_the_whole_of_a_small_circuit(visit):
+    labels = visit("runs", phone=True).locator("#model-1 h4:text-is('The circuit') + * .annotation")
+    boxes = [label.bounding_box() for label in labels.all()]
+    assert len(boxes) > 5
+    assert all(0 < box["x"] < PHONE["width"] - box["width"] for box in boxes)
+
+
 @pytest.mark.parametrize("name", ["runs", "sweep"])
 def test_a_phone_shows_a_verdict_first_and_every_name(visit, name):
     page = visit(name, phone=True)
@@ -300,4 +315,9 @@ def test_a_page_names_the_paper_its_terms_and_the_training(visit, name, training
 def test_a_sweep_says_why_a_cell_has_no_claims(visit):
     page = visit("sweep")
     assert page.locator(".verdicts").count() == 1
-    assert page.inner_text("body").count("given another task, so the paper's claims are not") == 1
+    assert page.inner_text("body").count("another task (n_items=5), so the paper's claims") == 1
+
+
+def test_a_sweep_plots_only_the_settings_that_vary(visit):
+    titles = visit("sweep").get_by_role("heading", name="Accuracy against").all_inner_texts()
+    assert titles == ["Accuracy against n_items"]

@@ -99,6 +99,9 @@ def test_few_seeds_do_not_make_a_claim_of_no_effect_hold(values, losses, verdict
         ("pca", "pc1_variance", 0, 1),
         ("pair_accuracy", "AB", 0, 1),
         ("ablation", "essential_heads", 0, 5.5825),
+        ("fit", "penalty", 0, 5.5825),
+        ("fit", "conjunctivity", 0, 1),
+        ("fit", "r2", -4.5825, 1),
         ("effect", "terminal", -4.5825, 5.5825),  # 0.5 ± 12.706 * 0.4
     ],
 )

@@ -14,6 +14,7 @@ class Rule:
 
     at_least: float = -math.inf
     below: float = math.inf
+    words: str = ""  # where the levels alone would puzzle a reader
 
     def verdict(self, low: float, high: float) -> str:
         """Of an interval. It is unclear if the interval has values of both kinds."""
@@ -24,7 +25,7 @@ class Rule:
     def in_words(self, form: str) -> str:
         levels = {"at least": self.at_least, "below": self.below}
         parts = [f"{side} {x:{form}}" for side, x in levels.items() if math.isfinite(x)]
-        return "it is " + " and ".join(parts).replace("-", "−")
+        return self.words or "it is " + " and ".join(parts).replace("-", "−")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ _KEPT = Number("ablation", "r_induction", "a correlation of {} over the last lay
 ABOVE_CHANCE, _NOT_ABOVE_CHANCE = Rule(at_least=0.55), Rule(below=0.55)
 _PRESENT, _ABSENT = Rule(at_least=0.05), Rule(below=0.05)
 _HAS_ROLE, _LACKS_ROLE = Rule(at_least=ROLE_SCORE), Rule(below=ROLE_SCORE)
+_THERE_IS_ONE = Rule(at_least=0.5, words="there is one, or over seeds a mean of 0.5")
 _INFERS = Claim("Infers transitively", "above chance", _INNER, ABOVE_CHANCE)
 _DISTANCE_EFFECT = Claim("Symbolic distance effect", "present", _DISTANCE, _PRESENT)
 _NUMBER_LINE = Claim("PC1 follows signed distance", "in order", _ORDER, Rule(at_least=0.8))
@@ -112,8 +114,8 @@ _CIRCUIT = (
     Claim("A previous-token head forms", "present", _PREVIOUS, _HAS_ROLE),
     Claim("An induction head forms", "present", _INDUCTION, _HAS_ROLE),
     Claim("Every last-layer head gains induction", "all 8 heads", _WEAKEST, Rule(at_least=0.1)),
-    Claim("One head is essential", "head 4", _ESSENTIAL, Rule(at_least=0.5)),
-    Claim("A last-layer head is essential", "head 4", _ESSENTIAL_LAST, Rule(at_least=0.5)),
+    Claim("One head is essential", "head 4", _ESSENTIAL, _THERE_IS_ONE),
+    Claim("A last-layer head is essential", "head 4", _ESSENTIAL_LAST, _THERE_IS_ONE),
     Claim("Accuracy scales with the kept head's induction", "strongly", _KEPT, Rule(at_least=0.7)),
 )
 

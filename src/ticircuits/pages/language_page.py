@@ -11,6 +11,10 @@ from ticircuits.pages.switches import Switchboard
 from ticircuits.pages.task_box import task_box
 
 _TOP = 12
+_CAPTION = (
+    "Margins pool both orders of a pair. The heads are measured on adjacent pairs, which the "
+    "prompt shows. A score says where a head looks, and a direct effect says what it writes."
+)
 
 
 def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
@@ -61,7 +65,7 @@ def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, 
         task=task_box(evaluation.task, TaskSettings()),
         evaluation=evaluation,
         tables=behaviour_tables(evaluation),
-        figures=[Figure("What it answers, and which heads look up the answer", plots, "")],
+        figures=[Figure("What it answers, and which heads look up the answer", plots, _CAPTION)],
         explorer=explored,
         switches=switched,
         left_out=left_out,

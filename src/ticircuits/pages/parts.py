@@ -1,6 +1,6 @@
 """The parts of a report page, and the page that they make."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,11 +20,24 @@ from ticircuits.viz.style import GROUP_COLOURS, TEMPLATE
 
 # Entries of the glossary in parts.html.
 TERMS = (
-    *("Episode", "Adjacent pair", "Terminal item", "Inner pair", "Margin"),
+    *("Episode", "Adjacent pair", "Terminal item", "Inner pair", "Distance", "Margin"),
     *("Distance effect", "Terminal item effect", "Memorisation effect"),
     *("Head", "Previous-token head", "Induction head", "Mirror head"),
 )
 RUN_TERMS = (*TERMS, "Essential head", "PC1 and PC2", "Reference model", "Verdict")
+_GROUP_TERMS = {
+    "shown": "Shown pair",
+    "link": "Link",
+    "exception": "Exception",
+    "between_inner": "Between",
+    "between_terminal": "Between",
+    "undetermined": "Undetermined pair",
+}
+
+
+def group_terms(groups: Collection[str]) -> list[str]:
+    """The entries for those groups of pairs that only some tasks have."""
+    return list(dict.fromkeys(term for group, term in _GROUP_TERMS.items() if group in groups))
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,7 @@ class Figure:
     plots: Mapping[str, go.Figure]
     caption: str
     verdicts: pd.DataFrame | None = None
+    lead: str = ""  # stands above the plots, with `lines` as a list
     lines: Sequence[str] = ()
     tables: Sequence[pd.DataFrame] = ()
 
@@ -106,7 +120,7 @@ def report_page(
         "report.html",
         sections=sections,
         profiles=profiles,
-        terms=terms,
+        terms=[*terms, *group_terms(present)],
         plot_style=TEMPLATE.to_plotly_json(),
         task=sections[0].task if is_one_task else None,
         question=sections[0].task.question if is_one_task else ANY_TASK,

@@ -26,9 +26,9 @@ def _learning_caption(measures: Measures) -> str:
     outputs, limit = measures.evaluation.outputs, measures.evaluation.limit
     caption = (
         "The margin is the output times the true sign. Pairs pool both orders, with 95% intervals "
-        f"over {len(outputs):,} contexts; the curves through training rest on far fewer. The "
-        "principal components (PCs) are the main axes of the last layer's activations, and each "
-        "point is one ordered pair's mean."
+        f"over {len(outputs):,} contexts. The curves through training rest on far fewer, so they "
+        "may end a little off those values. The principal components (PCs) are the main axes of "
+        "the last layer's activations, and each point is one ordered pair's mean."
     )
     if n_huge := (abs(outputs) > limit).sum():
         caption += (
@@ -36,6 +36,24 @@ def _learning_caption(measures: Measures) -> str:
             "that they do not decide a mean."
         )
     return caption
+
+
+def _copying_caption(scores: pd.DataFrame, ablated: pd.DataFrame, kept: pd.DataFrame) -> str:
+    essential, beside = (
+        ", ".join(str(circuits.Head(*head)) for head in heads)
+        for heads in (circuits.essential_heads(ablated), scores.index.difference(kept.index))
+    )
+    caption = (
+        "The first panel is the head with the best previous-token score. To ablate a head is to "
+        "set its output to zero. A head is essential if that costs half of the model's lead over "
+        f"chance. Essential here: {essential or 'none'}. The last panel ablates all heads but one"
+    )
+    if beside:
+        caption += f", and spares {beside}, which matter most in the first layer"
+    return (
+        f"{caption}. Scores and accuracies are on {HEAD_EPISODES} episodes of adjacent pairs, and "
+        "the scores through training on far fewer."
+    )
 
 
 def _paper_figures(run: Explanation) -> list[Figure]:
@@ -65,15 +83,7 @@ def _paper_figures(run: Explanation) -> list[Figure]:
         plots = viz.figure4_panels(
             run.attention, run.head_history, measures.scores, *measures.ablations
         )
-        heads = circuits.essential_heads(measures.ablations[0])
-        essential = ", ".join(str(circuits.Head(*head)) for head in heads)
-        caption = (
-            "The first panel is the head with the best previous-token score. To ablate a head is "
-            f"to set its output to zero; accuracy is on {HEAD_EPISODES} episodes of adjacent "
-            "pairs. A head is essential if that costs half of the lead over chance, and none is "
-            f"to a model at chance. Essential here: {essential or 'none'}. The last panel also "
-            "keeps any first-layer heads that cost that much together."
-        )
+        caption = _copying_caption(measures.scores, *measures.ablations)
         figures.append(figure(1, "How it copies", plots, caption))
     return figures
 
@@ -85,9 +95,12 @@ def _mechanism(run: Explanation) -> list[Figure]:
         for title, table in run.maps.items()
     }
     caption = (
-        "One head's activations, at one kind of token, go from an ordinary episode into a changed "
-        "one. Blue is the share of the margin that comes back."
+        "Each title names a change to the episode, which opens a gap in the margin. One head's "
+        "activations, at the tokens of one role, are then put back as they were. A cell gives the "
+        "share of the gap that this closes: blue restores the answer, and red works against it."
     )
+    if not all(table.attrs["has_gap"] for table in run.maps.values()):
+        caption += " Where a change opens no gap, the cells give the change in the margin instead."
     if plots:
         figures.append(Figure(f"Patching, on {run.pairs.replace('_', ' ')} pairs", plots, caption))
     return figures
@@ -157,4 +170,4 @@ def _section(label: str, run: Explanation) -> Section:
 
 def run_page(runs: Mapping[str, Explanation], left_out: Mapping[str, str] | None = None) -> str:
     sections = [_section(label, run) for label, run in runs.items()]
-    return report_page(sections, (*RUN_TERMS, "Circuit"), left_out)
+    return report_page(sections, (*RUN_TERMS, "Circuit", "Patching", "Role"), left_out)

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from ticircuits import viz
 from ticircuits.config import GROUPS
 from ticircuits.errors import RunFolderError
-from ticircuits.pages.parts import RUN_TERMS
+from ticircuits.pages.parts import RUN_TERMS, group_terms
 from ticircuits.pages.story import headline, training
 from ticircuits.study.measures import over_seeds
 from ticircuits.study.sweep_results import Sweep
@@ -32,6 +32,7 @@ _COLUMNS = {
     "pc2_variance": "PC2's share of variance",
     "r": "PC1's correlation with signed distance",
     "r_inner": "the same over inner pairs",
+    "r2": "R²",
 }
 
 
@@ -41,9 +42,8 @@ def interval_table(table: pd.DataFrame, measure: str, index: list[str]) -> pd.Da
     texts = [with_interval(*numbers) for numbers in rows[["value", "low", "high"]].to_numpy()]
     wide = rows.assign(text=texts).pivot_table("text", index, "name", aggfunc="first", sort=False)
     order = sorted(wide, key=lambda name: (*GROUPS, name).index(name))
-    return (
-        wide[order].fillna("–").reset_index().rename(columns=_COLUMNS if measure == "pca" else {})
-    )
+    titles = {} if measure == "own" else _COLUMNS
+    return wide[order].fillna("–").reset_index().rename(columns=titles)
 
 
 def _groups(rows: pd.DataFrame) -> pd.DataFrame:
@@ -96,13 +96,14 @@ def sweep_page(sweep: Sweep) -> str:
         "Margin for each pair, as in the paper's Figure 6": _by_pair(sweep, "margin"),
     }
     for key in sweep.grid_keys:
-        figures[f"Accuracy against {key}"] = grid_panels(table, key, sweep.grid_keys)
+        if table[key].nunique() > 1:
+            figures[f"Accuracy against {key}"] = grid_panels(table, key, sweep.grid_keys)
     return render(
         "sweep.html",
         cells=[_cell(sweep, name, claims) for name in table.cell.unique()],
         finished=len(sweep.by_seed[["cell", "seed"]].drop_duplicates()),
         failures=sweep.failures,
-        terms=RUN_TERMS,
+        terms=[*RUN_TERMS, *group_terms(set(ours.name))],
         figures=figures,
         with_references=_by_pair(sweep, "accuracy", ("gd_2", "ridge", "kernel")),
         tables={

@@ -158,13 +158,13 @@ def measure_run(run: Run) -> Measures:
 def _range(measure: str, name: str) -> tuple[float, float]:
     """The values that one of our numbers can take."""
     is_share = name.endswith("_variance") or name.startswith("worst_")
-    if measure.endswith("accuracy") or measure == "trained" or is_share:
+    if measure.endswith("accuracy") or measure == "trained" or name == "conjunctivity" or is_share:
         return 0, 1
     if measure in ("pca", "heads") or name.startswith("r_"):
         return -1, 1
-    if measure in ("learning", "ablation"):
-        return 0, np.inf
-    return -np.inf, 1 if (measure, name) == ("fit", "r2") else np.inf
+    if (measure, name) == ("fit", "r2"):
+        return -np.inf, 1
+    return 0 if measure in ("learning", "ablation", "fit") else -np.inf, np.inf
 
 
 def over_seeds(by_seed: pd.DataFrame, keys: Sequence[str] = ()) -> pd.DataFrame:

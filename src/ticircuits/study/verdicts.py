@@ -20,12 +20,22 @@ def with_interval(value: float, low: float, high: float, form: str = ".3f") -> s
     return numbers[0] if pd.isna(low) else "{} [{}, {}]".format(*numbers)
 
 
+def _task_changes(task: TaskSettings) -> str:
+    usual = vars(TaskSettings())
+    return ", ".join(
+        f"{key}={','.join(value) if isinstance(value, tuple) else value}"
+        for key, value in vars(task).items()
+        if value != usual[key]
+    )
+
+
 def departure(identity: Identity, edited: bool = False, hooked: bool = False) -> str | None:
     """Why a run is not the kind that the paper's claims are about. None if it is that kind.
 
     `edited` and `hooked` tell what was done to the model after `identity` was recorded.
     """
     config = identity.config
+    changes = _task_changes(config.task)
     reasons = {
         f"trained by the sampler {identity.sampler}": identity.sampler,
         "fine-tuned from another run": identity.start,
@@ -33,7 +43,7 @@ def departure(identity: Identity, edited: bool = False, hooked: bool = False) ->
         "run with hooks on it": hooked or identity.hooks,
         "trained on pairs that its context did not show, on other items": config.far_share,
         "trained on one pair at a time, in blocks": config.sampler.block_steps,
-        "given another task": config.task != TaskSettings(),
+        f"given another task ({changes})": changes,
         "trained in a regime that the paper does not have": not config.rules.claims,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)

@@ -231,8 +231,9 @@ def statements_diagram(
     )
 
 
-def description(circuit: Circuit) -> str:
-    return f"{circuit.summary} {_that_matter(circuit.statements)[1]}".strip()
+def not_drawn(statements: pd.DataFrame) -> str:
+    """A sentence on what the diagram leaves out, if anything."""
+    return _that_matter(statements)[1]
 
 
 def circuit_diagram(circuit: Circuit) -> go.Figure:

@@ -12,6 +12,7 @@ function draw(place) {
   if (!room || !figures.has(place) || drawnAt.get(place) === room) return;
   drawnAt.set(place, room);
   const { data, layout, least } = structuredClone(figures.get(place));
+  const isDiagram = "width" in layout;
   layout.width ??= Math.max(room, least);
   place.style.zoom = "";
   const hasLegend = layout.showlegend !== false && data.some((trace) => trace.name && trace.showlegend !== false);
@@ -21,6 +22,7 @@ function draw(place) {
   }
   Plotly.react(place, data, { ...layout, ...TOUCH }, { displayModeBar: false });
   if (isPrinting()) place.style.zoom = Math.min(1, room / layout.width);
+  else if (isDiagram) place.parentElement.scrollLeft = (layout.width - room) / 2;
 }
 
 function show(place, figure) {
