@@ -6,12 +6,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from drawn import cells, drawn, everything, through_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ticircuits as tic
-from ticircuits import viz
+from ticircuits import circuits, viz
 
 LEVELS = {
     "layer": [0, 1, 2],
@@ -167,3 +168,31 @@ def test_further_text_columns_describe_the_rows():
     people = pd.DataFrame({"name": ["a", "b"], "city": ["x", "x"], "height": [1.5, 1.8]})
     assert list(viz.plot(people).data[0].x) == ["a x", "b x"]
     assert list(viz.plot(people, x="name").data[0].x) == ["a", "b"]
+
+
+@pytest.mark.parametrize("columns", [["PC1", "PC2", "PC3"], ["PC1", "PC3"], ["PC1", "PC2", "mine"]])
+def test_components_beyond_the_plane_are_drawn(icl, columns):
+    table = circuits.pca(icl.model, icl.episodes(8), n_components=3).assign(mine=0.125)
+    for figure in (viz.plot(table[columns]), viz.plot(table, y=columns)):
+        assert sorted(drawn(figure)) == pytest.approx(sorted(table[columns].to_numpy().flat))
+
+
+def test_an_added_column_is_drawn_as_itself(icl):
+    clean = icl.episodes(4, "adjacent")
+    ran = circuits.run_circuit(icl.model, clean, [("embed", "output", "readout")]).assign(mine=7.0)
+    assert drawn(viz.plot(ran, y=["model", "mine"])) == pytest.approx([*ran.model, *ran.mine])
+    patched = circuits.patch(icl.model, clean, circuits.flip_links(clean), "v", by=None)
+    assert viz.plot(patched).layout.title.text.startswith("Patching v")
+    assert not viz.plot(patched.assign(mine=7.0), "mine").layout.title.text
+
+
+def test_a_matrix_has_its_numbers_or_is_refused():
+    assert drawn(viz.plot(torch.tensor([[1.0, 0.5]]).bfloat16())) == [1, 0.5]
+    with pytest.raises(tic.InputError, match="infinite"):  # it would whiten every other cell
+        viz.plot(torch.tensor([[1.0, -torch.inf]]))
+
+
+@pytest.mark.parametrize(("figure", "n_tables"), [(viz.figure4, 5), (viz.learning_figure, 3)])
+def test_a_figure_names_the_table_that_it_needs(icl, figure, n_tables):
+    with pytest.raises(tic.InputError, match="needs a table"):
+        figure(*[icl.head_history.loc[0]] * n_tables)

@@ -5,13 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from torch import Tensor
+from torch import Tensor, float32, promote_types
 
 from ticircuits.boundary import checked
 from ticircuits.circuits import Circuit
 from ticircuits.errors import InputError, require_choice
 from ticircuits.viz.diagram import circuit_diagram
-from ticircuits.viz.generic import MOST_NAMES, bars, heatmap, lines, matrix_plot, scatter
+from ticircuits.viz.generic import (
+    MOST_NAMES,
+    bars,
+    heatmap,
+    lines,
+    matrix_plot,
+    require_no_infinity,
+    scatter,
+)
 from ticircuits.viz.heads import attention_in, attention_map, head_map, is_grid_of_heads
 from ticircuits.viz.marks import MEASURE, Marks
 from ticircuits.viz.schemas import QUANTITIES, Schema, is_number, is_text, schema_of, tidy
@@ -124,8 +132,7 @@ def _table_plot(table: pd.DataFrame, x: str | None, chosen: list[str]) -> go.Fig
         measures = chosen or [name for name in measures if name != "stderr"]
     if not measures:
         raise _ask("This table has no column of numbers besides its labels.", table)
-    if np.isinf(table[measures].astype(float)).any(axis=None):
-        raise InputError("An infinite number cannot be drawn. Replace it, or leave out its row.")
+    require_no_infinity(table[measures].astype(float).to_numpy())
     title = "Value" if measures[1:] else title_of(measures[0])
     if schema and schema.is_all_in(table) and measures == _measures(table, schema.main):
         title = schema.title or title
@@ -178,14 +185,19 @@ def plot(
             raise InputError("Only a table has columns to choose from.")
         if isinstance(result, Circuit):
             return circuit_diagram(result)
-        return matrix_plot(result.detach().cpu().numpy() if isinstance(result, Tensor) else result)
+        if isinstance(result, Tensor):  # NumPy has no bfloat16
+            result = result.detach().cpu().to(promote_types(result.dtype, float32)).numpy()
+        return matrix_plot(result)
     if result.empty:
         raise InputError("This table is empty, so there is nothing to draw.")
     if (x, y) == (None, None) and (patterns := attention_in(result)) is not None:
         return attention_map(patterns)
     chosen = [] if y is None else list(map(str, y if isinstance(y, list) else [y]))
-    figure = _table_plot(tidy(result, chosen), None if x is None else str(x), chosen)
-    if {"site", "direction", "has_gap"} <= set(notes := result.attrs):
+    table = tidy(result, chosen)
+    figure = _table_plot(table, None if x is None else str(x), chosen)
+    # pandas keeps a patch's notes when other columns are added, which they do not describe.
+    is_patch = set(chosen or table) <= {"effect", "stderr", "normalised", "value"}
+    if is_patch and {"site", "direction", "has_gap"} <= set(notes := result.attrs):
         remark = "" if notes["has_gap"] else ": clean and corrupt outputs hardly differ"
         figure.update_layout(title=f"Patching {notes['site']} ({notes['direction']}){remark}")
     return figure

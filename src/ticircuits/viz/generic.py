@@ -88,8 +88,14 @@ def lines(marks: Marks, along: str, y_title: str) -> go.Figure:
     return figure.add_traces(bands).update_layout(legend_tracegroupgap=0)
 
 
+def require_no_infinity(values: np.ndarray) -> None:
+    if np.isinf(values).any():
+        raise InputError("An infinite number cannot be drawn. Replace it, with NaN for a gap.")
+
+
 def colour_scale(values: np.ndarray, title: str) -> dict:
     """White is zero, and blue is above it."""
+    require_no_infinity(values)
     limit = float(np.nanmax(np.abs(values), initial=0)) or 1
     scale: dict = {"colorscale": "RdBu", "zmin": -limit} if (values < 0).any() else _FROM_ZERO
     return {**scale, "zmax": limit, "colorbar": colour_bar(title), "hoverongaps": False}

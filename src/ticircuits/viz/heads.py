@@ -119,7 +119,9 @@ def attention_map(table: pd.DataFrame) -> go.Figure:
 @literal
 def attention_plot(table: pd.DataFrame) -> go.Figure:
     """The first head of a table from `circuits.attention`."""
-    return attention_map(table.iloc[: len(table.columns)])
+    if (patterns := attention_in(table)) is None:
+        raise InputError("This plot needs a table from `circuits.attention`.")
+    return attention_map(patterns.iloc[: len(patterns.columns)])
 
 
 @literal
@@ -137,10 +139,8 @@ def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Fig
             quiet = {"name": "layer 0", "legendgroup": "layer 0", "showlegend": number == 0}
             figure.update_traces(quiet, line_width=1, selector={"name": name})
         elif score == "induction" and "mirror" in rows and rows.mirror.max() > _NOTABLE_MIRROR:
-            steps, line = (
-                rows.index.get_level_values("step"),
-                {"color": head_colour(*head), "dash": "dot"},
-            )
+            steps = rows.index.get_level_values("step")
+            line = {"color": head_colour(*head), "dash": "dot"}
             figure.add_scatter(
                 x=steps, y=rows.mirror, mode="lines", name=f"{name} mirror", line=line
             )

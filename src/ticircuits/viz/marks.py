@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ticircuits.circuits import nodes
+from ticircuits.errors import InputError
 from ticircuits.viz.style import GROUP_COLOURS, estimates, head_colour, title_of, words
 
 MEASURE = ""  # the key that tells a table's columns apart
@@ -49,6 +50,10 @@ class Marks:
     def of(cls, table: pd.DataFrame, measures: Sequence[str], along: str | None = None) -> "Marks":
         """The level `along` keeps its numbers. A layer and head become one key, such as "L1H3"."""
         levels = table.index.to_frame(index=False)
+        if missing := {along, *measures} - {None, *levels, *table}:
+            raise InputError(
+                f"This plot needs a table with {', '.join(sorted(map(repr, missing)))}."
+            )
         keys = pd.DataFrame({name: [_label(name, v) for v in levels[name]] for name in levels})
         colours = {words(group): shade for group, shade in GROUP_COLOURS.items()}
         for key, pair in _PARTS.items():

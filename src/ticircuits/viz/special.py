@@ -24,7 +24,7 @@ def _groups(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
 
 
 def _pairs(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
-    shown = [name for name in measures if name != "distance"]
+    shown = [name for name in measures if name != "distance"]  # which orders the x axis
     is_described = {"group", "distance"} <= set(table)
     return pair_plot(table, shown[0]) if is_described and len(shown) == 1 else None
 
@@ -41,8 +41,10 @@ def _head_history(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
 
 
 def _components(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
-    is_wanted = {"PC1", "PC2"} & set(table) <= set(measures) and "PC1" in measures
-    return pca_plot(table) if is_wanted else None
+    notes = {"target", "signed_distance", "r", "r_inner"}  # for the colours and the hover text
+    wanted = {name for name in measures if name not in notes and not name.endswith("_explained")}
+    is_plane = "PC1" in wanted and wanted == {"PC1", "PC2"}.intersection(table)
+    return pca_plot(table) if is_plane else None
 
 
 def _with_diagonal(table: pd.DataFrame, x: str, others: list[str], y_title: str) -> go.Figure:
@@ -62,9 +64,9 @@ def _agreement(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
 
 
 def _circuit_run(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
-    if "model" not in measures or not measures[1:]:
-        return None
     others: list[str] = [name for name in ("empty", "circuit") if name in measures]
+    if not others or set(measures) != {"model", *others}:
+        return None
     figure = _with_diagonal(table, "model", others, "Margin with the other edges cut")
     figure.update_traces(marker_color="#bbb", selector={"name": "empty"})
     return figure.update_layout(xaxis_title="The model's margin", showlegend=True)

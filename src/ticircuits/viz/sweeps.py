@@ -22,10 +22,7 @@ from ticircuits.viz.style import (
 
 
 def _require_sweep(table: pd.DataFrame, *keys: str) -> None:
-    if (
-        not {"cell", "model", "measure", "name", "value", "low", "high"} <= set(table)
-        or table.empty
-    ):
+    if table.empty or {"cell", "model", "measure", "name", "value", "low", "high"} - set(table):
         raise InputError("This plot needs a sweep's `table`, or some of its rows.")
     for key in keys:
         require_choice("column", key, map(str, table))
@@ -101,6 +98,8 @@ def figure6(
         >>> viz.figure6(sweep.table, sweep.tasks)  # doctest: +SKIP
     """
     _require_sweep(table, "seeds")
+    for cell in table.cell.unique():
+        require_choice("cell among `tasks`", cell, tasks)
     plots = {
         f"{cell} ({rows.seeds.max()} seeds)": cell_pairs(rows, tasks[str(cell)], column, references)
         for cell, rows in table.groupby("cell", sort=False)
