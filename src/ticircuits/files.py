@@ -14,7 +14,6 @@ from typing import Any
 
 import filelock
 import safetensors.torch
-import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -150,7 +149,7 @@ def read_notes(path: Path) -> dict[str, Any]:
         return json.loads(file.metadata()["notes"])
 
 
-def read_tensors(path: Path) -> dict[str, torch.Tensor]:
+def read_tensors(path: Path) -> dict[str, Tensor]:
     with reading(path):
         tensors = safetensors.torch.load(path.read_bytes())
         if checksum(tensors) != read_notes(path)["sha256"]:

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+from itertools import count
 
 import numpy as np
 import pytest
@@ -167,3 +168,25 @@ def test_a_replace_that_windows_refuses_for_a_moment(tmp_path, monkeypatch):
     monkeypatch.setattr("pathlib.Path.replace", lambda *paths: attempts.pop()(*paths))
     files.write_atomically(tmp_path / "file", "text")
     assert contents(tmp_path) == {tmp_path / "file": b"text"}
+
+
+def test_a_run_keeps_its_folder_when_the_directory_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = quick(out="run")
+    monkeypatch.chdir(tmp_path / "run")
+    assert run.folder.resolve() == (tmp_path / "run").resolve()
+
+
+@pytest.mark.parametrize("hooks", [[], [("blocks.0.attn.hook_z", lambda z, hook: z / 2)]])
+def test_a_patched_module_is_not_dropped_by_a_save_or_a_checkpoint(hooks, tmp_path):
+    run = quick(hooks=hooks)
+    run.model.blocks[1].attn.attn_scale = 0.001
+    for dropping in (lambda: run.save(tmp_path), lambda: run.at_step(0)):
+        with pytest.raises(tic.InputError, match="its weights do not hold"):
+            dropping()
+
+
+def test_a_hook_that_follows_a_schedule_is_not_taken_for_a_patch():
+    calls = count()
+    run = quick(hooks=[("blocks.0.attn.hook_z", lambda z, hook: z * (1 + next(calls) % 7))])
+    assert run.at_step(0).hooks == run.hooks

@@ -66,7 +66,7 @@ class History:
 
 class RunFolder:
     def __init__(self, path: files.PathLike) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(path).expanduser().absolute()  # the user may change directory later
         self.manifest = self.path / "config.json"
         self.model = self.path / "model.safetensors"
         self._items = self.path / "items.safetensors"
@@ -91,9 +91,9 @@ class RunFolder:
         """What marks this run's files."""
         return hashlib.sha256(json.dumps(self._stored, sort_keys=True).encode()).hexdigest()[:16]
 
-    def identity(self) -> Identity:
+    def identity(self, **at_end: Any) -> Identity:
         with files.reading(self.manifest):
-            return Identity.from_json(self._stored, self._stored["format_version"])
+            return Identity.from_json(self._stored | at_end, self._stored["format_version"])
 
     def _notes(self, path: Path) -> dict[str, Any]:
         """All of a JSON file, or what a tensor file holds besides its tensors."""
@@ -156,9 +156,7 @@ class RunFolder:
 
     def final_identity(self) -> Identity:
         """With what was known only once training had ended, where the format keeps that."""
-        stored = self._stored | self._notes(self.model).get("at_end", {})
-        with files.reading(self.manifest):
-            return Identity.from_json(stored, stored["format_version"])
+        return self.identity(**self._notes(self.model).get("at_end", {}))
 
     @torch.no_grad()
     def answers_as_stored(self, model: Transformer) -> bool:
@@ -172,9 +170,8 @@ class RunFolder:
         self._write_tensors(self._checkpoints / f"step_{step:08}.safetensors", weights)
 
     def checkpoints(self) -> dict[int, Callable[[], Weights]]:
-        anywhere = RunFolder(self.path.absolute())  # the user may change directory before reading
-        paths = sorted(anywhere._checkpoints.glob(f"step_{'[0-9]' * 8}.safetensors"))
-        return {int(path.stem[-8:]): partial(anywhere.read_tensors, path) for path in paths}
+        paths = sorted(self._checkpoints.glob(f"step_{'[0-9]' * 8}.safetensors"))
+        return {int(path.stem[-8:]): partial(self.read_tensors, path) for path in paths}
 
     def write_resume(self, step: int, state: Mapping[str, Tensor], history: History) -> None:
         self._write_tensors(self._resume, state, step=step, history=vars(history))

@@ -17,7 +17,7 @@ from ticircuits.items import Items, ItemSource
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook
 from ticircuits.run.answering import answerer
-from ticircuits.run.saving import has_passing_hooks, rebuilt, save
+from ticircuits.run.saving import rebuilt, save
 from ticircuits.run.worlds import held_out_world
 from ticircuits.runtime import generator
 from ticircuits.tasks import PairBatch, SamplerWorld, TaskEpisodes, draw_origin
@@ -149,7 +149,7 @@ class Run:
     def at_step(self, step: int) -> "Run":
         """The run as it was at a checkpoint, with its own `hooks`.
 
-        It is refused while `model` has any other hook, such as an ablation, which would be lost.
+        It is refused while `model` has another hook or a patched module, which would be lost.
 
         Args:
             step: One of the keys of `checkpoints`.
@@ -164,13 +164,12 @@ class Run:
         """
         if step not in self.checkpoints:
             raise InputError(f"No checkpoint at step {step}. There are: {list(self.checkpoints)}.")
-        model = rebuilt(self, self.checkpoints[step]())
-        if has_passing_hooks(self, model):
-            raise InputError(
-                "This run's model has a hook, such as an ablation, that a checkpoint's model would "
-                "not have. Put it on the checkpoint's: `with circuits.ablate(at.model, ...)` "
-                "inside the analysis, where `at` is the run at that step."
-            )
+        model = rebuilt(
+            self,
+            "A checkpoint's model would not have it. Put it on that one: `with circuits.ablate("
+            "at.model, ...)` inside the analysis, where `at` is the run at that step.",
+        )
+        model.load_weights(self.checkpoints[step]())
         experience = self.experience.model_copy(update={"step": step})
         return with_experience(self, experience, model=model, folder=None)
 

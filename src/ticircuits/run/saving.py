@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import torch
 from torch import nn
 
 from ticircuits import files
 from ticircuits.errors import InputError, RunFolderError
-from ticircuits.folder import History, Identity, RunFolder, Weights, hook_probe
+from ticircuits.folder import History, Identity, RunFolder, hook_probe
 from ticircuits.model import Transformer
 from ticircuits.model.hook_points import hooks_on
 from ticircuits.model.hooks import attach
@@ -17,35 +18,38 @@ if TYPE_CHECKING:
     from ticircuits.run.record import Run
 
 
-def rebuilt(run: "Run", weights: Weights) -> Transformer:
-    model = Transformer(run.config, run.model.W_U.device)
-    model.load_weights(weights)
-    attach(model, run.hooks)
-    return model
-
-
 def _hooks(model: nn.Module) -> list[object]:
     return [hook for module in model.modules() for hook in hooks_on(module)]
 
 
-def has_passing_hooks(run: "Run", twin: Transformer) -> bool:
-    """Whether the model's hooks are other than the run's own, which its `rebuilt` twin has."""
-    return _hooks(run.model) != _hooks(twin)
+@torch.no_grad()
+def _is_patched(run: "Run", twin: Transformer) -> bool:
+    """A backstop, for a module that was swapped or patched. Hooks that vary hide that from it."""
+    tokens = run.episodes(4, extrapolate=True).tokens
+    first, twins, again = (model(tokens.to(model.W_U)) for model in (run.model, twin, run.model))
+    if agree(first, twins, 1e-3):
+        return False
+    return not run.hooks or (
+        torch.equal(first, again) and bool(hook_probe(run.config, run.hooks, tokens.device))
+    )
+
+
+def rebuilt(run: "Run", way_out: str) -> Transformer:
+    """A model from the run's weights and own hooks, which must be all there is to its model."""
+    twin = Transformer(run.config, run.model.W_U.device)
+    twin.load_weights(run.model.weights())
+    attach(twin, run.hooks)
+    if _hooks(run.model) != _hooks(twin) or _is_patched(run, twin):
+        raise InputError(
+            "This model has a hook or an edit that its weights do not hold, such as an "
+            f"ablation. {way_out}"
+        )
+    return twin
 
 
 def require_storable(run: "Run") -> None:
-    """Only weights and the run's own hooks can be carried over, so they must be the whole model."""
     require_full_precision(run.model)
-    twin = rebuilt(run, run.model.weights())
-    is_whole = not has_passing_hooks(run, twin)
-    if is_whole and not run.hooks:  # a backstop, for a module that was swapped or patched
-        tokens = run.episodes(4, extrapolate=True).tokens
-        is_whole = agree(run.model(tokens.to(run.model.W_U)), twin(tokens), 1e-3)
-    if not is_whole:
-        raise InputError(
-            "This model has a hook or an edit that its weights do not hold, such as an "
-            "ablation. Remove it, or pass it to train as hooks=[...]."
-        )
+    rebuilt(run, "Remove it, or pass it to train as hooks=[...].")
 
 
 def _identity(run: "Run") -> Identity:

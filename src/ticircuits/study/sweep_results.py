@@ -72,7 +72,7 @@ class Sweep:
         require_choice("measure", measure, of_model.measure.unique())
         rows = of_model[of_model.measure == measure]
         wide = rows.pivot_table("value", ["preset", *self.grid_keys], "name", sort=False)
-        return wide.rename_axis(columns=measure)
+        return wide.rename_axis(columns=f"{measure} by name")
 
     def claims(self) -> pd.DataFrame:
         """The paper's claims, judged on each cell's means and intervals over seeds.
@@ -126,7 +126,7 @@ def load_sweep(folder: files.PathLike) -> Sweep:
     Examples:
         >>> tic.load_sweep("runs/depth").select("accuracy")  # doctest: +SKIP
     """
-    folder = Path(folder).expanduser()
+    folder = Path(folder).expanduser().absolute()
     if not (folder / MANIFEST).exists():
         raise RunFolderError(f"{folder} is not a sweep folder: it has no {MANIFEST}.")
     manifest = read_versioned(folder / MANIFEST)

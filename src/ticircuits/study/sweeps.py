@@ -120,7 +120,8 @@ def sweep(
         device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
         start: A run, or its folder, that every run fine-tunes.
         sampler: Your own function of (world, n_contexts, generator), in place of the regime's.
-        hooks: A list of (name, function) pairs that stay on each model, in training and after it.
+        hooks: A list of pairs of a name and a function `(activation, hook)`. They stay on each
+            model, in training and after it.
         measure: From a trained run to a number, or numbers by name. They join the table under the
             measure "own". Finished runs are measured again, and not trained again.
         record: From a run so far to a number, or numbers by name, to add to its `history`.

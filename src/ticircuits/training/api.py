@@ -58,7 +58,8 @@ def train(
         start: A run to fine-tune. Its architecture and hooks are kept, and its items unless you
             give others.
         sampler: Your own function of (world, n_contexts, generator), in place of the regime's.
-        hooks: A list of (name, function) pairs that stay on the model, in training and after it.
+        hooks: A list of pairs of a name and a function `(activation, hook)`. They stay on the
+            model, in training and after it.
         record: From the run so far to a number, or numbers by name, to add to its `history`.
         progress: Show a bar.
         changes: Settings by key, such as `seed=1` or `n_layers=3`.
@@ -135,7 +136,8 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
         where: A folder, or a shipped model, such as "iwl", "icl" or "regression". Where a run
             folder has a shipped model's name, write "./icl" or "shipped:icl".
         device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
-        hooks: Those that the run was trained with, since a folder stores no code.
+        hooks: Those that the run was trained with, since a folder stores no code: a list of pairs
+            of a name and a function `(activation, hook)`.
 
     Returns:
         The `Run`, with its history and checkpoints.
