@@ -97,9 +97,10 @@ class RunFolder:
 
     def _notes(self, path: Path) -> dict[str, Any]:
         """All of a JSON file, or what a tensor file holds besides its tensors."""
+        version = self._stored["format_version"]  # first, since this may be no run folder at all
         notes = files.read_json(path) if path.suffix == ".json" else files.read_notes(path)
         with files.reading(path):
-            notes = upgraded_notes({**notes}, self._stored["format_version"], self._stamp)
+            notes = upgraded_notes({**notes}, version, self._stamp)
         if notes.get("run") != self._stamp:
             raise RunFolderError(
                 f"{path} does not belong with {self.manifest}: one of them is from another run, "
