@@ -23,6 +23,11 @@ plugins:
             show_root_heading: true
             show_source: false
             separate_signature: true
+            filters:
+              - "!^_[^_]"
+              # Members that only the package's own modules call:
+              - "!^(about|balanced|default_values|fingerprints|numbers|scored|to_run|with_same_classes)$"
+              - "!^(are_summaries|guessing_loss|training_tasks)$"
             docstring_options:
               warn_missing_types: false
               returns_multiple_items: false

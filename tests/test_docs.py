@@ -49,7 +49,10 @@ def short_training(monkeypatch, tmp_path):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_blocks(page, short_training, capsys):
     exec("\n".join(blocks(page, "python")), {})
-    assert capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert printed
+    shown = "".join(blocks(page, "text")).splitlines()
+    assert [line for line in shown if "→" in line and line not in printed] == []  # a circuit's
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
@@ -96,10 +99,12 @@ def test_the_readmes_example_prints_what_it_shows(capsys):
     assert printed == pytest.approx(shown, abs=0.011)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/findings.md"])
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if re.search(r"\d<!--", p.read_text("utf-8"))], ids=lambda p: p.name
+)
 def test_every_number_is_that_of_the_row_that_it_names(page):
     """A number is followed by <!--study/cell/measure/name-->, and by /model for another model."""
-    text = re.sub(r"(?s)```.*?```", "", (ROOT / page).read_text(encoding="utf-8")).replace("−", "-")
+    text = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8")).replace("−", "-")
     cited = r"(-?[\d.]+)(?: \[(-?[\d.]+), (-?[\d.]+)\])?<!--(.*?)-->"
     found = re.findall(cited, text)
     for *numbers, place in found:
