@@ -196,3 +196,16 @@ def test_a_matrix_has_its_numbers_or_is_refused():
 def test_a_figure_names_the_table_that_it_needs(icl, figure, n_tables):
     with pytest.raises(tic.InputError, match="needs a table"):
         figure(*[icl.head_history.loc[0]] * n_tables)
+
+
+@pytest.mark.parametrize(
+    ("values", "printed"),
+    [
+        ([0.5, -0.25, 0.001, 0], ["0.50", "−0.25", "", ""]),
+        ([0.02, -0.00094, 0.0001, 0], ["0.020", "−0.001", "", ""]),
+        ([1234, -56, 0.1, 0], ["1234", "−56", "", ""]),
+    ],
+)
+def test_a_map_prints_its_cells_to_one_decimal_place(values, printed):
+    index = pd.MultiIndex.from_product([[0, 1], [0, 1]], names=["layer", "head"])
+    assert list(np.ravel(viz.plot(pd.Series(values, index)).data[0].text)) == printed

@@ -92,7 +92,7 @@ def pair_plot(
     is_in_order = table.distance.dropna().is_monotonic_increasing
     x_title = "Query pair, by symbolic distance" if is_in_order else "Query pair"
     figure = name_every_column(canvas(x_title, title_of(column)), len(table))
-    figure.update_xaxes(categoryarray=table.index, tickangle=-90)
+    figure.update_xaxes(categoryarray=table.index, range=[-0.7, len(table) - 0.3], tickangle=-90)
     grey = {"color": "#bbb", "width": 1}
     joined = _within_distance(table, column)
     figure.add_scatter(**joined, mode="lines", line=grey, showlegend=False, hoverinfo="skip")
@@ -130,7 +130,8 @@ def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
     figure.update_traces(grey, selector={"name": "macaques"})
     figure.data = sorted(figure.data, key=lambda trace: trace.name != "macaques")
     small = {"title_font_size": 11, "title_standoff": 3}
-    figure.update_yaxes(range=[min(0.35, table.accuracy.min() - 0.05), 1.04], **small)
+    lowest = estimates(table, "accuracy").min(axis=None)
+    figure.update_yaxes(range=[min(0.35, lowest - 0.05), 1.04], **small)
     figure.update_xaxes(title_text="Pair", tickfont_size=9, ticklen=2, **small)
     return figure.update_layout(showlegend=False)
 
@@ -167,7 +168,7 @@ def pca_plot(table: pd.DataFrame) -> go.Figure:
     figure.update_traces(hovertext=details, hoverinfo="text")
     if table.index.name == "pair":
         name_points(fit_axes(figure, xy), names, xy)
-    if "group" in table:
+    if "inner" in set(table.get("group", ())):
         add_key(figure, "inner pair", "diamond")
         add_key(figure, "other pair", "circle")
     return figure

@@ -1,5 +1,6 @@
 """Bars, lines and maps. Each draws every number that it is given."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -101,6 +102,14 @@ def colour_scale(values: np.ndarray, title: str) -> dict:
     return {**scale, "zmax": limit, "colorbar": colour_bar(title), "hoverongaps": False}
 
 
+def _printed(values: np.ndarray, largest: float) -> list[list[str]]:
+    """All to the same decimal place, and none that rounds to zero."""
+    places = 2 if 0.1 <= largest < 100 else max(0, 1 - math.floor(math.log10(largest)))
+    style = f".{places}f" if 1e-4 <= largest < 1e6 else ".2g"
+    cells = [[format(value, style) for value in row] for row in values]
+    return [[cell.replace("-", "−") if float(cell) else "" for cell in row] for row in cells]
+
+
 def heatmap(
     marks: Marks, across: Sequence[str], title: str, order: Sequence[str] = ()
 ) -> go.Figure:
@@ -124,9 +133,7 @@ def heatmap(
     else:
         figure.update_traces(hovertemplate="%{y}, %{x}: %{z:.4g}<extra></extra>")
     if z.size <= _MOST_PRINTED and len(x) <= 16:
-        style = "z.2f" if 0.1 <= figure.data[0].zmax < 100 else ".2g"
-        printed = [[format(value, style) for value in row] for row in np.nan_to_num(z)]
-        printed = [[cell if float(cell) else "" for cell in row] for row in printed]
+        printed = _printed(np.nan_to_num(z), figure.data[0].zmax)
         figure.update_traces(text=printed, texttemplate="%{text}")
     figure.update_yaxes(type="category", dtick=1, autorange="reversed", tickfont_size=11)
     height = max(160 + 14 * len(y), min(440, 160 + 50 * len(y)))

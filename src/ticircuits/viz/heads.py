@@ -20,6 +20,7 @@ from ticircuits.viz.style import (
     estimates,
     guide_line,
     head_colour,
+    hover,
     literal,
     name_every_column,
     title_of,
@@ -141,9 +142,9 @@ def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Fig
         elif score == "induction" and "mirror" in rows and rows.mirror.max() > _NOTABLE_MIRROR:
             steps = rows.index.get_level_values("step")
             line = {"color": head_colour(*head), "dash": "dot"}
-            figure.add_scatter(
-                x=steps, y=rows.mirror, mode="lines", name=f"{name} mirror", line=line
-            )
+            name = f"{name} mirror"
+            texts = hover([f"{name} at step {step}" for step in steps], estimates(rows, "mirror"))
+            figure.add_scatter(x=steps, y=rows.mirror, mode="lines", name=name, line=line, **texts)
     scores = head_history[score]
     return figure.update_yaxes(range=[min(-0.1, scores.min()), max(1.02, scores.max())])
 
@@ -155,6 +156,7 @@ def _against_induction(table: pd.DataFrame, metric: str, x_title: str) -> go.Fig
     intact = (table[metric] - table.change).iloc[0]
     line = {"color": "#999", "width": 1, "dash": "dash"}
     figure.add_scatter(x=across, y=[intact] * 2, mode="lines", name="intact", line=line)
+    figure.update_traces(hovertemplate="intact: %{y:.4g}<extra></extra>")
     values = estimates(table, metric)
     low, high = min(values.min(axis=None), intact), max(values.max(axis=None), intact)
     if metric == "accuracy":

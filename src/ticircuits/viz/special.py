@@ -75,6 +75,12 @@ def _circuit_run(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
 def _curve(table: pd.DataFrame, measures: list[str]) -> go.Figure:
     title = "Agreement with the model" if measures[1:] else title_of(measures[0])
     figure = lines(Marks.of(table, measures, "n_edges"), "n_edges", title)
+    names = {"r2": "R²", "faithfulness": "mean kept", "random": "mean kept,\nrandom edges"}
+    figure.for_each_trace(lambda trace: trace.update(name=names.get(trace.name, trace.name)))
+    values = table[measures]
+    if values.min(axis=None) < -1 < values.max(axis=None):  # which would flatten the rest
+        figure.update_yaxes(range=[-1, max(1, values.max(axis=None)) + 0.1])
+        figure.update_yaxes(title=f"{title} (cut at −1)")
     if table.index.min() > 0:
         ticks = [first * 10**power for power in range(7) for first in (1, 2, 5)]
         figure.update_xaxes(type="log", tickvals=ticks)
