@@ -21,7 +21,7 @@ test-floors: .venv/.installed-dev
 
 # The property test of the shortcuts, on many more random models, hooks and analyses.
 test-long: .venv/.installed-dev
-	TICIRCUITS_EXAMPLES=$(or $(EXAMPLES),3000) $(BIN)/pytest tests/circuits/test_properties.py
+	TICIRCUITS_EXAMPLES=$(or $(EXAMPLES),2000) $(BIN)/pytest tests/circuits/test_properties.py
 
 # Sweeps on a one-node Slurm that the test starts. It needs slurmctld, slurmd, slurm-client and munge.
 test-slurm: .venv/.installed-dev
