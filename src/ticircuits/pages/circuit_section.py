@@ -48,7 +48,7 @@ def circuit_of(
 
 def _baselines(circuit: circuits.Circuit) -> pd.DataFrame:
     def cell(row: pd.Series, name: str) -> str:
-        return with_interval(*row[[name, f"{name}_low", f"{name}_high"]], form=".2f")
+        return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"], ".2f")
 
     rows = {
         _CUT_EDGES[str(baseline)]: [cell(row, name) for name in _COLUMNS]

@@ -14,7 +14,7 @@ from ticircuits.behaviour.evaluation import Evaluation, evaluate
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.intervals import mean_interval
 from ticircuits.run import Run
-from ticircuits.tasks import SAMPLERS, SOURCES, Episodes
+from ticircuits.tasks import SAMPLERS, SOURCES, TaskEpisodes
 from ticircuits.training.recording import score_episodes
 from ticircuits.training.step import typical_loss
 
@@ -124,7 +124,7 @@ def _ablation_numbers(
         }
 
 
-def without_huge(run: Run, episodes: Episodes, limit: float) -> Episodes:
+def without_huge(run: Run, episodes: TaskEpisodes, limit: float) -> TaskEpisodes:
     """Linear attention is a polynomial of high degree, which a rare context blows up."""
     if run.config.model.attention != "linear":
         return episodes
