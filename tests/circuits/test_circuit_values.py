@@ -64,6 +64,28 @@ def test_a_circuit_that_keeps_the_mean_need_not_agree():
     assert row.faithfulness_high - row.faithfulness_low == pytest.approx(3.92 * 6 / 200**0.5, 0.15)
 
 
+def test_what_a_table_cannot_tell_is_left_unknown(built):
+    episodes = built.episodes(48, "adjacent")
+    signed, idle = (
+        circuits.circuit_agreement(
+            circuits.run_circuit(built.model, episodes, by_role(), *arguments)
+        )
+        for arguments in (("mean", "output"), (episodes, "margin"))
+    )
+    assert signed.r2 > 0.97
+    assert signed[["accuracy", "faithfulness"]].isna().all()
+    assert idle[["r2", "faithfulness"]].isna().all()
+
+
+def test_the_role_other_keeps_its_meaning_on_episodes_that_are_divided_otherwise(built):
+    episodes = built.episodes(48, "adjacent")
+    only_pairs = episodes.with_roles({"pair": episodes.role("pair")})
+    circuit = circuits.find_circuit(built.model, only_pairs, by="role", size=5, budget=0)
+    assert "other" in set(circuit.edges.role)
+    ours, theirs = (circuits.run_circuit(built.model, e, circuit) for e in (only_pairs, episodes))
+    assert ours.equals(theirs)
+
+
 def test_a_fixed_size_is_met_and_a_miss_is_said(built):
     clean, fresh = (built.episodes(48, "adjacent", seed=seed) for seed in (0, 1))
     options = {"corrupt": circuits.flip_links(clean), "budget": 3}
@@ -109,7 +131,8 @@ def test_edges_are_added_and_taken_away(built, found):
     assert "not tested" in larger.summary
     mistakes = {
         "Test it with run_circuit": lambda: larger.r2,
-        "none of those": lambda: found - extra,
+        "none of the edges": lambda: found - [by_role()[0], *extra],
+        "is empty": lambda: found + [([], INDUCTION, "q")],
         "at every token": lambda: larger - [("embed", (0, 0), "q", "label")],
         "is on no edge": lambda: found + [(INDUCTION, PREVIOUS, "q")],
         "An edge is": lambda: found + ["embed", PREVIOUS, "v"],
@@ -152,7 +175,7 @@ def test_the_statements_hold_each_edge_once(seed, share):
 def test_heads_are_matched_by_what_they_do(built, found):
     other = hand_built(copies=[(1, 0)])
     moved = circuits.make_circuit(other.model, by_role((1, 0)), other.episodes(24, "adjacent"))
-    table = circuits.compare_circuits(found, moved)
+    table = circuits.compare_circuits(found, moved, by="role")
     assert table.both.all()
     assert set(table[table.receiver == INDUCTION].other_receiver) == {(1, 0)}
     assert circuits.compare_circuits(found, moved, match=False).both.mean() == 1 / 9

@@ -87,7 +87,7 @@ def test_a_random_model_has_no_sparse_circuit_for_its_own_answers():
     circuit = circuits.find_circuit(
         model, tic.Episodes(tokens, best[:, 0], foils=best[:, 1]), budget=10
     )
-    assert circuit.summary.startswith("No sparse circuit")
+    assert "which is not sparse" in circuit.summary
 
 
 def test_fresh_episodes_must_be_fresh(icl):

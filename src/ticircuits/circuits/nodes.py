@@ -62,6 +62,10 @@ class Graph:
     has_mlps: bool
     parallel: bool = False  # a layer's MLP runs beside its heads, and so does not read them
 
+    def __str__(self) -> str:
+        mlps = "parallel MLPs" if self.parallel else "MLPs" if self.has_mlps else "no MLPs"
+        return f"{self.n_layers} layers of {self.n_heads} heads and {mlps}"
+
     def heads_of(self, layer: int) -> list[Head]:
         return [Head(layer, head) for head in range(self.n_heads)]
 

@@ -148,7 +148,8 @@ def _methods(kind: type) -> frozenset[str]:
 
 
 def _module_obstacles(path: str, module: Any, shortcut: Shortcut) -> Iterator[str]:
-    name, kind = path.rpartition(".")[2], type(module)
+    name = path.rpartition(".")[2]
+    kind: type = type(module)
     place = "block" if name.isdigit() else "hook" if name.startswith("hook_") else name
     if kind not in shortcut.modules.get(place, ()):
         yield f"{path or 'it'} is a {kind.__name__}"

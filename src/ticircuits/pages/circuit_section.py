@@ -19,9 +19,10 @@ _CUT_EDGES = {
     "zero": "Zero",
 }
 _ABOUT_THE_DRAWING = (
-    "Read the drawing upwards from “embed”, the input tokens. A box holds heads with the same "
-    "edges, and “or” names heads that can stand in for them. A small label says which input of a "
-    "head is read (query q, key k or value v), and at which tokens. Thicker lines matter more."
+    "Read the drawing upwards from “embed”, the input tokens. A box holds heads of one layer, and "
+    "“or” names heads that can stand in for them. A small label says which input of a head is read "
+    "(query q, key k or value v) and at which tokens, and names the heads if it is not about all "
+    "of a box. Thicker lines matter more."
 )
 _ABOUT_THE_TEST = (
     "The curve sets smaller and larger circuits beside random ones. In the search and the curve, "

@@ -67,9 +67,10 @@ def _circuit_run(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
     others: list[str] = [name for name in ("empty", "circuit") if name in measures]
     if not others or set(measures) != {"model", *others}:
         return None
-    figure = _with_diagonal(table, "model", others, "Margin with the other edges cut")
+    metric = str(table.columns.name or "margin")
+    figure = _with_diagonal(table, "model", others, f"The {metric} with the other edges cut")
     figure.update_traces(marker_color="#bbb", selector={"name": "empty"})
-    return figure.update_layout(xaxis_title="The model's margin", showlegend=True)
+    return figure.update_layout(xaxis_title=f"The model's {metric}", showlegend=True)
 
 
 def _curve(table: pd.DataFrame, measures: list[str]) -> go.Figure:

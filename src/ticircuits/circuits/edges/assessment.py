@@ -17,7 +17,7 @@ from ticircuits.circuits.edges.search import FEW_EDGES, Scores, random_circuit
 from ticircuits.circuits.intervening.baselines import METHODS
 from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.looking.scores import head_scores
-from ticircuits.circuits.metrics import Metric, accuracy, graded_form, margin, metric_name
+from ticircuits.circuits.metrics import Metric, accuracy, graded_form, metric_name
 from ticircuits.circuits.nodes import Head
 from ticircuits.circuits.subject import Model
 from ticircuits.errors import InputError
@@ -39,7 +39,7 @@ class Candidate:
 
 def _agreement(bench: Bench, values: torch.Tensor) -> pd.Series:
     table = pd.DataFrame({"model": bench.model, "circuit": values, "empty": bench.empty})
-    return circuit_agreement(table)
+    return circuit_agreement(table.rename_axis(columns=metric_name(bench.metric)))
 
 
 def _curve(bench: Bench, candidate: Candidate, own: pd.Series) -> pd.DataFrame:
@@ -57,8 +57,7 @@ def _curve(bench: Bench, candidate: Candidate, own: pd.Series) -> pd.DataFrame:
                 own if n_edges == size else _agreement(bench, bench.run(space.best(ranks, n_edges)))
             )
             chance = bench.run(random_circuit(space, n_edges, seed=n_edges))
-            kept = (chance - bench.empty).mean() / (bench.model - bench.empty).mean()
-            rows[n_edges] = [*best[columns], kept.item()]
+            rows[n_edges] = [*best[columns], _agreement(bench, chance).faithfulness]
     table = pd.DataFrame.from_dict(rows, orient="index", columns=[*columns, "random"])
     return table.sort_index().rename_axis("n_edges")
 
@@ -92,10 +91,7 @@ def _baselines(
     for method in (method for method in METHODS if method not in rows):
         with suppress(InputError):  # these episodes cannot be their own reference
             rows[method] = circuit_agreement(run_circuit(model, test[0], circuit, method, metric))
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("baseline")
-    if metric is not margin:  # whose sign says nothing of being right
-        table.loc[:, table.columns.str.contains("accuracy")] = np.nan
-    return table
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("baseline")
 
 
 def assessed(
@@ -103,7 +99,12 @@ def assessed(
 ) -> Circuit:
     space, found, graded = candidate.space, candidate.edges, graded_form(metric)
     edges = found.nonzero()[:, 0]
-    circuit = Circuit(space.graph, tuple(space.links(edges)), head_scores(model, test[0]))
+    circuit = Circuit(
+        space.graph,
+        tuple(space.links(edges)),
+        head_scores(model, test[0]),
+        tuple(space.roles or ()),
+    )
     bench = Bench(Contrast(model, *test, graded), space, graded, _EPISODES_A_PASS)
     values = {
         "intact": bench.model,

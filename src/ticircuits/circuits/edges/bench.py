@@ -16,14 +16,15 @@ from ticircuits.circuits.subject import Cache
 
 def null_errors(model: PerEpisode, empty: PerEpisode) -> PerEpisode:
     """The squared errors of the better of two predictions that know nothing: zero, or no edges."""
-    return min(model.square(), (model - empty).square(), key=lambda errors: errors.sum().item())
+    errors = min(model.square(), (model - empty).square(), key=lambda each: each.sum().item())
+    return errors * (errors.sum() > 1e-10 * model.square().sum())  # less than that is rounding
 
 
 class Bench:
     """It holds the corrupt pass of every episode, and the metric for the model and for no edges."""
 
     def __init__(self, contrast: Contrast, space: EdgeSpace, metric: Metric, size: int) -> None:
-        self.space, self._contrast, self._metric = space, contrast, metric
+        self.space, self._contrast, self.metric = space, contrast, metric
         self._passes: list[tuple[Cache, int]] = []
         model, empty = [], []
         for clean, corrupt in contrast.edge_passes("A circuit", size=size):
@@ -39,7 +40,7 @@ class Bench:
         subject, episodes = self._contrast.subject, corrupt.episodes
         mask, kinds = self.space.mask(edges), self.space.kinds_of(episodes)
         wiring = Masked(subject.anatomy, corrupt, start, mask, kinds)
-        return score(self._metric, subject.outputs_rewired(episodes, wiring), episodes)
+        return score(self.metric, subject.outputs_rewired(episodes, wiring), episodes)
 
     def run(self, edges: Chosen) -> PerEpisode:
         return torch.cat([self._values(*each, edges) for each in self._passes]).double().cpu()

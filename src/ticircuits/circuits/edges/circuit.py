@@ -31,6 +31,8 @@ def _several(part: Any) -> list:
     if isinstance(part, str) or not isinstance(part, Iterable):
         return [part]
     items = list(part)
+    if not items:
+        raise InputError("A list of senders, receivers, inputs or roles is empty.")
     is_one_node = len(items) == 2 and isinstance(items[0], Integral)
     return [tuple(items)] if is_one_node else items
 
@@ -68,7 +70,7 @@ def read_links(graph: Graph, edges: "Circuit | Written") -> list[Link]:
     """An edge that is read at every token makes needless the same one at a role."""
     if isinstance(edges, Circuit):
         if edges.graph != graph:
-            raise InputError(f"This circuit is of another model: {edges.graph}, not {graph}.")
+            raise InputError(f"This circuit is of another model, with {edges.graph}, not {graph}.")
         return list(edges.links)
     links = dict.fromkeys(link for row in edges for link in _links_of_row(graph, row))
     return [link for link in links if link.role is None or link._replace(role=None) not in links]
@@ -96,6 +98,7 @@ class Circuit:
         graph: The model's numbers of layers and heads.
         links: Each edge, as (sender, receiver, input, role).
         scores: The `head_scores` of the model's heads, if they are known.
+        division: The roles that it was searched by. Its role "other" is what these leave.
         evidence: What `find_circuit` measured, on episodes that its search did not see.
 
     Examples:
@@ -108,6 +111,7 @@ class Circuit:
     graph: Graph
     links: tuple[Link, ...]
     scores: pd.DataFrame = field(default_factory=pd.DataFrame)
+    division: tuple[str, ...] = ()
     evidence: Evidence | None = None
 
     def __len__(self) -> int:
@@ -123,8 +127,11 @@ class Circuit:
         return hash((self.graph, frozenset(self.links)))
 
     def __add__(self, edges: "Circuit | Written") -> "Circuit":
+        divisions = {self.division, edges.division if isinstance(edges, Circuit) else ()} - {()}
+        if len(divisions) > 1 and any("other" in division for division in divisions):
+            raise InputError("These circuits divide the tokens differently, so 'other' is unclear.")
         links = read_links(self.graph, [*self.links, *read_links(self.graph, edges)])
-        return replace(self, links=tuple(links), evidence=None)
+        return replace(self, links=tuple(links), division=max(divisions, default=()), evidence=None)
 
     def __sub__(self, edges: "Circuit | Written") -> "Circuit":
         """An edge that is named without a role goes at every role."""
@@ -135,9 +142,11 @@ class Circuit:
                     f"The circuit has {tuple(link[:3])!r} at every token. Take that away, and add "
                     "it at the roles that should keep it."
                 )
+        present = {*self.links, *(link._replace(role=None) for link in self.links)}
+        for row in () if isinstance(edges, Circuit) else edges:
+            if present.isdisjoint(read_links(self.graph, [row])):
+                raise InputError(f"The circuit has none of the edges {tuple(row)!r}.")
         left = [link for link in self.links if not {link, link._replace(role=None)} & gone]
-        if len(left) == len(self.links) and not isinstance(edges, Circuit):
-            raise InputError("The circuit has none of those edges.")
         return replace(self, links=tuple(left), evidence=None)
 
     @property
@@ -249,16 +258,18 @@ class Circuit:
         """Its size, and how well it agrees with the model."""
         heads = f"through {len(self.heads)} of {self.n_model_heads} heads"
         if self.evidence is None:
-            return f"{len(self):,} edges, {heads}; not tested."
-        size = f"{len(self):,} of {self.n_model_edges:,} edges, {heads}."
-        opening = size if self.sparse else f"No sparse circuit was found. This one has {size}"
-        return f"{opening} {self.evidence.in_words(len(self))}"
+            return f"{len(self):,} edge{'' if len(self) == 1 else 's'}, {heads}; not tested."
+        size = f"{len(self):,} of {self.n_model_edges:,} edges, {heads}"
+        remark = "" if self.sparse else ", which is not sparse"
+        return f"{size}{remark}. {self.evidence.in_words(len(self))}"
 
     def __repr__(self) -> str:
         lines = list(self.statements.text)
         if len(lines) > _MOST_LINES:
-            heaviest = self.statements.nlargest(_MOST_LINES, "weight").sort_index().text
-            lines = [*heaviest, f"... and {len(lines) - _MOST_LINES} lighter statements"]
+            heaviest = self.statements.nlargest(_MOST_LINES, "weight").sort_index()
+            share = 1 - heaviest.weight.sum()
+            rest = len(lines) - _MOST_LINES
+            lines = [*heaviest.text, f"... `text` has {rest} more, with {share:.0%} of the weight"]
         return "\n  ".join([f"Circuit: {self.summary}", *lines])
 
     @checked
@@ -274,6 +285,7 @@ class Circuit:
             "circuit_format": _FORMAT,
             "model": asdict(self.graph),
             "edges": edges,
+            "division": self.division,
             "tested_edges": _digest(edges),
             "scores": json.loads(self.scores.reset_index().to_json(orient="records")),
             "evidence": self.evidence and self.evidence.as_json(),
@@ -307,4 +319,6 @@ def load_circuit(path: files.PathLike) -> Circuit:
         evidence = stored["evidence"] and Evidence.from_json(stored["evidence"], graph)
         # Edges that were edited in the file are no longer those that were tested.
         is_tested = stored["tested_edges"] == _digest(stored["edges"])
-        return Circuit(graph, links, scores, evidence if is_tested else None)
+        return Circuit(
+            graph, links, scores, tuple(stored["division"]), evidence if is_tested else None
+        )

@@ -10,7 +10,7 @@ from ticircuits.boundary import checked
 from ticircuits.circuits.edges.circuit import Circuit
 from ticircuits.circuits.edges.masks import Link
 from ticircuits.circuits.nodes import Head, Node
-from ticircuits.errors import InputError
+from ticircuits.errors import InputError, require_choice
 
 _ROUNDS = 4
 
@@ -60,7 +60,9 @@ def _matching(first: Circuit, second: Circuit) -> dict[Node, Node]:
 
 
 @checked
-def compare_circuits(first: Circuit, second: Circuit, match: bool = True) -> pd.DataFrame:
+def compare_circuits(
+    first: Circuit, second: Circuit, match: bool = True, by: str | None = None
+) -> pd.DataFrame:
     """The edges that two circuits share, and those that only one has.
 
     Args:
@@ -68,9 +70,11 @@ def compare_circuits(first: Circuit, second: Circuit, match: bool = True) -> pd.
         second: A `Circuit` of a model with the same layers and heads, such as another seed's.
         match: Pair each layer's heads by what they do: their scores, and the edges that they have.
             For two circuits of one model, pass False to compare heads by their numbers.
+        by: "role", to tell an edge at one role from the same edge at another, or at every token.
+            By default roles are left out.
 
     Returns:
-        A row for each edge of either: its `sender`, `receiver`, `input` and `role`; the second
+        A row for each edge of either: its `sender`, `receiver`, `input` and any `role`; the second
         model's `other_sender` and `other_receiver`; and whether it is in the `first`, the `second`
         and `both`. The mean of `both` is their overlap. Matching raises the overlap of any two
         circuits, so read it beside that of unrelated ones.
@@ -82,8 +86,12 @@ def compare_circuits(first: Circuit, second: Circuit, match: bool = True) -> pd.
         1.0
     """
     if first.graph != second.graph:
-        raise InputError(f"The circuits are of unlike models: {first.graph} and {second.graph}.")
-    if len({any(link.role for link in each.links) for each in (first, second)}) > 1:
+        raise InputError(f"The circuits are of unlike models: {first.graph}, and {second.graph}.")
+    if by is not None:
+        require_choice("value of by", by, ["role"])
+        if len({first.division, second.division} - {()}) > 1:
+            raise InputError("These circuits were searched by different roles. Leave out `by`.")
+    else:
         first, second = (
             Circuit(c.graph, tuple({link._replace(role=None): 0 for link in c.links}), c.scores)
             for c in (first, second)
@@ -97,5 +105,8 @@ def compare_circuits(first: Circuit, second: Circuit, match: bool = True) -> pd.
         for link in dict.fromkeys([*first.links, *theirs])
     ]
     columns = [*Link._fields, "other_sender", "other_receiver", "first", "second"]
-    table = pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=columns, dtype=object).astype(
+        {"first": bool, "second": bool}
+    )
+    table = table if by else table.drop(columns="role")
     return table.assign(both=table["first"] & table["second"])

@@ -19,7 +19,7 @@ from ticircuits.circuits.metrics import Metric, accuracy, graded_form, margin, m
 from ticircuits.circuits.subject import Anatomy, Model
 from ticircuits.errors import InputError
 from ticircuits.runtime import counting
-from ticircuits.tasks import Episodes
+from ticircuits.tasks import Episodes, correctness
 from ticircuits.tasks.fingerprints import scrambled
 
 _SCORED_EPISODES = 32  # enough to put the edges in order
@@ -61,13 +61,16 @@ def _split(
 
 
 def _require_behaviour(bench: Bench, metric: Metric) -> None:
-    gains = bench.model - bench.empty
-    is_chance = metric is margin and gains.mean().abs() <= 3 * gains.std() / len(gains) ** 0.5
-    if is_chance or not bench.scale > 1e-10 * bench.model.square().mean():
+    gains = bench.model - bench.empty, correctness(bench.model) - correctness(bench.empty)
+    is_clear = any(each.mean().abs() > 3 * each.std() / len(each) ** 0.5 for each in gains)
+    if not bench.scale or (metric is margin and not is_clear):
+        hint = (
+            " To explain outputs that are at chance, pass metric='output'." if bench.scale else ""
+        )
         raise InputError(
             f"The heads add nothing here: the model's mean {metric_name(metric)} is "
             f"{bench.model.mean():.3f} on these episodes, and {bench.empty.mean():.3f} with every "
-            "edge cut."
+            f"edge cut.{hint}"
         )
 
 
@@ -93,7 +96,7 @@ def find_circuit(
 
     Args:
         model: Any HookedTransformer whose residual stream is the sum of its parts.
-        episodes: To search on. A few hundred serve best.
+        episodes: To search on. With under 500 or so, the circuit may miss `keep` on fresh ones.
         fresh: To test on; with corrupt episodes, a tuple of clean and corrupt ones. By default half
             of `episodes` are set aside.
         keep: The R² to reach; see `circuit_agreement`.

@@ -16,12 +16,11 @@ from ticircuits.intervals import Interval, share_interval
 from ticircuits.tasks import correctness
 
 _RESAMPLES = 500
+_UNKNOWN = np.nan, np.nan, np.nan
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> Interval:
     """Of two means over the episodes, with a bootstrap interval."""
-    if below.sum() == 0:
-        return np.nan, np.nan, np.nan
     random = np.random.default_rng(0)
     draws = (random.integers(len(above), size=len(above)) for _ in range(_RESAMPLES))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -43,6 +42,8 @@ def circuit_agreement(table: pd.DataFrame) -> pd.Series:
     Returns:
         `r2`; the circuit's `accuracy` and the `model_accuracy`, which are the shares of positive
         margins; and `faithfulness`, the mean kept. Each has a 95% interval, as `_low` and `_high`.
+        Accuracy is NaN under another metric, the mean kept where the model's mean is not clear of
+        the empty circuit's, and R² where cutting every edge changes nothing.
 
     Examples:
         >>> table = circuits.run_circuit(model, episodes, [("embed", "output", "readout")])
@@ -53,15 +54,18 @@ def circuit_agreement(table: pd.DataFrame) -> pd.Series:
         raise InputError("circuit_agreement needs a table from run_circuit.")
     model, circuit, empty = (table[name].to_numpy(float) for name in ("model", "circuit", "empty"))
     blind = null_errors(torch.tensor(model), torch.tensor(empty)).numpy()
+    gaps, are_margins = model - empty, table.columns.name in (None, "margin")
+    has_gap = blind.any() and abs(gaps.mean()) > 2 * gaps.std() / len(gaps) ** 0.5
     rows = {
-        "r2": _ratio(blind - (circuit - model) ** 2, blind),
-        "accuracy": share_interval(correctness(circuit)),
-        "model_accuracy": share_interval(correctness(model)),
-        "faithfulness": _ratio(circuit - empty, model - empty),
+        "r2": _ratio(blind - (circuit - model) ** 2, blind) if blind.any() else _UNKNOWN,
+        "accuracy": share_interval(correctness(circuit)) if are_margins else _UNKNOWN,
+        "model_accuracy": share_interval(correctness(model)) if are_margins else _UNKNOWN,
+        "faithfulness": _ratio(circuit - empty, gaps) if has_gap else _UNKNOWN,
     }
     ends = ("", "_low", "_high")
     return pd.Series(
-        {n + end: x for n, row in rows.items() for end, x in zip(ends, row, strict=True)}
+        {n + end: x for n, row in rows.items() for end, x in zip(ends, row, strict=True)},
+        name="value",
     )
 
 
@@ -88,7 +92,8 @@ class Evidence:
         if pd.notna(own.accuracy):
             circuit, model = (_with_interval(own, name) for name in ("accuracy", "model_accuracy"))
             parts.append(f"accuracy {circuit} beside the model's {model}")
-        parts.append(f"mean kept {_with_interval(own, 'faithfulness')}")
+        if pd.notna(own.faithfulness):
+            parts.append(f"mean kept {_with_interval(own, 'faithfulness')}")
         sentences = [f"On fresh episodes, with the baseline '{own.name}': {'; '.join(parts)}."]
         if not own.r2 >= self.keep - 1e-9:
             sentences.append(f"That misses keep={self.keep:g}.")

@@ -53,6 +53,14 @@ def _places(graph: Graph, roles: Sequence[str | None], links: Sequence[Link]) ->
     return torch.tensor(places, dtype=torch.long).reshape(-1, 3).unbind(dim=1)
 
 
+def _tokens_of(episodes: Episodes, role: str | None, division: Sequence[str]) -> Tensor:
+    """In a `division`, "other" is what its roles leave, however these episodes are divided."""
+    if role == "other" and division:
+        named = [episodes.role(name) for name in ("query", *division) if name != "other"]
+        return episodes.real_tokens & ~torch.stack(named).any(dim=0)
+    return episodes.real_tokens if role is None else episodes.role(role)
+
+
 class EdgeSpace:
     """All the edges of a graph, numbered. With roles there is one for each role."""
 
@@ -81,7 +89,9 @@ class EdgeSpace:
         return table[self.kinds, self.readers, self.senders]
 
     def kinds_of(self, episodes: Episodes) -> Kinds | None:
-        return torch.stack([episodes.role(role) for role in self.roles]) if self.roles else None
+        if not self.roles:
+            return None
+        return torch.stack([_tokens_of(episodes, role, self.roles) for role in self.roles])
 
     def links(self, edges: Int[Tensor, " chosen"]) -> list[Link]:
         graph, roles = self.graph, self._kind_names
@@ -134,7 +144,7 @@ class EdgeSpace:
 
 
 def mask_of_links(
-    graph: Graph, links: Iterable[Link], episodes: Episodes
+    graph: Graph, links: Iterable[Link], episodes: Episodes, division: Sequence[str]
 ) -> tuple[EdgeMask, Kinds | None]:
     """Roles may overlap, so the tokens that have the same ones are a kind."""
     links = list(links)
@@ -143,7 +153,7 @@ def mask_of_links(
     by_role[_places(graph, roles, links)] = 1
     if len(roles) == 1:
         return by_role, None
-    has = torch.stack([episodes.role(r) if r else episodes.real_tokens for r in roles], dim=2)
+    has = torch.stack([_tokens_of(episodes, role, division) for role in roles], dim=2)
     kinds = has.flatten(0, 1).unique(dim=0)
     mask = torch.einsum("kr,rab->kab", kinds.float().cpu(), by_role).clamp(max=1)
     return mask, (has == kinds[:, None, None]).all(dim=3)

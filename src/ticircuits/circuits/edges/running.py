@@ -11,7 +11,7 @@ from ticircuits.circuits.edges.masks import mask_of_links
 from ticircuits.circuits.edges.wirings import Masked
 from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.looking.scores import head_scores
-from ticircuits.circuits.metrics import Metric, margin, score
+from ticircuits.circuits.metrics import Metric, margin, metric_name, score
 from ticircuits.circuits.subject import Anatomy, Model
 from ticircuits.errors import InputError
 from ticircuits.runtime import counting
@@ -70,7 +70,8 @@ def run_circuit(
             is that of the token at which the edge is read; episodes of our tasks also know "pair"
             and "label". Each of the four may be a list, for every edge among its members.
         corrupt: What a cut edge carries: "resample", "mean" or "zero", corrupt episodes, or a
-            function such as `flip_links` that makes them.
+            function such as `flip_links` that makes them. To repeat the test of `find_circuit`,
+            give what it was given: its default is "mean".
         metric: `margin`, `output` or your own.
 
     Returns:
@@ -91,17 +92,20 @@ def run_circuit(
     """
     links = read_links(Anatomy(model).graph, circuit)
     for role in {link.role for link in links if link.role is not None}:
-        episodes.role(role)  # an unknown one should be found before any work
+        if role != "other" and not episodes.role(role).any():
+            raise InputError(f"No token of these episodes has the role '{role}'.")
+    division = circuit.division if isinstance(circuit, Circuit) else ()
     contrast = Contrast(model, episodes, corrupted(corrupt, episodes), metric)
     subject, rows = contrast.subject, []
     with counting("Running a circuit", len(episodes)) as advance:
         for clean, other in contrast.edge_passes("A circuit"):
             ran, start = clean.episodes, contrast.start(clean, other)
             wiring = Masked(
-                subject.anatomy, other, start, *mask_of_links(subject.graph, links, ran)
+                subject.anatomy, other, start, *mask_of_links(subject.graph, links, ran, division)
             )
             outputs = clean.outputs, subject.outputs_rewired(ran, wiring), other.outputs
             rows.append(torch.stack([score(metric, each, ran) for each in outputs], dim=1))
             advance(len(ran.scored))
     values = torch.cat(rows).double().cpu().numpy()
-    return pd.DataFrame(values, columns=["model", "circuit", "empty"]).rename_axis("episode")
+    columns = pd.Index(["model", "circuit", "empty"], name=metric_name(metric))
+    return pd.DataFrame(values, columns=columns).rename_axis("episode")

@@ -27,9 +27,9 @@ class Search:
         self.tries, self._advance = tries, advance
 
     def passes(self, edges: Chosen) -> bool:
-        """The best of many circuits is partly lucky, so it must pass by a standard error."""
+        """The best of many circuits is partly lucky, so it must pass by two standard errors."""
         errors = self._bench.errors(edges)
-        return bool(errors.mean() + errors.std() / len(errors) ** 0.5 <= 1 - self._keep + 1e-9)
+        return bool(errors.mean() + 2 * errors.std() / len(errors) ** 0.5 <= 1 - self._keep + 1e-9)
 
     def _tried(self, edges: Chosen) -> bool:
         if self.tries <= 0 or not edges.any():

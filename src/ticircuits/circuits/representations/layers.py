@@ -95,7 +95,7 @@ def _arrangement(vectors: Vectors) -> tuple[Vectors, Float[np.ndarray, " pair_of
     centred = vectors - vectors.mean(axis=0)
     if centred.shape[1] > len(centred):  # the same arrangement in fewer coordinates
         centred = np.linalg.qr(centred.T).R.T
-    distances, order = torch.pdist(torch.from_numpy(vectors).contiguous()).sort()
+    distances, order = torch.pdist(torch.tensor(vectors).contiguous()).sort()
     _, ties = distances.unique_consecutive(return_counts=True)
     ranks = (ties.cumsum(0) - (ties + len(order)) / 2).repeat_interleave(ties)
     ranked = torch.empty(len(order)).scatter_(0, order, ranks / (ranks.double().norm() or np.nan))
