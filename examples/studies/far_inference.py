@@ -1,34 +1,15 @@
-"""How do the two layers of icl-far answer CE, and is it a shortcut for seven items?"""
+"""Does icl-far infer at other sizes, and what does it say when the chain is cut?"""
 
 from common import Study, bars, over_seeds
 
 import ticircuits as tic
 from ticircuits import circuits, viz
 
-LINKS = {"AB, FG": ["AB", "FG"], "BC, EF": ["BC", "EF"], "CD, DE": ["CD", "DE"]}
 
-
-def mechanism(run):
+def cut_chain(run):
+    """With CD cut, nothing says how C and E compare. Ridge regression still has an opinion."""
     model, ce = run.model, run.episodes(256, ["CE", "EC"])
-    scores = circuits.head_scores(model, run.episodes(240, "adjacent"))
-    readers = scores.index[scores[["induction", "mirror"]].max(axis=1) > 0.5]
-    gatherers = [head for head in scores.index[scores.previous_token < 0.5] if head[0] == 0]
-
-    def look():
-        attention = circuits.attention_by_role(model, ce.by_link(LINKS)).attention.unstack()
-        return attention.loc[readers, list(LINKS)].mean()
-
-    def accuracy():
-        return (
-            tic.evaluate(run, 128).by_pair(ordered=False).accuracy[["CD", "CE", "BD", "BE", "BF"]]
-        )
-
-    found = {("intact", "attention"): look(), ("intact", "accuracy"): accuracy()}
-    with circuits.ablate(model, gatherers, "mean", run.episodes(420), role="query"):
-        found["query gathers<br>nothing", "attention"] = look()
-        found["query gathers<br>nothing", "accuracy"] = accuracy()
-
-    # With CD cut, nothing says how C and E compare. Ridge regression still has an opinion.
+    found = {}
     for name, episodes in {"whole": ce, "CD cut": circuits.break_link(ce, "CD")}.items():
         ridge = tic.reference.ridge()(episodes.origin.batch)[:, 0] * ce.targets.cpu()
         found.setdefault(("model", "broken"), {})[name] = circuits.measure(model, episodes)
@@ -53,11 +34,10 @@ def other_sizes(run):
 
 
 study = Study(__file__, __doc__)
-table = over_seeds([mechanism(run) | other_sizes(run) for run in study.runs("icl-far")])
+runs = study.runs("icl-far", records=10, checkpoints=0)
+table = over_seeds([cut_chain(run) | other_sizes(run) for run in runs])
 plots = {
-    "Where the label-reading heads look, for CE": bars(table, "attention", "Attention"),
-    "Accuracy by pair": bars(table, "accuracy", "Accuracy"),
     "Inner pairs at other sizes": bars(table, "inner", "Accuracy", "Items"),
     "A broken chain": bars(table, "broken", "Share that say C beats E"),
 }
-study.publish(table.replace("<br>", " ", regex=True), viz.panels(plots))
+study.publish(table, viz.panels(plots))

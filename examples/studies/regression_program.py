@@ -1,9 +1,9 @@
-"""What does each layer of the regression model compute?"""
+"""Has the five-layer regression model a short account, as a program or as a circuit?"""
 
 import numpy as np
-import pandas as pd
 import torch
 from common import Study, bars, over_seeds
+from linear_program import r2
 
 import ticircuits as tic
 from ticircuits import circuits, viz
@@ -52,87 +52,56 @@ def fit(model, episodes):
     return numbers.detach()
 
 
-def r2(predicted, actual):
-    return (1 - (predicted - actual).square().mean() / actual.var()).item()
+def skipping(model, episodes, numbers, reference):
+    """For each layer, r between the changes from silencing it and from skipping its step."""
+    said, batch = outputs(model, episodes), episodes.origin.batch
+    agreement = {}
+    for layer in range(1, model.cfg.n_layers):
+        heads = [(layer, head) for head in range(model.cfg.n_heads)]
+        with circuits.ablate(model, heads, "mean", reference, role="query"):
+            change = outputs(model, episodes) - said
+        predicted = program(batch, numbers, skip=layer) - program(batch, numbers)
+        agreement[layer] = np.corrcoef(change, predicted)[0, 1]
+    return agreement
+
+
+def matching_head(model, episodes):
+    """An induction head looks up a label by what a previous-token head wrote beside it."""
+    scores = circuits.head_scores(model, episodes)
+    best = scores.induction.idxmax()
+    copiers = [head for head in scores.index[scores.previous_token > 0.5] if head[0] < best[0]]
+    with circuits.ablate(model, copiers, "mean", episodes):
+        without = circuits.induction_scores(model, episodes).induction[best]
+    return {"intact": scores.induction[best], "no previous-token heads": without}
 
 
 def analyse(run):
     model, train, test = run.model, run.episodes(420), run.episodes(840, seed=1)
-    numbers, said, batch = fit(model, train), outputs(model, test), test.origin.batch
-    predicted, later = program(batch, numbers), range(1, model.cfg.n_layers)
-    untrained = run.at_step(0).model
-    control = program(batch, fit(untrained, train))
-    found = {
-        ("model", "r2"): {"program": r2(predicted, said)},
-        ("untrained", "r2"): {"program": r2(control, outputs(untrained, test))},
-        ("add", "numbers"): dict(enumerate(numbers[:, 0].tolist())),
-        ("take", "numbers"): dict(enumerate(numbers[:-1, 1].tolist())),
+    numbers = fit(model, train)
+    inner = run.episodes(600, "inner", seed=2).by_part()
+    circuit = circuits.find_circuit(model, inner, keep=0.9, by="role", method="resample")
+    return {
+        ("model", "r2"): {
+            "program": r2(program(test.origin.batch, numbers), outputs(model, test)),
+            "ridge": tic.reference.fit(run).r2["ridge"],
+        },
+        ("model", "skipping"): skipping(model, test, numbers, train),
+        ("model", "induction"): matching_head(model, run.episodes(240, "adjacent")),
+        ("model", "circuit"): {
+            "edges": len(circuit),
+            "of": circuit.n_model_edges,
+            "statements": len(circuit.statements),
+            "r2": circuit.r2,
+        },
     }
 
-    def agreement(change, **intervention):
-        return np.corrcoef(change - said, program(batch, numbers, **intervention) - predicted)[0, 1]
 
-    # On new episodes, does an intervention change the model as it changes the program?
-    for layer in later:
-        flipped = flipped_for(model, test, layer)
-        heads = [(layer, head) for head in range(model.cfg.n_heads)]
-        with circuits.ablate(model, heads, "mean", train, role="query"):
-            silenced = outputs(model, test)
-        results = {
-            "labels flipped": agreement(flipped, flip=layer),
-            "another step's": np.mean([agreement(flipped, flip=n) for n in later if n != layer]),
-            "step skipped": agreement(silenced, skip=layer),
-        }
-        for name, r in results.items():
-            found.setdefault((name, "intervention"), {})[layer] = r
-
-    by_layer = tic.reference.by_layer(run)
-    for learner in ("gd_1", "gd_2", "gd_4", "online", "newton_4", "newton_12", "ridge"):
-        found[learner, "lens_r2"] = by_layer.r2.xs(learner, level="learner").clip(lower=0)
-    found["model", "lens_inner"] = dict(enumerate(by_layer.attrs["inner"]))
-
-    # Where does the news of a link's labels travel, on its way to the answer for CE?
-    ce = run.episodes(128, ["CE", "EC"])
-    sets = {"AB, FG": ["AB", "FG"], "BC, EF": ["BC", "EF"], "CD, DE": ["CD", "DE"]}
-    signs = ce.targets.cpu()
-    for name, links in sets.items():
-        flipped = circuits.flip_links(ce, *links)
-        mine = program(ce.origin.batch, numbers) - program(flipped.origin.batch, numbers)
-        found.setdefault(("program", "link_effect"), {})[name] = (mine * signs).mean().item()
-        change = (outputs(model, ce) - outputs(model, flipped)) * signs
-        found.setdefault(("model", "link_effect"), {})[name] = change.mean().item()
-        paths = circuits.patch(model, ce, flipped, "z", "role").effect.xs("query", level="role")
-        found[name, "into_query"] = paths.groupby("layer").sum()
-
-    # An induction head looks up a label by what a previous-token head wrote beside it.
-    shown = run.episodes(240, "adjacent")
-    scores = circuits.head_scores(model, shown)
-    best = scores.induction.idxmax()
-    copiers = [head for head in scores.index[scores.previous_token > 0.5] if head[0] < best[0]]
-    roles = circuits.attention_by_role(model, shown.by_item()).per_token[best]
-    found["model", "matching_head"] = {
-        "induction": scores.induction[best],
-        "to the matching label": roles["matching_label"],
-        "to a half-matching label": roles[["first_left_label", "second_right_label"]].mean(),
-        "to another token": roles["other"],
+if __name__ == "__main__":
+    study = Study(__file__, __doc__)
+    runs = study.runs("regression", records=10, checkpoints=0)
+    table = over_seeds([analyse(run) for run in runs])
+    plots = {
+        "Accounts of the model's outputs": bars(table, "r2", "R²"),
+        "A layer silenced, and its step skipped": bars(table, "skipping", "r", "Layer"),
     }
-    with circuits.ablate(model, copiers, "mean", shown):
-        without = circuits.induction_scores(model, shown).induction[best]
-    found["model", "matching_head"]["induction without previous-token heads"] = without
-    return found
-
-
-study = Study(__file__, __doc__)
-table = over_seeds([analyse(run) for run in study.runs("regression")])
-lens = table[table.measure == "lens_r2"].pivot_table("value", "name", "cell", sort=False)
-plots = {
-    "Each layer's running answer": viz.plot(
-        pd.DataFrame(lens).rename_axis(index="step")
-    ).update_layout(xaxis_title="Layer", yaxis_title="R² of the learner"),
-    "One intervention, on the model and on the program": bars(
-        table, "intervention", "r of the changes", "Layer"
-    ),
-    "What each link adds to CE": bars(table, "link_effect", "Margin lost when it is flipped"),
-    "Which layer brings it to the query": bars(table, "into_query", "Margin", "Layer"),
-}
-study.publish(table, viz.panels(plots))
+    study.publish(table, viz.panels(plots))
