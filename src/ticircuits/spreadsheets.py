@@ -8,9 +8,10 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 import charset_normalizer
@@ -18,6 +19,7 @@ import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Shaped
 from pyarrow import csv as arrow_csv
 from python_calamine import CalamineError, CalamineWorkbook
@@ -29,8 +31,17 @@ Grid = Shaped[np.ndarray, "row column"]  # of text
 MAX_BYTES = 500 * 2**20
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-# A few names are too little text to tell these from the many code pages that resemble them.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932"]
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WESTERN = "cp1252"
+# Bytes do not say which code page they are in. These are signs that it is not the Western one.
+_NOT_WESTERN = re.compile(
+    r"""
+    [À-ÿ][^\0-\x7f\xa0]{2} | [^\0-\x7f\xa0]{2}[À-ÿ] | \b[À-ÿ]{2}\b  # another alphabet
+    | [a-z][À-ÖØ-ÞŠŽŒ] | [ðýþƒˆ˜Ÿ]                                  # another letter
+    | [A-Za-z][‚„†‡‰¡¢¤¥¦¨¬¯¸¼¾¿] | [a-z]{3}[³¹] | [£¥³¹¯¼¾][a-z]{2}  # a symbol in a word
+    """,
+    re.VERBOSE,
+)
 NOTHING = ("", "null", "nan", "na", "n/a", "none", "undefined", "#n/a")
 _END = "\x03"  # a last line, which a quotation that is never closed would swallow
 _HUNDREDS = re.compile(r"-?\d{2,3}")
@@ -53,14 +64,33 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {why}.") from None
 
 
-def read_text(path: Path) -> str:
-    matches = charset_normalizer.from_path(
-        path, steps=3, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
+def _looks_western(text: str) -> bool:
+    beyond_ascii = re.finditer(r"[^\0-\x7f]+", text)
+    in_context = {text[max(each.start() - 3, 0) : each.end() + 2] for each in beyond_ascii}
+    return not any(map(_NOT_WESTERN.search, in_context))
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A file in Unicode shows that it is. Any other is in `encoding`, by default Western."""
+    content = path.read_bytes()
+    is_wide = b"\0" in content[:200]
+    matches = charset_normalizer.from_bytes(
+        content,
+        steps=1,
+        chunk_size=64,
+        threshold=np.inf,
+        cp_isolation=_WIDE_ENCODINGS if is_wide else ["utf_8"],
+        preemptive_behaviour=False,
     )
-    if not matches:
-        raise ValueError("it is not text in a known encoding. Save it as UTF-8")
-    # The likeliest comes first, but bytes are not valid UTF-8 by accident.
-    return str(max(matches, key=lambda match: "utf_8" in match.could_be_from_charset))
+    if matches:
+        return str(matches.best())
+    text = content.decode(encoding or _WESTERN, errors="replace")
+    if "\ufffd" in text or (encoding is None and not _looks_western(text)):
+        raise ValueError(
+            f"it is neither Unicode nor plainly in {encoding or 'the Western encoding'}. Save it "
+            "as UTF-8. For trials, you can name its encoding instead, such as cp1251 or cp932"
+        )
+    return text
 
 
 @lru_cache(maxsize=256)
@@ -78,15 +108,15 @@ def as_table(grid: Grid) -> pa.Table:
     return pa.table(columns, list(map(str, range(len(columns)))))
 
 
-def parse_table(text: str, delimiter: str, width: int, first_row: int) -> pa.Table:
-    """Every row as `width` cells of text. A short row is padded, and a long one must end empty."""
+def _parse(content: bytes, delimiter: str, width: int) -> tuple[pa.Table, dict[int, str]]:
+    """The rows that have `width` cells, and the text of the others by their place."""
     ragged: dict[int, str] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         ragged[row.number - 1] = row.text
         return "skip"
 
-    content, names = f"{text}\n{_END}".encode(), list(map(str, range(width)))
+    names = list(map(str, range(width)))
     table = arrow_csv.read_csv(
         pa.BufferReader(content),
         arrow_csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
@@ -100,6 +130,28 @@ def parse_table(text: str, delimiter: str, width: int, first_row: int) -> pa.Tab
             check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
         ),
     )
+    return table, ragged
+
+
+def parse_together(texts: Sequence[str], delimiter: str, width: int) -> list[pa.Table] | None:
+    """Each text's rows, in half the time that small files take one by one. None if any text has a
+    row of another width or an open quotation, which are for `parse_table`."""
+    if any(_END in text for text in texts):
+        return None
+    end = f"{_END}{delimiter * (width - 1)}\n".encode()
+    parts = []
+    for text in texts:
+        parts += [text.encode(), b"" if text.endswith("\n") else b"\n", end]
+    table, ragged = _parse(b"".join(parts), delimiter, width)
+    ends = np.flatnonzero(pc.equal(table[0], _END))
+    if ragged or len(ends) < len(texts):
+        return None
+    return [table[before + 1 : last] for before, last in pairwise([-1, *ends])]
+
+
+def parse_table(text: str, delimiter: str, width: int, first_row: int) -> pa.Table:
+    """Every row as `width` cells of text. A short row is padded, and a long one must end empty."""
+    table, ragged = _parse(f"{text}\n{_END}".encode(), delimiter, width)
     if not ragged or ragged.popitem()[1] != _END:
         raise ValueError("a quotation mark is never closed")
     if not ragged:

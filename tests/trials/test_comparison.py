@@ -1,5 +1,6 @@
 """Simulated subjects, whose learner and parameters are known."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 import ticircuits as tic
 from ticircuits import cli
+from ticircuits.trials.comparison import _scores
 from ticircuits.trials.macaques import macaques
 from ticircuits.trials.models import MODELS, Sessions
 
@@ -119,6 +121,16 @@ def test_no_learner_beats_guessing_on_choices_that_are_guesses():
     assert result.scores.log_likelihood["chance"] == pytest.approx(np.log(0.5))
     assert result.winner is None
     assert result.verdict.startswith("No learner is clearly better than guessing")
+
+
+def test_the_verdict_sees_a_steady_lead_over_guessing_behind_an_erratic_best():
+    rows = simulate(by_distance, 4, 1, 40)
+    result = tic.compare(tic.read_trials(rows, **COLUMNS), ["ridge"])
+    fits = result.by_subject.assign(log_likelihood=np.log(0.5)).sort_index()
+    fits.loc["ridge", "log_likelihood"] = [-0.1, -0.9, -0.1, -0.9]
+    fits.loc["constant", "log_likelihood"] = [-0.60, -0.61, -0.62, -0.63]
+    verdict = replace(result, by_subject=fits, scores=_scores(fits)).verdict
+    assert verdict.startswith("No learner wins: ridge scores highest, but constant, chance and")
 
 
 def test_the_constant_learner_and_paired_differences_have_their_closed_forms():

@@ -67,7 +67,7 @@ def test_a_condition_means_what_it_says(condition, rows):
         ("block > 1", "row 0: block is 'Warm up', not a number"),
         ("block", "not true or false"),
         ("either > '2024-01-15'", "either way round"),
-        ("tag > 'a'", "not a number"),
+        ("either > '9 March 2024'", "'9 March 2024' is neither a number nor a date such as"),
         ("block == warmup", "Text goes in quotes"),
         ("n = 1", "Cannot use where"),
         ("n + 1", "not understood"),

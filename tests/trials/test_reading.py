@@ -12,6 +12,7 @@ import pytest
 from scipy import stats
 
 import ticircuits as tic
+from ticircuits.spreadsheets import plain_text
 
 COLUMNS = {"subject": "id", "first": "left", "second": "right", "choice": "picked"}
 
@@ -123,6 +124,55 @@ def test_jspsych_rows_that_are_not_trials(rows, tmp_path):
     }  # fmt: skip
 
 
+def test_a_button_on_a_break_does_not_answer_a_timed_out_trial(rows):
+    trials = rows.assign(button=(rows.picked == rows.right).astype(float), screen="choice")
+    trials.loc[[0, 10], "button"] = np.nan
+    breaks = trials[::10][["id"]].assign(button=0, screen="break")
+    screens = pd.concat([trials, breaks]).sort_index(kind="stable")
+    options = {"choice": "button", "sides": [0, 1]}
+    with pytest.raises(tic.InputError, match="row 1: this screen has no items"):
+        profile(screens, **options)
+    assert profile(screens, **options, is_trial="screen != 'break'") == profile(rows.drop([0, 10]))
+    summary = tic.read_trials(screens, **COLUMNS | options, is_trial="True").summary
+    assert "Answers taken from a later screen: 2." in summary
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_screens_that_repeat_the_items_are_not_errors(rows, step):
+    choices = rows.assign(ok=rows.picked == rows[["left", "right"]].min(axis=1), zone="keys")
+    parts = [choices.assign(ok=False, zone="fixation"), choices][::step]
+    screens = pd.concat(parts).sort_index(kind="stable")
+    with pytest.raises(tic.InputError, match="another screen of a trial"):
+        profile(screens, choice=None, correct="ok")
+    assert profile(screens, choice=None, correct="ok", is_trial="zone == 'keys'") == profile(rows)
+
+
+@pytest.mark.parametrize("spelling", ["%I:%M %p", "%I:%M:%S%p", "%H:%M:%S.%f"])
+def test_times_of_day_order_trials_across_noon(rows, spelling):
+    times = pd.date_range("2024-01-01 11:30", periods=len(rows), freq="min")
+    shuffled = rows.assign(time=times.strftime(spelling)).sample(frac=1, random_state=0)
+    table = tic.read_trials(shuffled, **COLUMNS, order="time").table
+    assert table.sort_values("subject", kind="stable").seconds.tolist() == rows.seconds.tolist()
+
+
+@pytest.mark.parametrize("name", ["accuracy", "trials", "margin_low", "code", "items", "paired"])
+def test_a_column_of_any_name_splits_the_tables(rows, name):
+    half = np.arange(len(rows)) // 20 % 2
+    trials = tic.read_trials(rows.assign(**{name: half, "half": half}), **COLUMNS)
+    for table in (trials.by_pair, trials.by_group, trials.effects, trials.contrast):
+        found, expected = (table(by=by).reset_index().to_numpy() for by in (name, "half"))
+        assert found.tolist() == expected.tolist()
+
+
+def test_long_ids_and_impossible_times_change_no_number(rows, tmp_path):
+    cohorts = [f"1234567890123456789{number % 2}" for number in range(len(rows))]
+    rows.assign(cohort=cohorts, seconds=[np.inf, 2] * 90).to_csv(tmp_path / "t.csv", index=False)
+    trials = tic.read_trials(tmp_path / "t.csv", **COLUMNS, rt="seconds", missed="False")
+    assert list(trials.by_group("cohort").index.unique("cohort")) == cohorts[:2]
+    assert set(trials.by_group().rt) == {2}
+    assert "Scored trials without a reaction time: 90." in trials.summary
+
+
 def test_other_ways_to_say_the_same(rows):
     expected, names = profile(rows), dict(enumerate(["owl", "cat", "red fox", "bee", "ant"], 1))
     right = rows.picked == rows[["left", "right"]].min(axis=1)
@@ -144,7 +194,7 @@ def test_where_and_missing_cells_are_counted(rows):
     trials = tic.read_trials(table, where="phase == 'test' and seconds >= 0", **COLUMNS)
     assert (len(trials.ranking), trials.counts["outside_where"]) == (5, 1)
     assert trials.missing_cells().to_numpy().tolist() == [["s2", "BD"]]
-    assert "1 cells" in trials.summary
+    assert "subject by pair: 1." in trials.summary
 
 
 @pytest.mark.parametrize(
@@ -198,13 +248,46 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(rows, large):
     [
         *((encoding, "Zoë") for encoding in ("utf-8", "utf-16", "utf-16-le", "cp1252")),
         ("utf-8", "Seë Sâvü-Tiçlôsö 👩\u200d🔧 ✅"),
-        ("cp1251", "Владимир"),
-        ("cp932", "やまだ太郎"),
+        ("cp1252", "José Müller-Gonçalves, coração, Größe, päättää, Ørsted, Œuvre à 5 €"),
+        ("cp1252", "¿Qué? «\xa0É\xa0» l’été… 20°C, 3 cm³, 5µs, £5"),
     ],
 )
 def test_encodings(rows, tmp_path, encoding, name):
     rows.replace("s1", name).to_csv(tmp_path / "t.txt", sep="\t", index=False, encoding=encoding)
-    assert tic.read_trials(tmp_path / "t.txt", **COLUMNS).subjects == (name, "s2", "s3")
+    assert tic.read_trials(tmp_path / "t.txt", **COLUMNS).subjects == (plain_text(name), "s2", "s3")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *(("cp1251", "Владимир"), ("koi8_r", "Иван"), ("cp1253", "Νίκος"), ("cp1255", "דוד")),
+        *(("cp932", "やまだ太郎"), ("gbk", "男"), ("big5", "林小美"), ("cp949", "김민수")),
+        *(("cp1250", "Łukasz"), ("cp1250", "Paweł"), ("cp1254", "Işık")),
+        *(("mac_roman", "Müller"), ("mac_roman", "José"), ("cp850", "José")),
+    ],
+)
+def test_another_code_page_is_refused_until_it_is_named(rows, tmp_path, encoding, name):
+    rows[:60].assign(id=name).to_csv(tmp_path / "1.csv", index=False, encoding=encoding)
+    rows[60:].assign(id="Zoë").to_csv(tmp_path / "2.csv", index=False, encoding="utf-8")
+    with pytest.raises(tic.InputError, match=r"1\.csv: it is neither Unicode nor"):
+        tic.read_trials(tmp_path, **COLUMNS)
+    assert tic.read_trials(tmp_path, **COLUMNS, encoding=encoding).subjects == (name, "Zoë")
+    with pytest.raises(tic.InputError, match="Unknown encoding"):
+        tic.read_trials(tmp_path, **COLUMNS, encoding="russian")
+
+
+def test_files_that_are_parsed_together_stay_apart(rows, tmp_path):
+    columns = COLUMNS | {"subject": None}
+    for (name, own), end in zip(rows.groupby("id"), ("", "\r", "\r\n\r\n"), strict=True):
+        text = own.assign(page='<p id="a">\n,').to_csv(index=False)
+        (tmp_path / f"{name}.csv").write_bytes((text.rstrip() + end).encode())
+    table = tic.read_trials(tmp_path, **columns).table
+    assert table.subject.tolist() == table.id.tolist() == rows.id.tolist()
+    # The second file would close the first one's quotation.
+    for name in ("s1", "s2"):
+        (tmp_path / f"{name}.csv").write_text('left,right,picked,note\n1,2,1,"\n')
+    with pytest.raises(tic.InputError, match=r"s1\.csv: a quotation mark is never closed"):
+        tic.read_trials(tmp_path, **columns)
 
 
 def test_merged_cells_formulas_and_damage_in_a_workbook(rows, tmp_path):

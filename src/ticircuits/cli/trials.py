@@ -56,6 +56,9 @@ def compare(
     session: Annotated[list[str] | None, _column("Its change means new items. Repeatable.")] = None,
     count: Annotated[str | None, _column("The number of trials in a summary row.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="Of text that is neither Unicode nor Western: cp1251.")
+    ] = None,
     by: Annotated[str | None, _column("Split the tables by it, and contrast its values.")] = None,
     run: Annotated[
         list[str] | None, typer.Option(help="A run, in place of the shipped models. Repeatable.")
@@ -85,6 +88,7 @@ def compare(
             session=session or (),
             count=count,
             sheet=sheet,
+            encoding=encoding,
         )
         print(trials.summary)
         groups = trials.by_group()

@@ -14,7 +14,8 @@ from ticircuits.pages.parts import as_text
 from ticircuits.spreadsheets import to_csv
 from ticircuits.training import load
 from ticircuits.trials import Comparison, Trials
-from ticircuits.trials.comparison import DEFAULT_LEARNERS, compare_all
+from ticircuits.trials.comparison import CEILING, UPPER_CEILING, compare_all
+from ticircuits.trials.entrants import DEFAULT_LEARNERS, NULLS
 from ticircuits.viz.pages import render
 from ticircuits.viz.subjects import curves, learner_plot
 
@@ -79,22 +80,32 @@ def _subjects_plots(trials: Trials, tables: dict[str, pd.DataFrame]) -> dict[str
     return plots
 
 
+def _scores_table(comparison: Comparison) -> pd.DataFrame:
+    """With a dash where a learner would be set against itself."""
+    scores = comparison.scores
+    table = as_text(scores, "log_likelihood", "vs_best", "vs_ceiling")
+    table.loc[table.learner == comparison.best[0], "vs_best"] = "–"
+    table.loc[table.learner == CEILING, "vs_ceiling"] = "–"
+    table["BIC"] = [f"{bic:,.1f}" for bic in scores.bic]
+    table.insert(1, "beats_nulls", ["yes" if beats else "no" for beats in scores.beats_nulls])
+    table.loc[table.learner.isin([*NULLS, CEILING, UPPER_CEILING]), "beats_nulls"] = "–"
+    return table
+
+
 def _learners(comparison: Comparison) -> dict[str, Any]:
     scores, effects, pairs = comparison.scores, comparison.effects, comparison.trials.by_pair()
     marked = comparison.best if len(comparison.trials.subjects) > 1 else []
     unit = "Difference in log-likelihood"
-    table = as_text(scores, "log_likelihood", "vs_best", "vs_ceiling")
-    table["BIC"] = [f"{bic:,.1f}" for bic in scores.bic]
-    table["beats_nulls"] = ["yes" if beats else "" for beats in scores.beats_nulls]
+    plots = {"Against the best learner": learner_plot(scores, "vs_best", unit, marked)}
+    if comparison.best[0] != "distance":
+        against = comparison.versus("distance")
+        plots["Against the null learner distance"] = learner_plot(
+            against, "difference", unit, marked
+        )
     return {
         "verdict": comparison.verdict,
-        "plots": {
-            "Against the best learner": learner_plot(scores, "vs_best", unit, marked),
-            "Against the null learner distance": learner_plot(
-                comparison.versus("distance"), "difference", unit, marked
-            ),
-        },
-        "scores": table,
+        "plots": plots,
+        "scores": _scores_table(comparison),
         "about": {name: comparison.about[name] for name in scores.index},
         "left_out": comparison.left_out,
         "effects": {

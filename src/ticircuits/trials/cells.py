@@ -5,17 +5,13 @@ Each function takes a column of `Cells`. It refuses a cell only among the `used`
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ticircuits.errors import InputError
 from ticircuits.spreadsheets import (
-    NOTHING,
     as_numbers,
     as_text,
     each_value,
@@ -153,19 +149,3 @@ def _date(text: str, day_first: bool) -> np.datetime64:
     text = re.sub(r"_(\d\d)h(\d\d)\.(\d\d)", r" \1:\2:\3", text)
     date = pd.to_datetime(text, dayfirst=day_first and is_either_way, errors="coerce")
     return date.tz_localize(None).to_datetime64()
-
-
-def typed(raw: pd.Series) -> pd.Series:
-    """A file's column for `Trials.table`: numbers if every cell is one, and otherwise text."""
-    text = pa.array(raw)
-    # A longer cell is no number, and may be a page of HTML.
-    if pc.max(pc.binary_length(text)).as_py() > 30:
-        return text.to_pandas()
-    text = pc.utf8_trim_whitespace(text)
-    digits = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(NOTHING)), None, text)
-    if pc.any(pc.match_substring(text, ",")).as_py() and not may_be_thousands(as_text(raw)).any():
-        digits = pc.replace_substring(digits, ",", ".")
-    for kind in (pa.int64(), pa.float64()):
-        with suppress(pa.ArrowInvalid):
-            return digits.cast(kind).to_pandas()
-    return pc.if_else(pc.equal(text, ""), None, text).to_pandas()

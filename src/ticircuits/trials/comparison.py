@@ -73,15 +73,20 @@ class Comparison:
         """`best`, `winner` and `beats_nulls`, in words."""
         if len(self.trials.subjects) < 2:
             return "With one subject there are no intervals, so no learner is named the best."
-        if "chance" in self.best:
+        above_chance = self.versus("chance").difference_low.drop(list(_CEILINGS), errors="ignore")
+        if not (above_chance > _NEGLIGIBLE).any():
             return "No learner is clearly better than guessing at these choices."
         if self.winner:
             first = f"{self.winner} predicts these choices best."
         else:
-            first = f"No learner wins: {_listed(self.best)} cannot be told from the best."
+            highest, *tied = self.best
+            first = (
+                f"No learner wins: {highest} scores highest, but {_listed(tied)} cannot be told "
+                "from it."
+            )
         above = list(self.scores.index[self.scores.beats_nulls])
         if not above:
-            return f"{first} None clearly beats all three null learners."
+            return f"{first} No learner clearly beats all three null learners."
         return f"{first} Clearly better than all three null learners: {_listed(above)}."
 
     @checked

@@ -180,6 +180,9 @@ def _comparable(left: Any, right: Any, used: pd.Series) -> tuple[Any, Any]:
     if _is_date(left) and _is_column(right):
         return _comparable(right, left, used)[::-1]
     if not (_is_date(right) and _is_column(left)):
+        if _is_column(left):
+            # The constant first, so that a date in another spelling is not blamed on the column.
+            right = _numeric(right, used)
         return _numeric(left, used), _numeric(right, used)
     if pd.isna(date := pd.to_datetime(right, errors="coerce")):
         raise InputError(f"There is no date {right}.")

@@ -33,7 +33,7 @@ DEFAULT_LEARNERS = (*SHIPPED, *REFERENCES, *MODELS)
 _CONTEXTS = 256
 _ABOUT = {
     "chance": "A null: it guesses.",
-    "constant": "A null: it is as accurate on every pair.",
+    "constant": "A null: it is equally accurate on every pair.",
     "distance": "A null: its margin is the number of steps between the two items.",
     "iwl": "A transformer that learned one hierarchy in its weights, from adjacent pairs.",
     "icl": "A transformer trained to answer adjacent pairs from examples in its context.",

@@ -9,14 +9,16 @@ import pandas as pd
 
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError
-from ticircuits.spreadsheets import is_nothing
 from ticircuits.trials import cells as read
-from ticircuits.trials.cells import Cells, column_key, refuse, refuse_cells
+from ticircuits.trials.cells import Cells, column_key, refuse
+from ticircuits.trials.columns import OWN_COLUMNS, other_columns
 from ticircuits.trials.conditions import selected
 from ticircuits.trials.hierarchy import Ranking, has_items, item_pairs, rank, require_default_fits
-from ticircuits.trials.responses import chosen_items, in_order, with_late_answers
+from ticircuits.trials.order import in_order
+from ticircuits.trials.responses import correctness, with_measures
+from ticircuits.trials.screens import filled_from, late_answers, require_one_row_a_trial
 from ticircuits.trials.sources import Sheet, Source, gather
-from ticircuits.trials.table import OWN_COLUMNS, PREFIX, Trials
+from ticircuits.trials.table import Trials
 
 
 @checked
@@ -42,6 +44,7 @@ def read_trials(
     session: str | Sequence[str] = (),
     count: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Trials:
     """Read people's or animals' choices between pairs of ranked items.
 
@@ -59,7 +62,8 @@ def read_trials(
             A is highest.
         ranking_by: The column whose values each have their own ranking, if it is not the subject.
         link: For linked lists, the pair that joins them, as the tables name it, such as "EF".
-        is_trial: A condition for the rows that are trials at all. By default, those with items.
+        is_trial: A condition for the rows that belong to trials at all. By default, those with
+            items, and a later screen's if it holds the answer.
         where: A condition for the trials to score, such as "phase == 'test'". The others still
             count as training.
         missed: A condition for the trials without an answer, such as "rt.isna()". One whose
@@ -73,6 +77,8 @@ def read_trials(
         session: Columns whose change means new items, and so a fresh start for a learner.
         count: For rows that are summaries, the column with the number of trials in each.
         sheet: Of a workbook in which several sheets have those columns.
+        encoding: Of text files that are not in Unicode, such as "cp1251" for Cyrillic. By default,
+            Windows' Western encoding.
 
     Returns:
         `Trials`, whose tables are by group, pair, distance and subject. Its `summary` says what
@@ -90,9 +96,9 @@ def read_trials(
     roles |= {"subject": subject, "list": ranking_by, "outcome": outcome, "rt": rt, "count": count}
     named = {role: column_key(name) for role, name in roles.items() if name is not None}
     session_columns, order_columns = _column_keys(session), _column_keys(order)
-    found = gather(source, [*named.values(), *session_columns, *order_columns], sheet)
+    found = gather(source, [*named.values(), *session_columns, *order_columns], sheet, encoding)
 
-    cells, pairs, subjects, side_values = _trial_rows(Cells(found.raw), named, sides, is_trial)
+    cells, pairs, subjects, side_values, n_late = _trial_rows(found, named, sides, is_trial)
     every_row = pd.Series(True, cells.index)
     conditions = {
         "where": where or "True",
@@ -120,8 +126,11 @@ def read_trials(
     )
     kept = (table["first"] >= 0) & (table["second"] >= 0)
     columns = {role: cells[name] for role, name in named.items()}
-    table["correct"], notes = _correct(table, columns, pairs, side_values, kept & ~holds["missed"])
-    table = _with_measures(table, columns, missed is not None)
+    used = kept & ~holds["missed"]
+    table["correct"], n_unread = correctness(table, columns, pairs, side_values, used)
+    if correct is not None and is_trial is None:
+        require_one_row_a_trial(table)
+    table = with_measures(table, columns, missed is not None)
 
     is_answered = scored & table.correct.notna()
     if not is_answered.any():
@@ -133,6 +142,12 @@ def read_trials(
         "outside_where": int((~scored).sum()),
         "not_trials": found.n_rows - len(table),
     }
+    notes = {
+        "Answers taken from a later screen": n_late,
+        "Answers in training that cannot be read, and count as missed": n_unread,
+    }
+    if rt is not None:
+        notes["Scored trials without a reaction time"] = int(table.rt[is_answered].isna().sum())
     # A session with no scored trial has other items, or is an excluded subject's.
     visits = _labels([subjects, table.session])
     rows = np.flatnonzero(kept & np.isin(visits, visits[is_answered]))
@@ -143,7 +158,7 @@ def read_trials(
     if ranking is None:
         require_default_fits(table.assign(teaches=teaches), from_choices=choice is not None)
     table["taught"] = _was_taught(table, visits[rows], teaches)
-    table = table.filter(OWN_COLUMNS).join(_other_columns(found, cells, rows, named))
+    table = table.filter(OWN_COLUMNS).join(other_columns(found, cells, rows, named))
     return Trials(table, rankings, link, rt is not None, counts, tuple(found.skipped_files), notes)
 
 
@@ -152,15 +167,19 @@ def _column_keys(names: str | Sequence[str]) -> list[str]:
 
 
 def _trial_rows(
-    cells: Cells, named: dict[str, str], sides: str | Sequence[Any] | None, is_trial: str | None
-) -> tuple[Cells, pd.DataFrame, pd.Series, list]:
-    """Their cells, items and subjects, and the choices that stand for a side."""
+    found: Sheet, named: dict[str, str], sides: str | Sequence[Any] | None, is_trial: str | None
+) -> tuple[Cells, pd.DataFrame, pd.Series, list, int]:
+    """Their cells, items and subjects, the choices that stand for a side, and how many answers
+    came from a later screen."""
+    cells = Cells(found.raw)
     second = cells[named["second"]] if "second" in named else None
     pairs = item_pairs(cells[named["first"]], second)
     subjects = read.names(cells[named["subject"]]) if "subject" in named else _file_names(cells)
     side_values = _sides(sides, named, pairs)
+    n_late = 0
     if "choice" in named:
-        cells = with_late_answers(cells, named["choice"], pairs, side_values, subjects)
+        answers = late_answers(cells, named["choice"], pairs, side_values, subjects, is_trial)
+        cells, n_late = filled_from(cells, answers), len(answers)
     rows = pd.Series(has_items(pairs), pairs.index)
     if not rows.any():
         raise InputError(f"No row is a trial: there is no item in the column {named['first']!r}.")
@@ -168,7 +187,7 @@ def _trial_rows(
         rows = selected(cells, is_trial, rows, "is_trial")
     trials = Cells(cells.raw, rows.to_numpy())
     pairs, subjects = (each[rows].set_axis(trials.index) for each in (pairs, subjects))
-    return trials, pairs, subjects, side_values
+    return trials, pairs, subjects, side_values, n_late
 
 
 def _file_names(cells: Cells) -> pd.Series:
@@ -206,62 +225,6 @@ def _list_names(
     return subjects if isinstance(ranking, Mapping) else pd.Series("", cells.index, dtype=object)
 
 
-def _correct(
-    table: pd.DataFrame,
-    columns: dict[str, pd.Series],
-    pairs: pd.DataFrame,
-    sides: list,
-    used: pd.Series,
-) -> tuple[pd.Series, tuple[str, ...]]:
-    """Whether the higher item was chosen, or NaN; and a note of training that cannot be read."""
-    if "choice" in columns:
-        answers = columns["choice"]
-        chosen = chosen_items(answers, pairs, sides)
-        took_first = chosen == pairs["first"]
-        correct = (took_first == (table["first"] < table["second"])).astype(float)
-        correct = correct.where(took_first | (chosen == pairs["second"]))
-        expected = "one of its two items. For a side or a key, give sides"
-    else:
-        answers = columns["correct"]
-        correct = read.shares(answers)
-        expected = "true, false or a number from 0 to 1"
-    is_unreadable = used & correct.isna() & ~is_nothing(answers)
-    why = f"not {expected}. For a code that means no answer, give missed"
-    refuse_cells(answers, is_unreadable & table.scored, why)
-    note = (
-        f"{is_unreadable.sum():,} answers that are not scored cannot be read, and count as missed."
-    )
-    return correct.where(used), (note,) if is_unreadable.any() else ()
-
-
-def _with_measures(
-    table: pd.DataFrame, columns: dict[str, pd.Series], has_missed: bool
-) -> pd.DataFrame:
-    """Each answered trial's weight, its reaction time, and what its feedback said."""
-    answered = table.correct.notna()
-    table = table.assign(weight=1.0, misled=False, outcome_known=False)
-    table["feedback"] &= answered
-    if (counts := columns.get("count")) is not None:
-        table["weight"] = read.numbers(counts, answered)
-        is_count = (table.weight > 0) & (table.weight % 1 == 0)
-        refuse_cells(counts, answered & ~is_count, "not a whole number above 0")
-    if (times := columns.get("rt")) is not None:
-        numbers = read.numbers(times, answered & table.scored)
-        table["rt"] = numbers.where(answered & (numbers > 0))
-        if not has_missed:
-            why = (
-                "on a trial that counts as an error, so it may be a time-out. Say which trials are "
-                'with missed, such as "rt.isna()", or that none is with missed="False"'
-            )
-            refuse_cells(times, table.scored & (table.correct == 0) & table.rt.isna(), why)
-    if (outcomes := columns.get("outcome")) is not None:
-        called_right = read.truths(outcomes, table.feedback)
-        table["feedback"] &= called_right.notna()
-        table["outcome_known"] = table.feedback
-        table["misled"] = table.feedback & (called_right != table.correct)
-    return table
-
-
 def _teaches(table: pd.DataFrame, visits: np.ndarray, is_stated: bool) -> pd.Series:
     """The trials that are known to teach their pair: those said to have feedback, or else the
     training before a session's first scored trial."""
@@ -274,19 +237,3 @@ def _was_taught(table: pd.DataFrame, visits: np.ndarray, teaches: pd.Series) -> 
     """Whether an earlier trial of the session taught the same pair."""
     high, low = (pick(table["first"], table["second"]) for pick in (np.minimum, np.maximum))
     return teaches.groupby([visits, high, low]).cumsum() > teaches
-
-
-def _other_columns(
-    found: Sheet, cells: Cells, rows: np.ndarray, named: dict[str, str]
-) -> pd.DataFrame:
-    """The file's own columns. One that has a name of ours, and another meaning, gets a prefix."""
-    taken = set(OWN_COLUMNS) if "rt" in named else set(OWN_COLUMNS) - {"rt"}
-    columns = {}
-    for key in cells.raw:
-        if key not in ("subject", "rt") or named.get(key) != key:
-            column = cells.uncleaned(key).reset_index(drop=True)
-            name = PREFIX + key if key in taken else found.spellings[key]
-            columns[name] = read.typed(column) if found.is_text else column
-    table = pd.DataFrame(columns, copy=False)
-    is_whole = np.array_equal(rows, table.index)
-    return table if is_whole else table.take(rows).reset_index(drop=True)

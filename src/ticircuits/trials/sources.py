@@ -1,7 +1,7 @@
 """From files, folders or a DataFrame to one table of text, under the header that was named."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -20,6 +20,7 @@ from ticircuits.trials.cells import column_key
 Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
 MAX_ROWS = 10_000_000
 _ROWS_ABOVE_HEADER, _LONGEST_NAME = 50, 200
+_CHARACTERS_AT_ONCE, _FILES_AT_ONCE = 2**22, 100
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,17 @@ class _Block:
     header: Sequence[str]
     rows: pa.Table  # of text
     first_row: int  # its number in the file
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A text file from its header on, not yet split into cells."""
+
+    path: Path
+    header: Sequence[str]
+    content: str
+    delimiter: str
+    header_row: int  # its number in the file
 
 
 def _may_hold_trials(inside: str) -> bool:
@@ -88,21 +100,47 @@ def _lines(text: str) -> Iterator[str]:
     return (line[1] for line in re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text))
 
 
-def _text_block(path: Path, wanted: set[str]) -> _Block:
+def _text(path: Path, wanted: set[str], encoding: str | None) -> _Text:
     """The header says what the separator is, so no cell's HTML or decimal comma can mislead."""
-    text = spreadsheets.read_text(path)
+    text = spreadsheets.read_text(path, encoding)
     rows = (
         next(spreadsheets.split_lines(line, spreadsheets.separator(line[:2000])), [])
         for line in _lines(text)
     )
     at, header = _find_header(rows, wanted)
-    if _matches(header, wanted) < len(wanted):
-        return _Block(str(path), header, pa.table({}), at + 2)
     *above, header_line = islice(_lines(text), at + 1)
     start = text.index(header_line, sum(map(len, above)))
-    delimiter = spreadsheets.separator(header_line[:2000])
-    table = spreadsheets.parse_table(text[start:], delimiter, len(header), at + 1)
-    return _Block(str(path), header, table[1:], at + 2)
+    return _Text(path, header, text[start:], spreadsheets.separator(header_line[:2000]), at + 1)
+
+
+def _text_blocks(texts: list[_Text], delimiter: str, width: int) -> Iterator[_Block]:
+    tables = spreadsheets.parse_together([text.content for text in texts], delimiter, width)
+    for at, text in enumerate(texts):
+        if tables:
+            table = tables[at]
+        else:
+            with spreadsheets.reading(text.path):
+                table = spreadsheets.parse_table(text.content, delimiter, width, text.header_row)
+        yield _Block(str(text.path), text.header, table[1:], text.header_row + 1)
+
+
+def _parsed(files: Iterable[_Text | _Block]) -> Iterator[_Block]:
+    """Text files of one shape that follow each other are parsed together, a few MB at a time."""
+    waiting: list[_Text] = []
+    shape = ("", 0)
+    for file in files:
+        own_shape = (file.delimiter, len(file.header)) if isinstance(file, _Text) else ("", 0)
+        is_full = sum(len(text.content) for text in waiting) > _CHARACTERS_AT_ONCE
+        if waiting and (own_shape != shape or is_full or len(waiting) == _FILES_AT_ONCE):
+            yield from _text_blocks(waiting, *shape)
+            waiting = []
+        shape = own_shape
+        if isinstance(file, _Text):
+            waiting.append(file)
+        else:
+            yield file
+    if waiting:
+        yield from _text_blocks(waiting, *shape)
 
 
 def _workbook_block(path: Path, wanted: set[str], sheet: str | None) -> _Block:
@@ -152,22 +190,30 @@ def _by_header(block: _Block, wanted: Sequence[str]) -> Iterator[_Block]:
 
 
 def _read_files(
-    source: str | Path | Sequence[str | Path], wanted: Sequence[str], sheet: str | None
+    source: str | Path | Sequence[str | Path],
+    wanted: Sequence[str],
+    sheet: str | None,
+    encoding: str | None,
 ) -> tuple[list[_Block], list[str]]:
     files, skipped = _files(source)
+
+    def with_trials() -> Iterator[_Text | _Block]:
+        for path, is_named in files:
+            with spreadsheets.reading(path):
+                if path.suffix.lower() in WORKBOOK_SUFFIXES:
+                    file: _Text | _Block = _workbook_block(path, set(wanted), sheet)
+                else:
+                    file = _text(path, set(wanted), encoding)
+            # A folder's other tables, such as a list of subjects, share a column at most.
+            if is_named or _matches(file.header, set(wanted)) > 1:
+                _require_columns(file.header, wanted, str(path))
+                yield file
+            else:
+                skipped.append(path.name)
+
     blocks: list[_Block] = []
     n_rows = 0
-    for path, is_named in files:
-        with spreadsheets.reading(path):
-            if path.suffix.lower() in WORKBOOK_SUFFIXES:
-                block = _workbook_block(path, set(wanted), sheet)
-            else:
-                block = _text_block(path, set(wanted))
-        # A folder may hold other tables, such as a list of subjects, which share a column at most.
-        if not is_named and _matches(block.header, set(wanted)) <= 1:
-            skipped.append(path.name)
-            continue
-        _require_columns(block.header, wanted, str(path))
+    for block in _parsed(with_trials()):
         blocks += _by_header(block, wanted)
         if (n_rows := n_rows + len(block.rows)) > MAX_ROWS:
             raise InputError(f"These files have more than the limit of {MAX_ROWS:,} rows.")
@@ -200,10 +246,19 @@ def _joined(blocks: list[_Block], skipped: list[str]) -> Sheet:
     return Sheet(raw, int(is_filled.sum()), spellings, skipped)
 
 
-def gather(source: Source, wanted: Sequence[str], sheet: str | None) -> Sheet:
+def _require_encoding(name: str) -> None:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise InputError(f"Unknown encoding {name!r}. Give one such as cp1251 or cp932.") from None
+
+
+def gather(source: Source, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Sheet:
     """`wanted` has the keys of the columns that the user named, with that of an item first."""
+    if encoding is not None:
+        _require_encoding(encoding)
     if not isinstance(source, pd.DataFrame):
-        return _joined(*_read_files(source, wanted, sheet))
+        return _joined(*_read_files(source, wanted, sheet, encoding))
     named_levels = [name for name in source.index.names if name is not None and name not in source]
     flat = source.reset_index(named_levels) if named_levels else source
     _require_columns(list(flat.columns), wanted, "the table")

@@ -7,23 +7,14 @@ from string import ascii_uppercase
 
 import numpy as np
 import pandas as pd
-from natsort import natsorted
 
 from ticircuits.boundary import checked
 from ticircuits.config import GROUPS, Task
-from ticircuits.errors import InputError, require_choice, unknown
-from ticircuits.spreadsheets import as_text
+from ticircuits.errors import InputError, require_choice
 from ticircuits.trials import summaries
-from ticircuits.trials.cells import column_key, names
+from ticircuits.trials.columns import OWN_COLUMNS, as_levels
 
-OWN_COLUMNS = (
-    *("subject", "session", "first", "second", "n_items", "correct", "rt", "weight"),
-    *("scored", "feedback", "misled", "taught"),
-)
-PREFIX = "original_"  # for a column of the user's whose name is one of ours
 DIVISIONS = ("group", "distance", "pair")
-_DERIVED = (*DIVISIONS, "ordered_pair", "trial", "high", "low", "contrast", "effect")
-_MAX_LEVELS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +34,7 @@ class Trials:
         has_rt: Whether reaction times were read.
         counts: What became of the rows read: `scored`, `missed`, `outside_where` or `not_trials`.
         skipped_files: Those of a folder that hold no trials.
-        notes: Anything else that `summary` should say.
+        notes: Other counts for `summary`, by what they count.
     """
 
     table: pd.DataFrame
@@ -52,7 +43,7 @@ class Trials:
     has_rt: bool = False
     counts: Mapping[str, int] = field(default_factory=dict)
     skipped_files: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for n_items in self.lengths:
@@ -114,18 +105,20 @@ class Trials:
     def summary(self) -> str:
         """What became of every row."""
         counts, lengths = self.counts, " or ".join(map(str, self.lengths))
+        others = {
+            "Missed trials": counts["missed"],
+            "Trials not to be scored": counts["outside_where"],
+            "Rows that are not trials": counts["not_trials"],
+            "Empty cells of subject by pair": len(self.missing_cells()),
+            'Trials of a pair that had been taught, in the group "shown"': (
+                self._scored().group == "shown"
+            ).sum(),
+        }
         sentences = [
-            f"{counts['scored']:,} trials of {len(self.subjects):,} subjects on {lengths} items.",
-            f"Of {counts['rows']:,} rows, {counts['missed']:,} were missed trials, "
-            f"{counts['outside_where']:,} were not to be scored and {counts['not_trials']:,} were "
-            "not trials.",
-            f"{len(self.missing_cells()):,} cells of subject by pair are empty.",
-            *self.notes,
+            f"{_counted(counts['scored'], 'trial')} of {_counted(len(self.subjects), 'subject')} "
+            f"on {lengths} items, from {_counted(counts['rows'], 'row')}.",
+            *(f"{what}: {count:,}." for what, count in (others | {**self.notes}).items() if count),
         ]
-        if taught := (self._scored().group == "shown").sum():
-            sentences.append(
-                f'{taught:,} trials are in the group "shown", since their pair had been taught.'
-            )
         if self.skipped_files:
             sentences.append(f"Files without trials: {', '.join(self.skipped_files)}.")
         return " ".join(sentences)
@@ -158,22 +151,6 @@ class Trials:
         codes = pair_numbers(task, first, second)
         return pd.Categorical.from_codes(codes, list(map(self._name, task.pairs)))
 
-    def _column(self, name: str) -> pd.Series:
-        """A column of the user's as categories, under a name that none of our levels has."""
-        own = {column_key(column): column for column in self.table}
-        key = column_key(name)
-        found = own.get(PREFIX + key) or own.get(key) or own.get(key.removeprefix(PREFIX))
-        if found is None:
-            raise unknown("column", name, own)
-        values = self.table[found]
-        if not pd.api.types.is_numeric_dtype(values):
-            values = names(as_text(values)).replace("", np.nan)
-        if len(levels := values.dropna().unique()) > _MAX_LEVELS and found != "subject":
-            raise InputError(f"{name} has {len(levels):,} values; the limit is {_MAX_LEVELS}.")
-        is_taken = found in (*_DERIVED, *OWN_COLUMNS)
-        column = pd.Series(pd.Categorical(values, natsorted(levels)), values.index)
-        return column.rename(PREFIX + found if is_taken else found)
-
     def _scored(self) -> pd.DataFrame:
         rows = self._described
         return rows[rows.scored & rows.correct.notna()]
@@ -183,7 +160,7 @@ class Trials:
         levels = ["n_items"] if len(self.lengths) > 1 else []
         if by is None:
             return rows, levels
-        column = self._column(by)
+        column = as_levels(self.table, by)
         if (n_empty := column[rows.index[rows.scored]].isna().sum()) > 0:
             raise InputError(
                 f"{by} is empty on {n_empty:,} scored trials. Leave them out with where."
@@ -229,9 +206,9 @@ class Trials:
             rows = rows.assign(pair=rows.ordered_pair)
         table = summaries.over_subjects(rows, levels)
         # GROUPS has `shown` before the groups that it replaces.
-        codes = rows.assign(code=rows.group.cat.codes).groupby(levels, observed=True)
-        about = codes[["code", "distance", "high", "low"]].min()
-        table.insert(0, "group", np.array(GROUPS)[about.code])
+        codes = rows.assign(group=rows.group.cat.codes).groupby(levels, observed=True)
+        about = codes[["group", "distance", "high", "low"]].min()
+        table.insert(0, "group", np.array(GROUPS)[about.group])
         table.insert(1, "distance", about.distance.to_numpy())
         if self.ranking:
             pairs = zip(about.high, about.low, strict=True)
@@ -332,6 +309,10 @@ def pair_numbers(task: Task, first: np.ndarray, second: np.ndarray) -> np.ndarra
     number = np.zeros((task.n_items, task.n_items), dtype=int)
     number[tuple(np.array(task.pairs).T)] = range(len(task.pairs))
     return number[first, second]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _pairs(rows: pd.DataFrame) -> set[tuple[int, int]]:
