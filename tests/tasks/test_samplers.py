@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import batches_for, untrained
+from helpers import batches_for, quick, untrained
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -191,3 +191,11 @@ def test_orthogonal_items_are_new_in_each_context_and_favour_no_direction():
     assert (unit.square().mean(dim=0) - 1 / 7).abs().max() < 0.02
     with pytest.raises(tic.InputError, match="larger item_width"):
         draw("icl", orthogonal_items=True, item_width=6)
+
+
+def test_a_sampler_that_gives_arrays_is_told_so():
+    def sample_arrays(world, n_contexts, generator):
+        return SAMPLERS["regression"](world, n_contexts, generator).map(torch.Tensor.numpy)
+
+    with pytest.raises(tic.InputError, match="examples should be a tensor, not ndarray"):
+        quick("regression", sampler=sample_arrays)

@@ -22,6 +22,7 @@ from ticircuits.behaviour.learners import (
     online_descent,
     ridge,
 )
+from ticircuits.boundary import checked
 from ticircuits.errors import InputError, require_choice
 from ticircuits.model import choose_forward, predict
 from ticircuits.run import Run
@@ -77,6 +78,7 @@ def _fit_family(family: _Family, batch: AnyBatch, outputs: Tensor) -> dict[str, 
     return {"r2": r2, "gain": gain, **parameters(best)}
 
 
+@checked
 @torch.no_grad()
 def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
     """Fit each reference model, and a gain, to a run's outputs.
@@ -113,6 +115,7 @@ def fit(run: Run, on: str = "hierarchy", seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
 
+@checked
 def compare(
     run: Run, fits: pd.DataFrame | None = None, contexts: int = 1024
 ) -> dict[str, Evaluation]:
@@ -121,7 +124,7 @@ def compare(
     Args:
         run: What `train` or `load` returned.
         fits: From `fit`. By default they are fitted here.
-        contexts: As for `evaluate`.
+        contexts: How many to ask every pair after.
 
     Returns:
         An `Evaluation` for "transformer" and for each reference model.
@@ -139,6 +142,7 @@ def compare(
     return evaluations
 
 
+@checked
 @torch.no_grad()
 def by_layer(run: Run, count: int = 840, through: str = "lens", seed: int = 0) -> pd.DataFrame:
     """Which algorithm each layer's running answer is most like.

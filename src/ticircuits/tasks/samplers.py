@@ -198,6 +198,11 @@ def check_batch(batch: object, world: SamplerWorld, n_contexts: int) -> None:
     """Hold a user's sampler to the protocol, before its mistakes surface deep in the model."""
     if not isinstance(batch, Batch | PairBatch):
         raise InputError(f"A sampler must return a Batch or PairBatch, not {type(batch).__name__}.")
+    for name, value in vars(batch).items():
+        if not isinstance(value, Tensor | None):
+            raise InputError(
+                f"The sampler's {name} should be a tensor, not {type(value).__name__}."
+            )
     layout, n_queries = world.config.layout, batch.targets.shape[-1]
     n_examples = world.config.n_examples
     if batch.labels.shape[-1] == world.n_examples("weights"):

@@ -32,7 +32,10 @@ def learning_panels(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
 
 
 def effect_panels(pair_history: pd.DataFrame, task: Task) -> Panels:
-    """The effects through training. Empty if the run has no record of its pairs, or no effects."""
+    """The effects through training. Empty if the run has no record of its pairs, or no effects.
+
+    They have no intervals, since the history does not say how the pairs' margins vary together.
+    """
     weights = pd.DataFrame(effect_weights(task), [task.name(sorted(pair)) for pair in task.pairs])
     weights = weights.filter(list(_EFFECTS)).groupby(level=0).sum()
     if pair_history.empty or weights.empty:
