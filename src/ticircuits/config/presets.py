@@ -16,7 +16,7 @@ _IWL = {"regime": "iwl", "steps": 300, "position_scale": 6, "label_scale": 6}
 _CLASSIFICATION = {
     "regime": "classification",
     "item_length": 1.6,
-    "position_scale": 1,  # with stronger positions, two previous-token heads often share the job
+    "position_scale": 0.7,  # with stronger positions, two previous-token heads often share the job
     "label_scale": 2,
     "random_offset": True,
     "contexts": 24,
