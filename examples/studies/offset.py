@@ -1,9 +1,10 @@
-"""Does the random position offset decide whether one head is essential?"""
+"""Do the size of the positions and their random offset decide whether one head is essential?"""
 
 import numpy as np
 from common import Study, bars
 from sklearn.decomposition import PCA
 
+import ticircuits as tic
 from ticircuits import circuits, viz
 
 
@@ -16,12 +17,15 @@ def pc1_with_mixed_labels(run):
 
 
 study = Study(__file__, __doc__, seeds=10)
-grid = {"random_offset": [True, False]}
-result = study.sweep("classification", grid=grid, measure=pc1_with_mixed_labels, checkpoints=0)
+recipes = {
+    "preset": tic.preset("classification", records=5),
+    "scale 1": tic.preset("classification", position_scale=1),
+    "scale 1,no offset": tic.preset("classification", position_scale=1, random_offset=False),
+}
+result = study.sweep(recipes, measure=pc1_with_mixed_labels, checkpoints=0)
 print(result.select("ablation").round(2).T)
 worst = result.by_seed.query("name == 'worst_first_layer'")
-cells = worst.random_offset.astype(str).map({"True": "random offset", "False": "no offset"})
-seeds = worst.assign(cell=cells, name=worst.seed, low=worst.value, high=worst.value)
+seeds = worst.assign(name=worst.seed, low=worst.value, high=worst.value)
 plot = bars(seeds, "ablation", "Accuracy", "Seed").update_traces(error_y_visible=False)
 title = "Without the first-layer head that costs most"
 study.publish(result.table, viz.panels({title: plot}, letters=""))

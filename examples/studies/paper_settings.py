@@ -9,7 +9,7 @@ from common import Study, over_seeds
 import ticircuits as tic
 from ticircuits import viz
 
-SHORT = {"steps": 60, "records": 12}
+SHORT = {"steps": 48, "records": 12}
 # The batch comes first, since the paper's costs most.
 WALK = {
     "batch": ("contexts", "queries"),
