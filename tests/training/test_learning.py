@@ -41,6 +41,13 @@ def test_classification_learns_induction_in_every_last_layer_head():
     assert circuits.head_scores(run.at_step(0).model, episodes).induction.max() < 0.02
 
 
+def test_the_shipped_classification_has_one_essential_previous_token_head():
+    run = tic.load("classification")
+    episodes = run.episodes(480, "adjacent")
+    [essential] = circuits.essential_heads(circuits.ablate_each(run.model, episodes))
+    assert circuits.head_scores(run.model, episodes).previous_token[essential] > 0.8
+
+
 def test_the_shipped_linear_model_has_the_papers_profile_and_no_spike():
     run = tic.load("regression-linear")
     evaluation, losses = tic.evaluate(run, 256), run.history.loss.dropna()
