@@ -16,7 +16,12 @@ RECIPES = {
     "scales 3": {"position_scale": 3, "label_scale": 3, "checkpoints": [300]},
     "scales 12": {**SMALL, "checkpoints": [500]},
 }
-EFFECTS = ["distance_inner", "terminal", "memorisation", "memorisation_residual"]
+EFFECTS = {
+    "distance_inner": "distance",
+    "terminal": "terminal",
+    "memorisation": "memorisation",
+    "memorisation_residual": "above the trend",
+}
 
 
 def analyse(cell, run):
@@ -29,7 +34,7 @@ def analyse(cell, run):
     }
     return {
         (cell, "accuracy"): evaluation.by_group().accuracy[["adjacent", "inner"]],
-        (cell, "effect"): evaluation.effects().value[EFFECTS],
+        (cell, "effect"): evaluation.effects().value[list(EFFECTS)],
         (cell, "pair_margin"): evaluation.by_pair(ordered=False).margin[["AB", "CD", "CE", "AG"]],
         (cell, "pc2"): by_item | {"gap": by_item["second_item"] - by_item["first_item"]},
     }
@@ -47,6 +52,6 @@ table = over_seeds(
 plots = {}
 for name in ("preset", "LayerNorm"):
     rows = table[table.cell.str.startswith(name)]
-    rows = rows.assign(cell=rows.name.str.replace("_", " "), name=rows.cell.str.split(",").str[1])
+    rows = rows.assign(cell=rows.name.map(EFFECTS), name=rows.cell.str.split(",").str[1])
     plots[f"iwl, {name}"] = bars(rows, "effect", "Effect on the margin", "Training step")
 study.publish(table, viz.panels(plots))
