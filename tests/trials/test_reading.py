@@ -164,6 +164,14 @@ def test_a_column_of_any_name_splits_the_tables(rows, name):
         assert found.tolist() == expected.tolist()
 
 
+def test_a_plot_of_a_curve_or_a_contrast_shows_accuracy_and_not_counts(rows):
+    trials = tic.read_trials(rows.assign(half=rows.index // 20 % 2), **COLUMNS, rt="seconds")
+    for table in (trials.learning_curve(), trials.contrast("half")):
+        figure = tic.viz.plot(table)
+        assert figure.layout.yaxis.title.text == "Accuracy"
+        assert max(np.nanmax(np.array(trace.y, float)) for trace in figure.data) <= 1
+
+
 def test_long_ids_and_impossible_times_change_no_number(rows, tmp_path):
     cohorts = [f"1234567890123456789{number % 2}" for number in range(len(rows))]
     rows.assign(cohort=cohorts, seconds=[np.inf, 2] * 90).to_csv(tmp_path / "t.csv", index=False)

@@ -92,6 +92,12 @@ def _scores_table(comparison: Comparison) -> pd.DataFrame:
     return table
 
 
+def _over_the_data(pairs: pd.DataFrame, predicted: pd.Series) -> go.Figure:
+    plot = viz.pair_plot(pairs, "accuracy", {"predicted": pairs.assign(accuracy=predicted)})
+    # Larger than the data's dots, which would hide a prediction that is right.
+    return plot.update_traces(marker_size=10, marker_line_width=1.5, selector={"name": "predicted"})
+
+
 def _learners(comparison: Comparison) -> dict[str, Any]:
     scores, effects, pairs = comparison.scores, comparison.effects, comparison.trials.by_pair()
     marked = comparison.best if len(comparison.trials.subjects) > 1 else []
@@ -114,7 +120,7 @@ def _learners(comparison: Comparison) -> dict[str, Any]:
             if name in effects.index.unique("effect")
         },
         "profiles": {
-            name: viz.pair_plot(pairs, "accuracy", {name: pairs.assign(accuracy=predicted)})
+            name: _over_the_data(pairs, predicted)
             for name, predicted in comparison.profile.drop(columns="data").items()
         },
         "fits": {

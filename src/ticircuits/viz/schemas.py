@@ -103,8 +103,8 @@ SCHEMAS = (
     Schema("run_circuit", "episode", "model circuit empty"),
     Schema("curve", "n_edges", "r2± faithfulness random"),
     Schema("baselines", "baseline", "r2± accuracy± model_accuracy± faithfulness±"),
-    Schema("learning_curve", "trial", "accuracy±", "subjects trials"),
-    Schema("contrast", "contrast", "accuracy±", "subjects trials", "rt±"),
+    Schema("learning_curve", "trial", "accuracy±", "subjects trials", "rt±"),
+    Schema("contrast", "contrast", "accuracy±", "subjects trials", "rt± paired"),
     Schema(
         "scores",
         "learner",
