@@ -44,7 +44,9 @@ nav:
       - language-models.md
       - tasks.md
       - sweeps.md
-  - findings.md
+  - Results:
+      - findings.md
+      - mechanisms.md
   - Reference:
       - api.md
       - settings.md
