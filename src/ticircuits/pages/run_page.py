@@ -49,7 +49,7 @@ def _copying_caption(scores: pd.DataFrame, ablated: pd.DataFrame, kept: pd.DataF
         f"chance. Essential here: {essential or 'none'}. The last panel ablates all heads but one"
     )
     if beside:
-        caption += f", and spares {beside}, which matter most in the first layer"
+        caption += f", and spares what matters most in the first layer: {beside}"
     return (
         f"{caption}. Scores and accuracies are on {HEAD_EPISODES} episodes of adjacent pairs, and "
         "the scores through training on far fewer."
