@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 from dataclasses import replace
+from functools import partial
 
 import nbclient
 import nbformat
@@ -15,7 +16,7 @@ from helpers import QUICK, ROOT, browser
 from tiny_language import save_language_model
 
 import ticircuits as tic
-from ticircuits import cli, viz
+from ticircuits import circuits, cli, viz
 from ticircuits.config import SHIPPED, resolve
 from ticircuits.config.sections import KEYS
 from ticircuits.language import learner
@@ -165,6 +166,7 @@ def test_studies_regenerate_the_published_cells(name, short_training, monkeypatc
         return replace(run, checkpoints=dict.fromkeys(kept, Transformer(run.config).weights))
 
     monkeypatch.setattr(tic, "sweep", tiny_sweep)
+    monkeypatch.setattr(circuits, "find_circuit", partial(circuits.find_circuit, budget=0))
     monkeypatch.setattr(tic, "train", shipped)
     monkeypatch.setattr(viz, "save", lambda figure, path, **_: saved.append(figure))
     monkeypatch.syspath_prepend(ROOT / "examples/studies")

@@ -75,6 +75,15 @@ def test_an_ablation_reaches_a_compiled_model_and_does_not_stay_in_it(icl):
     assert torch.equal(compiled(resid, resid, resid), written)
 
 
+def test_a_part_of_the_model_can_be_run_alone_inside_an_ablation(icl):
+    episodes = icl.episodes(12)
+    with circuits.ablate(icl.model, [(0, 1)]), tic.plain_passes():
+        assert not circuits.contributions(icl.model, episodes)[0, 1].any()
+        resid = circuits.activations(icl.model, episodes, "resid_pre", 1)
+        resumed = icl.model(resid, start_at_layer=1)[:, -1, 0]
+        assert torch.equal(resumed, outputs(icl.model, episodes))
+
+
 def test_a_clamped_run_can_be_sent_to_a_worker():
     run = quick(hooks=[circuits.clamp_to_previous_token(0, 0)])
     copied = pickle.loads(pickle.dumps(run))

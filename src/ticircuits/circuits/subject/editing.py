@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
 from ticircuits.circuits.subject.anatomy import Anatomy, Model
-from ticircuits.circuits.subject.cache import ByHead, Edit, Resid
+from ticircuits.circuits.subject.cache import ByHead, Edit, Resid, Site
 from ticircuits.errors import InputError
 from ticircuits.model.hook_points import Bookkeeping, Declared
 from ticircuits.tasks.rows import Rows, rows_of_call
@@ -27,36 +27,45 @@ def _find(model: nn.Module, name: str) -> nn.Module:
         raise InputError(f"This model has no hook point {name}.") from None
 
 
+def never_fires(anatomy: Anatomy, site: Site) -> InputError:
+    return InputError(f"The hook point {anatomy.hook_name(site)} never fires in this model.")
+
+
 @contextmanager
 def editing(anatomy: Anatomy, edits: Iterable[Edit], first: bool = False) -> Iterator[None]:
     """Add hooks for one block, and remove just those. They run after the user's own, or `first`."""
-    model, fired = anatomy.model, set[int]()
-    listed = [(anatomy.hook_name(site), edit) for site, edit in edits]
+    model, fired = anatomy.model, set[Site]()
 
-    def at_the_end(module: nn.Module, *_: Any) -> None:
-        silent = [name for number, (name, _) in enumerate(listed) if number not in fired]
-        if module is model.unembed and silent:
-            raise InputError(f"The hook point {silent[0]} never fires in this model.")
-        fired.clear()
-
-    def hook(point: nn.Module, number: int) -> Callable[..., Any]:
+    def hook(point: nn.Module, site: Site, change: Callable) -> Callable[..., Any]:
         def edit(module: nn.Module, _: Any, activation: Tensor) -> Tensor | None:
             if module is not point:  # a deep copy of the model shares this function
                 return None
-            fired.add(number)
-            return listed[number][1](activation)
+            fired.add(site)
+            return change(activation)
 
-        return Declared(edit) if isinstance(listed[number][1], Declared) else edit
+        return Declared(edit) if isinstance(change, Declared) else edit
+
+    def check(block: nn.Module, site: Site) -> Bookkeeping:
+        def after_block(module: nn.Module, *_: Any) -> None:
+            if module is block and site not in fired:
+                raise never_fires(anatomy, site)
+            fired.discard(site)
+
+        return Bookkeeping(after_block)
 
     with ExitStack() as undo:
         # Compiled code would go on without hooks that are added later.
         undo.enter_context(torch.compiler.set_stance("force_eager"))
-        for number, (name, _) in enumerate(listed):
-            point = _find(model, name)
-            undo.enter_context(point.register_forward_hook(hook(point, number), prepend=first))
-        if listed:
-            unembed = _find(model, "unembed")
-            undo.enter_context(unembed.register_forward_hook(Bookkeeping(at_the_end)))
+        sites = set()
+        for site, change in edits:
+            point = _find(model, anatomy.hook_name(site))
+            undo.enter_context(
+                point.register_forward_hook(hook(point, site, change), prepend=first)
+            )
+            sites.add(site)
+        for site in sites:
+            block = model.blocks[site[1]]
+            undo.enter_context(block.register_forward_hook(check(block, site)))
         yield
 
 

@@ -24,7 +24,7 @@ from ticircuits.circuits.subject.cache import (
     Wiring,
     at_heads,
 )
-from ticircuits.circuits.subject.editing import editing, reading, setting
+from ticircuits.circuits.subject.editing import editing, never_fires, reading, setting
 from ticircuits.errors import InputError, NotFiniteError
 from ticircuits.model.hook_points import is_hooked
 from ticircuits.runtime import counting, reuse_freed_memory
@@ -129,6 +129,8 @@ class Subject:
         hooks = editing(self.anatomy, [*edits, *((s, partial(keeper, s)) for s in wanted)])
         with hooks, self._running(episodes), suppress(_Enough):
             outputs = self._forward(episodes)
+        if missing := wanted - values.keys():
+            raise never_fires(self.anatomy, missing.pop())
         return Cache(episodes, finite(outputs), values)
 
     def run(
