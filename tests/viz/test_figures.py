@@ -2,33 +2,35 @@
 
 import pandas as pd
 import pytest
+from helpers import quick
+from scipy import stats
 
 import ticircuits as tic
+from ticircuits import circuits
 from ticircuits.viz.figures import effect_panels
 
 
-def history_of(task, margin):
-    rows = {
-        (step, task.name(pair)): step * margin(*pair)
-        for step in (1, 2)
-        for pair in task.pairs
-        if task.answer(pair) > 0
-    }
-    return pd.DataFrame({"margin": rows}).rename_axis(["step", "pair"])
-
-
-def test_effects_through_training_are_those_put_into_the_margins():
-    def margin(high, low):
-        return 0.5 * (low - high) + 0.3 * (high == 0 or low == 6) + 0.2 * (low - high == 1)
-
-    task = tic.preset("iwl").task.build()
-    [figure] = effect_panels(history_of(task, margin), task).values()
-    drawn = {trace.name: list(trace.y) for trace in figure.data}
-    wanted = {"distance": 0.5, "terminal": 0.3, "memorisation": -0.3, "above the trend": 0.2}
-    assert drawn == {name: pytest.approx([value, 2 * value]) for name, value in wanted.items()}
+def test_curves_through_training_end_at_the_runs_own_numbers_with_their_intervals():
+    run = quick("iwl")
+    [figure] = effect_panels(run.history).values()
+    effects = tic.evaluate(run, 24).effects()
+    ends = {trace.name: trace.y[-1] for trace in figure.data if not trace.fill}
+    assert ends["terminal"] == pytest.approx(effects.value["terminal"], abs=1e-4)
+    assert ends["above the trend"] == pytest.approx(
+        effects.value["memorisation_residual"], abs=1e-4
+    )
+    assert run.history.terminal_effect_high.iloc[-1] == pytest.approx(
+        effects.high["terminal"], abs=1e-4
+    )
+    assert sum(bool(trace.fill) for trace in figure.data) == 4
+    episodes = run.episodes(24, "adjacent", source="context")
+    each = [circuits.induction_scores(run.model, one).induction[1, 0] for one in episodes.chunks(1)]
+    recorded = run.head_history.loc[(6, 1, 0), ["induction_low", "induction_high"]].tolist()
+    assert recorded == pytest.approx(
+        list(stats.ttest_1samp(each, 0).confidence_interval()), abs=1e-4
+    )
 
 
 def test_no_effects_are_drawn_for_a_ring_or_without_a_history():
-    ring, line = (tic.preset("iwl", paradigm=name).task.build() for name in ("ring", "line"))
-    assert effect_panels(history_of(ring, lambda *_: 1.0), ring) == {}
-    assert effect_panels(pd.DataFrame(), line) == {}
+    assert effect_panels(quick("iwl", paradigm="ring").history) == {}
+    assert effect_panels(pd.DataFrame()) == {}

@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float
 
 from ticircuits.config import Task
 
+EFFECTS = ("distance", "distance_inner", "terminal", "memorisation", "memorisation_residual")
 Weights = Float[np.ndarray, " pair"]
 Chosen = Bool[np.ndarray, " pair"]
 

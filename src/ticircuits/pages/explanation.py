@@ -38,7 +38,6 @@ class Explanation:
     item_names: dict[str, str]
     history: pd.DataFrame
     head_history: pd.DataFrame
-    pair_history: pd.DataFrame
     measures: Measures
     pairs: str  # the group whose answers the circuit and the maps explain
     circuit: circuits.Circuit | None
@@ -122,7 +121,6 @@ def explain(run: Run) -> Explanation:
         item_names=run.item_names if run.experience.in_weights else {},
         history=run.history,
         head_history=run.head_history,
-        pair_history=run.pair_history,
         measures=measures,
         pairs=pairs,
         circuit=circuit,

@@ -70,9 +70,7 @@ def _paper_figures(run: Explanation) -> list[Figure]:
     if not (rules.trains_on or rules.copies):
         plots |= figure5_panels(pairs, run.head_history, measures.pca)
     caption = _learning_caption(measures)
-    if rules.source == "weights" and (
-        effects := effect_panels(run.pair_history, run.config.task.build())
-    ):
+    if effects := effect_panels(run.history):
         plots |= effects
         caption += (
             " Of the effects through training, memorisation is the paper's (distance 1 minus "

@@ -32,7 +32,7 @@ class Run:
         model: A `HookedTransformer`.
         history: One row for each recorded step: the mean training loss and accuracy since the
             row before, and held-out accuracy by group, with 95% intervals.
-        head_history: Each head's scores at those steps.
+        head_history: Each head's scores at those steps, on 24 episodes.
         pair_history: Each pair's held-out accuracy and margin at those steps. It is empty in
             a run stored by 0.1.0, such as the shipped `icl`.
         hooks: Those that it was trained or loaded with. They are part of the model.

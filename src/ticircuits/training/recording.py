@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from ticircuits.behaviour.effects import effect_weights
 from ticircuits.behaviour.evaluation import evaluate
-from ticircuits.circuits import head_scores
+from ticircuits.circuits.looking.scores import SCORES, scores_by_episode
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History
 from ticircuits.folder.disk import storable
@@ -78,6 +79,10 @@ class Recorder:
         row = {"step": step, "loss": loss, "train_accuracy": accuracy}
         for group, chosen in _margins_by(evaluation.groups, margins).items():
             row |= _with_interval(group, share_interval(correctness(chosen).mean(axis=1)))
+        if run.source == "weights":  # where the paper's effects change as training goes on
+            for name, weights in effect_weights(task).items():
+                effects = margins[:, weights != 0] @ weights[weights != 0]
+                row |= _with_interval(f"{name}_effect", mean_interval(effects))
         own = _own_numbers(run, self._record)
         if taken := row.keys() & own.keys():
             raise InputError(f"The history already has '{min(taken)}'. Give yours another name.")
@@ -89,11 +94,24 @@ class Recorder:
             margin = _with_interval("margin", mean_interval(chosen.mean(axis=1)))
             history.pairs.append({"step": step, "pair": pair, **right, **margin})
 
-        scores = head_scores(run.model, self._episodes)
-        for (layer, head), values in zip(scores.index, scores.to_numpy().round(4), strict=True):
-            named = dict(zip(scores, values.tolist(), strict=True))
-            about = {"step": step, "layer": int(layer), "head": int(head)}
-            history.heads.append(storable(about | named))
+        history.heads += _head_rows(run, self._episodes, step)
+
+
+def _head_rows(run: Run, episodes: Episodes, step: int) -> list[dict[str, Any]]:
+    """Induction, which the figures follow through training, also gets its interval."""
+    cfg, rows = run.model.cfg, []
+    scores = {name: each.numpy() for name, each in scores_by_episode(run.model, episodes).items()}
+    for number, (layer, head) in enumerate(np.ndindex(cfg.n_layers, cfg.n_heads)):
+        row: dict[str, Any] = {"step": step, "layer": layer, "head": head}
+        row |= dict.fromkeys(SCORES, math.nan)
+        row |= {name: round(float(each[:, number].mean()), 4) for name, each in scores.items()}
+        if "induction" in scores:
+            mean, low, high = mean_interval(scores["induction"][:, number])
+            if run.config.model.attention == "softmax":  # whose scores cannot pass 1
+                high = min(high, 1)
+            row |= _with_interval("induction", (mean, low, high))
+        rows.append(storable(row))
+    return rows
 
 
 def _margins_by(keys: list[str], margins: Margins) -> dict[str, Margins]:

@@ -3,14 +3,14 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.behaviour.effects import effect_weights
 from ticircuits.boundary import checked
 from ticircuits.circuits.nodes import Head
-from ticircuits.config import Task
 from ticircuits.viz.behaviour import accuracy_curves, loss_curve, pair_plot, pca_plot
+from ticircuits.viz.generic import lines
 from ticircuits.viz.grid import panels
 from ticircuits.viz.heads import ablation_scatter, attention_plot, index_scatter, score_curves
-from ticircuits.viz.style import canvas, colour, guide_line
+from ticircuits.viz.marks import Marks
+from ticircuits.viz.style import guide_line
 
 Panels = dict[str, go.Figure]
 _MARGINS = "Output for each pair, times its true sign"
@@ -31,24 +31,15 @@ def learning_panels(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
     }
 
 
-def effect_panels(pair_history: pd.DataFrame, task: Task) -> Panels:
-    """The effects through training. Empty if the run has no record of its pairs, or no effects.
-
-    They have no intervals, since the history does not say how the pairs' margins vary together.
-    """
-    weights = pd.DataFrame(effect_weights(task), [task.name(sorted(pair)) for pair in task.pairs])
-    weights = weights.filter(list(_EFFECTS)).groupby(level=0).sum()
-    if pair_history.empty or weights.empty:
+def effect_panels(history: pd.DataFrame) -> Panels:
+    """The effects through training. Empty if the history has none."""
+    names = {f"{name}_effect": words for name, words in _EFFECTS.items()}
+    columns = {f"{n}{end}": f"{w}{end}" for n, w in names.items() for end in ("", "_low", "_high")}
+    table = history.filter(list(columns)).rename(columns=columns)
+    if not (recorded := [words for words in names.values() if words in table]):
         return {}
-    margins = pair_history.margin.unstack("pair")
-    effects = margins @ weights.loc[margins.columns]
-    figure = canvas("Training step", "Effect on the margin")
-    for number, name in enumerate(effects):
-        line = {"color": colour(number)}
-        figure.add_scatter(
-            x=effects.index, y=effects[name], name=_EFFECTS[name], mode="lines", line=line
-        )
-    guide_line(figure, 0)
+    figure = lines(Marks.of(table, recorded, "step"), "step", "Effect on the margin")
+    guide_line(figure.update_xaxes(title="Training step"), 0)
     return {"Effects through training": figure}
 
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 import pandas as pd
 from pandas.api.types import is_any_real_numeric_dtype, is_float_dtype
 
+from ticircuits.behaviour.effects import EFFECTS
 from ticircuits.circuits.nodes import PATH_LEVELS, Node
 from ticircuits.config import GROUPS
 
@@ -58,6 +59,7 @@ _PARTS = ("layer", "layer head", "site", " ".join(PATH_LEVELS))
 _PLACES = " or ".join(f"{part} {where}" for part in _PARTS for where in ("", "role", "position"))
 _SCORES = "previous_token induction mirror"
 _GROUPS = " ".join(f"{group}±" for group in GROUPS)
+_EFFECTS = " ".join(f"{name}_effect±" for name in EFFECTS)
 _TRIALS = "trained items rt± subjects trials"
 _COMPONENTS = " ".join(f"PC{number} PC{number}_explained" for number in range(1, 65))
 _PARAMETERS = "step_size penalty conjunctivity c"
@@ -66,9 +68,9 @@ SCHEMAS = (
     Schema("by_distance", "distance", "margin±", "accuracy±", _TRIALS),
     Schema("by_pair", "pair", "margin±", "group distance accuracy±", f"output± {_TRIALS}"),
     Schema("effects", "effect", "value", "low high", "subjects"),
-    Schema("history", "step", "loss", "train_accuracy adjacent", _GROUPS),
+    Schema("history", "step", "loss", "train_accuracy adjacent", f"{_GROUPS} {_EFFECTS}"),
     Schema("pair_history", "step pair", "margin", "accuracy", "margin± accuracy±"),
-    Schema("head_history", "step layer head", "induction", "previous_token mirror"),
+    Schema("head_history", "step layer head", "induction", "previous_token mirror", "induction±"),
     Schema("head_scores", "layer head", _SCORES, title="Score"),
     Schema("circuit_heads", "layer head", _SCORES, "role", "stand_ins", "Score"),
     Schema("attention_by_role", "layer head role", "attention", "per_token tokens"),

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.boundary import checked
-from ticircuits.circuits.nodes import NodeLike
+from ticircuits.circuits.nodes import Graph, NodeLike
 from ticircuits.circuits.subject import Model, Subject, subject_for
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
@@ -42,7 +42,7 @@ def _preference_for(role: str) -> Scorer:
     return scorer
 
 
-_SCORERS = {"previous_token": _previous_token} | {n: _preference_for(r) for n, r in _NEEDS.items()}
+SCORES = {"previous_token": _previous_token} | {n: _preference_for(r) for n, r in _NEEDS.items()}
 
 
 def _applies(name: str, episodes: Episodes) -> bool:
@@ -58,9 +58,12 @@ def _patterns(subject: Subject, chunk: Episodes) -> list[Patterns]:
 
 
 @torch.no_grad()
-def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
+def scores_by_episode(
+    model: Model, episodes: Episodes, names: Iterable[str] = SCORES
+) -> dict[str, Float[Tensor, "batch head"]]:
+    """Those of the scores that these episodes can give."""
     subject = subject_for(model, episodes)
-    scorers = {name: _SCORERS[name] for name in names if _applies(name, episodes)}
+    scorers = {name: SCORES[name] for name in names if _applies(name, episodes)}
 
     def scored(chunk: Episodes) -> dict[str, Float[Tensor, "batch head"]]:
         layers = _patterns(subject, chunk)
@@ -70,8 +73,15 @@ def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
         }
 
     parts = subject.map_chunks(episodes, scored)
-    columns = {n: torch.cat([part[n] for part in parts]).mean(dim=0).tolist() for n in scorers}
-    return pd.DataFrame(columns, subject.graph.index(subject.graph.heads)).reindex(columns=names)
+    return {name: torch.cat([part[name] for part in parts]).cpu() for name in scorers}
+
+
+def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
+    graph = Graph(len(model.blocks), model.cfg.n_heads, has_mlps=False)
+    found = scores_by_episode(model, episodes, names)
+    unknown = [torch.nan] * len(graph.heads)
+    means = {name: found[name].mean(dim=0).tolist() if name in found else unknown for name in names}
+    return pd.DataFrame(means, graph.index(graph.heads))
 
 
 def _one_score(model: Model, episodes: Episodes, name: str) -> pd.DataFrame:
@@ -154,7 +164,7 @@ def head_scores(model: Model, episodes: Episodes) -> pd.DataFrame:
         >>> circuits.head_scores(model, episodes).shape
         (16, 3)
     """
-    return _scores(model, episodes, list(_SCORERS))
+    return _scores(model, episodes, list(SCORES))
 
 
 @checked
