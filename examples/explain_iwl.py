@@ -14,7 +14,9 @@ corrupt = circuits.reverse_query(clean)
 
 parts = circuits.direct_attribution(model, clean).margin
 print(
-    "Margin written by:", parts.groupby(parts.index.str.split("H").str[0]).sum().round(3), sep="\n"
+    "Margin written by each layer (-1 is the embedding, and the last the biases):",
+    parts.groupby("layer").sum().round(3),
+    sep="\n",
 )
 
 # Ranks could be in what the query token's values carry, or in where it looks.

@@ -54,7 +54,7 @@ def test_a_sweep_from_start_to_report(tmp_path):
     assert contents(tmp_path) == before
 
     page = in_browser(tic.report(tmp_path))
-    assert page.count('class="plot js-plotly-plot"') == 4
+    assert page.count('class="plot js-plotly-plot"') == 3  # one lr is left, so none is across lr
     assert "3 of 6 runs finished" in page
 
 

@@ -102,7 +102,7 @@ SCHEMAS = (
     Schema("running_answers", "episode layer", "readout lens"),
     Schema("fit", "model", "r2", "gain", _PARAMETERS, "R²"),
     Schema("by_layer", "layer learner", "r2", "gain", _PARAMETERS, "R²"),
-    Schema("run_circuit", "episode", "model circuit empty"),
+    Schema("run_circuit", "episode", "model circuit empty", sometimes="metric"),
     Schema("curve", "n_edges", "r2± faithfulness random"),
     Schema("baselines", "baseline", "r2± accuracy± model_accuracy± faithfulness±"),
     Schema("learning_curve", "trial", "accuracy±", "subjects trials", "rt±"),

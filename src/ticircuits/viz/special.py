@@ -67,7 +67,7 @@ def _circuit_run(table: pd.DataFrame, measures: list[str]) -> go.Figure | None:
     others: list[str] = [name for name in ("empty", "circuit") if name in measures]
     if not others or set(measures) != {"model", *others}:
         return None
-    metric = str(table.columns.name or "margin")
+    metric = " or ".join(table.metric.unique()) if "metric" in table else "margin"
     figure = _with_diagonal(table, "model", others, f"The {metric} with the other edges cut")
     figure.update_traces(marker_color="#bbb", selector={"name": "empty"})
     return figure.update_layout(xaxis_title=f"The model's {metric}", showlegend=True)

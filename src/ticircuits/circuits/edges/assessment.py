@@ -10,7 +10,7 @@ import torch
 
 from ticircuits.circuits.edges.bench import Bench
 from ticircuits.circuits.edges.circuit import Circuit
-from ticircuits.circuits.edges.evidence import Evidence, circuit_agreement
+from ticircuits.circuits.edges.evidence import Evidence, by_episode, circuit_agreement
 from ticircuits.circuits.edges.masks import Chosen, EdgeSpace
 from ticircuits.circuits.edges.running import run_circuit
 from ticircuits.circuits.edges.search import FEW_EDGES, Scores, random_circuit
@@ -38,8 +38,7 @@ class Candidate:
 
 
 def _agreement(bench: Bench, values: torch.Tensor) -> pd.Series:
-    table = pd.DataFrame({"model": bench.model, "circuit": values, "empty": bench.empty})
-    return circuit_agreement(table.rename_axis(columns=metric_name(bench.metric)))
+    return circuit_agreement(by_episode(bench.model, values, bench.empty, bench.metric))
 
 
 def _curve(bench: Bench, candidate: Candidate, own: pd.Series) -> pd.DataFrame:

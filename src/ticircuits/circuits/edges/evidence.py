@@ -10,6 +10,7 @@ import torch
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.edges.bench import null_errors
+from ticircuits.circuits.metrics import Metric, PerEpisode, margin, metric_name
 from ticircuits.circuits.nodes import Graph, Head
 from ticircuits.errors import InputError
 from ticircuits.intervals import Interval, share_interval
@@ -17,6 +18,14 @@ from ticircuits.tasks import correctness
 
 _RESAMPLES = 500
 _UNKNOWN = np.nan, np.nan, np.nan
+
+
+def by_episode(
+    model: PerEpisode, circuit: PerEpisode, empty: PerEpisode, metric: Metric
+) -> pd.DataFrame:
+    table = pd.DataFrame({"model": model, "circuit": circuit, "empty": empty})
+    table = table.rename_axis("episode")
+    return table if metric is margin else table.assign(metric=metric_name(metric))
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> Interval:
@@ -54,7 +63,7 @@ def circuit_agreement(table: pd.DataFrame) -> pd.Series:
         raise InputError("circuit_agreement needs a table from run_circuit.")
     model, circuit, empty = (table[name].to_numpy(float) for name in ("model", "circuit", "empty"))
     blind = null_errors(torch.tensor(model), torch.tensor(empty)).numpy()
-    gaps, are_margins = model - empty, table.columns.name in (None, "margin")
+    gaps, are_margins = model - empty, "metric" not in table
     has_gap = blind.any() and abs(gaps.mean()) > 2 * gaps.std() / len(gaps) ** 0.5
     rows = {
         "r2": _ratio(blind - (circuit - model) ** 2, blind) if blind.any() else _UNKNOWN,

@@ -7,11 +7,12 @@ import torch
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.edges.circuit import Circuit, Written, read_links
+from ticircuits.circuits.edges.evidence import by_episode
 from ticircuits.circuits.edges.masks import mask_of_links
 from ticircuits.circuits.edges.wirings import Masked
 from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.looking.scores import head_scores
-from ticircuits.circuits.metrics import Metric, margin, metric_name, score
+from ticircuits.circuits.metrics import Metric, margin, score
 from ticircuits.circuits.subject import Anatomy, Model
 from ticircuits.errors import InputError
 from ticircuits.runtime import counting
@@ -76,7 +77,8 @@ def run_circuit(
 
     Returns:
         For each episode, the metric of the `model`, of the `circuit`, and of the `empty` circuit.
-        `circuit_agreement` sums it up, and `viz.plot` draws it.
+        Unless that is the margin, a column `metric` names it. `circuit_agreement` sums it up,
+        and `viz.plot` draws it.
 
     Examples:
         >>> first, second = ([(layer, head) for head in range(8)] for layer in (0, 1))
@@ -106,6 +108,5 @@ def run_circuit(
             outputs = clean.outputs, subject.outputs_rewired(ran, wiring), other.outputs
             rows.append(torch.stack([score(metric, each, ran) for each in outputs], dim=1))
             advance(len(ran.scored))
-    values = torch.cat(rows).double().cpu().numpy()
-    columns = pd.Index(["model", "circuit", "empty"], name=metric_name(metric))
-    return pd.DataFrame(values, columns=columns).rename_axis("episode")
+    values = torch.cat(rows).double().cpu()
+    return by_episode(*values.T, metric)
