@@ -13,8 +13,8 @@ SHORT = {"steps": 48, "records": 12}
 # The batch comes first, since the paper's costs most.
 WALK = {
     "batch": ("contexts", "queries"),
-    "centred items": ("raw_items", "item_length"),
-    "learning rate": ("lr",),
+    "centring": ("raw_items", "item_length"),
+    "rate": ("lr",),
     "scales": ("position_scale", "label_scale"),
     "clipping": ("clip",),
     "schedule": ("warmup_steps", "decay_share"),
@@ -28,7 +28,7 @@ def cells_of(regime):
     for name, keys in WALK.items():
         so_far = so_far | {key: wide[key] for key in keys}
         cells[f"+ {name}"] = so_far
-    for name in ("centred items", "learning rate"):
+    for name in ("centring", "rate"):
         cells[f"wide - {name}"] = {key: so_far[key] for key in so_far if key not in WALK[name]}
     return cells
 
@@ -37,7 +37,7 @@ study = Study(__file__, __doc__, seeds=1)
 results, plots = [], {}
 for regime in ("iwl", "icl"):
     plots[regime] = go.Figure(layout={"xaxis_title": "Training step", "yaxis_title": "Loss"})
-    plots[regime].update_yaxes(type="log")
+    plots[regime].update_yaxes(type="log", dtick=1)
     for number, (name, changes) in enumerate(cells_of(regime).items()):
         cell = f"{regime},{name}"
         for run in study.runs(f"{regime}-paper", cell, **SHORT, **changes):
