@@ -26,6 +26,7 @@ def analyse(cell, run):
         (cell, "from_paper"): {"each_seed": rms_from_paper(margins)},
         (cell, "largest"): {
             "output": np.abs(evaluation.outputs).max(),
+            "contexts_above_10": (np.abs(evaluation.outputs).max(axis=1) > 10).sum(),
             "rise_in_loss": (losses / losses.cummin()).max(),
         },
     }
