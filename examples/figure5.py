@@ -1,7 +1,7 @@
 """Figure 5: transitive inference after in-context linear regression.
 
 The left column has three layers of linear attention, as in the authors' configuration. The right
-has the softmax attention of the paper's text, which needs more than its two layers. The crosses are
+has the softmax attention of the paper's text, with five layers in place of two. The crosses are
 the margins of the paper's Figure 5B (Geerts et al., 2025), read by eye. Panels E and F test its
 claim that the mechanism is distributed, on the head that looks at fewest tokens and on every head.
 
@@ -29,7 +29,8 @@ def panels_of(run):
     model, evaluation = run.model, tic.evaluate(run)
     adjacent = run.episodes(480, "adjacent", source="context")
     scores = circuits.head_scores(model, adjacent)
-    ablated = circuits.ablate_each(model, run.episodes(480, "inner"))
+    inner = run.episodes(480, "inner")
+    intact, ablated = circuits.measure(model, inner), circuits.ablate_each(model, inner)
     layer, head = sharpest_head(circuits.attention(model, adjacent))
     attention = circuits.attention(model, adjacent, heads=[(layer, head)])
     pca = circuits.pca(model, run.episodes(64 * len(run.task.pairs)))
@@ -43,7 +44,7 @@ def panels_of(run):
         "induction through training": viz.plot(run.head_history),
         "final residual stream": viz.plot(pca),
         f"sharpest attention, L{layer}H{head}": viz.plot(attention),
-        "inner pairs, one head ablated": viz.plot(ablated),
+        f"one head ablated (inner pairs; intact {intact:.2f})": viz.plot(ablated),
     }
 
 
