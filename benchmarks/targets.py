@@ -146,7 +146,8 @@ def main(words, folder):
         slower, _, theirs = one_side(name, other, (folder if other == EARLIER else ROOT) / "src")
         difference = f"{np.abs(np.subtract(ours, theirs)).max():.0e}" if ours else ""
         cells = f"{seconds:.3g}", f"{memory / 1024:.1f}", other, f"{slower:.3g}"
-        print("", name, *cells, f"{slower / seconds:.1f}", difference, "", sep=" | ", flush=True)
+        row = " | ".join([name, *cells, f"{slower / seconds:.1f}", difference])
+        print(f"| {row} |", flush=True)
 
 
 if __name__ == "__main__":
