@@ -22,7 +22,7 @@ def measured(name, side, scale):
 
 def main(words):
     multiprocessing.set_start_method("forkserver")
-    multiprocessing.set_forkserver_preload(["__main__"])
+    multiprocessing.set_forkserver_preload(["ticircuits.reproduction", "ticircuits.viz"])
     print("| Work | Seconds | MB | Grown | Times as long | MB | TransformerLens |")
     print("|---|---|---|---|---|---|---|")
     with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
