@@ -12,4 +12,5 @@ recipes["up to 2, query held out"] = tic.preset(
     "icl", max_distance=2, hold_out_query=True, steps=3000
 )
 result = study.sweep(recipes)
-study.publish(result.table, viz.figure6(result.table, result.tasks, columns=3))
+figure = viz.figure6(result.table, result.tasks, columns=3, column="accuracy")
+study.publish(result.table, figure)
