@@ -108,5 +108,5 @@ def run_circuit(
             outputs = clean.outputs, subject.outputs_rewired(ran, wiring), other.outputs
             rows.append(torch.stack([score(metric, each, ran) for each in outputs], dim=1))
             advance(len(ran.scored))
-    values = torch.cat(rows).double().cpu()
-    return by_episode(*values.T, metric)
+    whole, kept, empty = torch.cat(rows).double().cpu().T
+    return by_episode(whole, kept, empty, metric)
