@@ -90,10 +90,8 @@ def keep_only(
 
     Args:
         model: Any HookedTransformer.
-        heads: A list of (layer, head) and `MLP(layer)`.
-        method: What they write instead. "zero" is the paper's method, but takes the model off its
-            distribution. "mean" is their mean at each position over `reference`, and "resample"
-            their output on one of those episodes.
+        heads: A list of (layer, head) to keep.
+        method: What the other heads write instead: "zero", "mean" or "resample", as in `ablate`.
         reference: Episodes, for "mean" and "resample". If most have one answer, those of our tasks
             are balanced with their reversed queries, and others are refused.
         seed: Draws the donors of "resample".
