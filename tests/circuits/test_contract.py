@@ -57,7 +57,8 @@ def pair():
     mask[0, :2] = mask[1, -2:] = mask[2, 0] = 0
     options = {"foils": torch.arange(N) + 7, "attention_mask": mask}
     options["answer_at"] = torch.tensor([6, 4, 5, 6, 4, 6])
-    return [tic.Episodes(t, torch.arange(N), {"matching_label": 3}, **options) for t in tokens]
+    clean = tic.Episodes(tokens[0], torch.arange(N), {"matching_label": 3}, **options)
+    return clean, clean.replace(tokens=tokens[1])
 
 
 def all_edges(graph, roles=None):
@@ -151,6 +152,16 @@ def test_patching(model, pair, site):
         assert row.stderr == pytest.approx(changes.std().item() / N**0.5, abs=1e-7)
     estimates = circuits.attribution_patch(model, clean, corrupt, site)
     assert estimates.index.equals(table.index)
+
+
+def test_the_corrupt_episodes_own_answers_change_nothing(model, pair):
+    clean, corrupt = pair
+    other = corrupt.replace(targets=clean.targets + 13, foils=clean.targets + 14)
+    edges = [("embed", (1, 0), "v"), ((1, 0), "output", "readout")]
+    for analysis in (circuits.patch, circuits.attribution_patch, circuits.patch_paths):
+        assert analysis(model, clean, other).equals(analysis(model, clean, corrupt))
+    table = circuits.run_circuit(model, clean, edges, other)
+    assert np.allclose(table["empty"], margins(model, corrupt), atol=1e-8)
 
 
 def test_every_path(model, pair):

@@ -84,11 +84,6 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
 _OURS = {metric.__name__: metric for metric in (margin, accuracy, output)}
 
 
-def reads_answers_only(metric: object) -> bool:
-    """Whether it needs no output but the targets' and the foils'."""
-    return metric in _OURS.values()
-
-
 def graded_form(metric: Metric) -> Metric:
     """Accuracy has no gradient, and a circuit can keep it while it loses the model's outputs."""
     return margin if metric is accuracy else metric

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.boundary import checked
-from ticircuits.circuits.metrics import Metric, PerEpisode, accuracy, reads_answers_only, score
+from ticircuits.circuits.metrics import Metric, PerEpisode, accuracy, score
 from ticircuits.circuits.nodes import EMBED, NodeLike
 from ticircuits.circuits.subject import Cache, Model, Outputs, Site, subject_for
 from ticircuits.tasks import Episodes
@@ -73,7 +73,7 @@ def per_episode(model: Model, episodes: Episodes, metric: Metric = accuracy) -> 
         >>> circuits.per_episode(model, episodes, circuits.margin).shape
         torch.Size([48])
     """
-    subject = subject_for(model, episodes, answers_only=reads_answers_only(metric))
+    subject = subject_for(model, episodes)
 
     def scored(chunk: Episodes) -> PerEpisode:
         ran = chunk.to_run()

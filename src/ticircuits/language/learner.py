@@ -183,7 +183,7 @@ class LanguageModel:
 
     def answerer(self, sample: PairBatch) -> tuple[Callable[[PairBatch], Tensor], int]:
         first = self._each_query(sample, [(0, 1), (1, 0)])
-        subject = subject_for(self.model, first, answers_only=True)
+        subject = subject_for(self.model, first)
         size = max(1, _TOKENS_A_PASS // first.tokens.shape[1])
 
         def answer(context: PairBatch) -> Float[Tensor, "1 query"]:

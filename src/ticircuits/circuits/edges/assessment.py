@@ -104,7 +104,7 @@ def assessed(
         head_scores(model, test[0]),
         tuple(space.roles or ()),
     )
-    bench = Bench(Contrast(model, *test, graded), space, graded, _EPISODES_A_PASS)
+    bench = Bench(Contrast(model, *test), space, graded, _EPISODES_A_PASS)
     values = {
         "intact": bench.model,
         "circuit": bench.run(found),

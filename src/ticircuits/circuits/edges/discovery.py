@@ -138,7 +138,7 @@ def find_circuit(
     for role in space.roles or ():
         test[0].role(role)
 
-    contrast = Contrast(model, *search, graded)
+    contrast = Contrast(model, *search)
     bench = Bench(contrast, space, graded, batch)
     _require_behaviour(bench, graded)
     passes = islice(contrast.edge_passes("A circuit", size=batch), -(-_SCORED_EPISODES // batch))

@@ -123,7 +123,7 @@ def patch_paths(
         raise InputError("An ablation has no corrupt run to denoise. Use direction='noise'.")
     for side in inputs:
         require_choice("input", side, INPUTS)
-    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, by, roles, positions)
+    contrast, places = Contrast(model, clean, corrupt), Places(clean, by, roles, positions)
     graph = contrast.subject.graph
     sending = list[Node](graph.heads) if senders is None else graph.check(senders, [EMBED])
     receiving = graph.heads if receivers is None else graph.check(receivers, [OUTPUT])

@@ -97,7 +97,7 @@ def run_circuit(
         if role != "other" and not episodes.role(role).any():
             raise InputError(f"No token of these episodes has the role '{role}'.")
     division = circuit.division if isinstance(circuit, Circuit) else ()
-    contrast = Contrast(model, episodes, corrupted(corrupt, episodes), metric)
+    contrast = Contrast(model, episodes, corrupted(corrupt, episodes))
     subject, rows = contrast.subject, []
     with counting("Running a circuit", len(episodes)) as advance:
         for clean, other in contrast.edge_passes("A circuit"):

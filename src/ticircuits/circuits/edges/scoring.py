@@ -153,7 +153,7 @@ def score_edges(
         >>> len(circuits.score_edges(model, episodes.by_part(), by="role"))
         737
     """
-    contrast = Contrast(model, clean, corrupt, metric)
+    contrast = Contrast(model, clean, corrupt)
     space = EdgeSpace(contrast.subject.graph, roles_to_split_by(clean, by))
     return pd.DataFrame({"effect": edge_scores(contrast, space, metric, steps)}, _index(space))
 
@@ -187,7 +187,7 @@ def edge_agreement(
     """
     if top < 2:
         raise InputError(f"top must be at least 2, got {top}.")
-    contrast = Contrast(model, clean, corrupt, metric)
+    contrast = Contrast(model, clean, corrupt)
     space = EdgeSpace(contrast.subject.graph)
     scores = edge_scores(contrast, space, metric, steps)
     routes: Routes = {}

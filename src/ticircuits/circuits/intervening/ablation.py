@@ -15,7 +15,6 @@ from ticircuits.circuits.metrics import (
     accuracy,
     margin,
     metric_name,
-    reads_answers_only,
     score,
 )
 from ticircuits.circuits.nodes import Head, Node, NodeLike
@@ -133,7 +132,7 @@ def scores_without(
     """The metric with nothing ablated, and then with each set. A batch of sets in one layer is
     quicker than a mixed one."""
     nodes = [node for sets in batches for each in sets for node in each]
-    subject = steady_subject(model, episodes, answers_only=reads_answers_only(metric))
+    subject = steady_subject(model, episodes)
     baseline, columns = Baseline(subject.anatomy, method, episodes, nodes), []
     with counting("Ablating", sum(map(len, batches)) * len(episodes)) as advance:
         for chunk in subject.chunks(episodes):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 
 from ticircuits.circuits.intervening.baselines import Baseline
-from ticircuits.circuits.metrics import Metric, reads_answers_only
 from ticircuits.circuits.subject import Cache, Model, Site, require_readable, steady_subject
 from ticircuits.circuits.subject.cache import everywhere
 from ticircuits.tasks import Episodes
@@ -14,11 +13,9 @@ from ticircuits.tasks import Episodes
 class Contrast:
     """An ablation takes its means or donors from `clean`."""
 
-    def __init__(
-        self, model: Model, clean: Episodes, corrupt: Episodes | str, metric: Metric
-    ) -> None:
+    def __init__(self, model: Model, clean: Episodes, corrupt: Episodes | str) -> None:
         self.clean = clean
-        self.subject = steady_subject(model, clean, answers_only=reads_answers_only(metric))
+        self.subject = steady_subject(model, clean)
         anatomy = self.subject.anatomy
         self.other: Episodes | Baseline
         if isinstance(corrupt, str):

@@ -78,7 +78,7 @@ def patch(
         >>> table.normalised.idxmax()[2]
         'matching_label'
     """
-    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, by)
+    contrast, places = Contrast(model, clean, corrupt), Places(clean, by)
     subject = contrast.subject
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
@@ -137,7 +137,7 @@ def patch_together(
     """
     if heads is not None and site not in HEAD_SITES:
         raise InputError(f"The site '{site}' has no heads. Choose from: {', '.join(HEAD_SITES)}.")
-    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, roles=roles)
+    contrast, places = Contrast(model, clean, corrupt), Places(clean, roles=roles)
     subject, graph = contrast.subject, contrast.subject.graph
     chosen = None if heads is None else graph.check_heads(heads)
     every = range(graph.n_layers)
@@ -215,7 +215,7 @@ def attribution_patch(
         (16, 3)
     """
     require_gradients("Attribution patching")
-    contrast, places = Contrast(model, clean, corrupt, metric), Places(clean, by)
+    contrast, places = Contrast(model, clean, corrupt), Places(clean, by)
     subject = contrast.subject
     keys = subject.anatomy.sites(site)
 

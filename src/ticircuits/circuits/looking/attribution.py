@@ -64,7 +64,7 @@ def contributions(model: Model, episodes: Episodes, output: int | None = None) -
         >>> circuits.contributions(model, episodes).shape
         (48, 18)
     """
-    subject = subject_for(model, episodes, answers_only=output is None)
+    subject = subject_for(model, episodes)
     anatomy = subject.anatomy
     if output is not None and output not in range(anatomy.d_out):
         raise InputError(f"No output {output}: the model has {anatomy.d_out}.")

@@ -23,8 +23,8 @@ from ticircuits.tasks import Episodes
 
 
 @torch.no_grad()
-def subject_for(model: Model, *episodes: Episodes, answers_only: bool = False) -> Subject:
-    """For an analysis that watches the model. It may say that it reads only targets and foils."""
+def subject_for(model: Model, *episodes: Episodes) -> Subject:
+    """For an analysis that watches the model."""
     anatomy = Anatomy(model)
     for each in episodes:
         require_readable(anatomy, each)
@@ -36,14 +36,14 @@ def subject_for(model: Model, *episodes: Episodes, answers_only: bool = False) -
         return agree(ours[0], own[0], 1e-3)
 
     if allows(model, ONLY_WHAT_CHANGES, agrees):
-        return FastSubject(anatomy, answers_only)
+        return FastSubject(anatomy)
     return plain
 
 
 @torch.no_grad()
-def steady_subject(model: Model, *episodes: Episodes, answers_only: bool = False) -> Subject:
+def steady_subject(model: Model, *episodes: Episodes) -> Subject:
     """For an analysis that changes the model, and so compares passes."""
-    subject = subject_for(model, *episodes, answers_only=answers_only)
+    subject = subject_for(model, *episodes)
     if not isinstance(subject, FastSubject):
         sample = episodes[0][:3].to(subject.anatomy.device)
         if not agree(subject.run(sample).outputs, subject.run(sample).outputs):

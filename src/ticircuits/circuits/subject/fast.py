@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 import torch
-from jaxtyping import Int
 from torch import Tensor
 
 from ticircuits.circuits.nodes import EMBED, INPUTS, MLP, READOUT, Head, Reader
@@ -24,7 +23,7 @@ from ticircuits.circuits.subject.cache import (
     position_first,
 )
 from ticircuits.circuits.subject.formulas import Formulas, normed, normed_for_each
-from ticircuits.circuits.subject.plain import LARGE_VOCABULARY, Subject
+from ticircuits.circuits.subject.plain import Subject
 from ticircuits.circuits.subject.walk import Done, Walk, in_order
 from ticircuits.model import has_hooks
 from ticircuits.model.shortcuts import HEAD_BY_HEAD, allows
@@ -41,12 +40,9 @@ def _first_patched(patch: Patch, cache: Cache) -> int:
 
 
 class FastSubject(Subject):
-    """With `answers_only`, outputs that are no episode's target or foil are left unset."""
-
-    def __init__(self, anatomy: Anatomy, answers_only: bool = False) -> None:
+    def __init__(self, anatomy: Anatomy) -> None:
         super().__init__(anatomy)
         self._formulas, self._has_hooks = Formulas(anatomy), has_hooks(self.model)
-        self._answers_only = answers_only and anatomy.d_out > LARGE_VOCABULARY
 
     @cached_property
     def _splits_heads(self) -> bool:
@@ -60,13 +56,6 @@ class FastSubject(Subject):
                 return tokens
         mask = episodes.real_tokens.long() if tokens.ndim == 2 else None
         return self.model.input_to_embed(tokens, attention_mask=mask)[0].detach()
-
-    def _outputs(self, resid: AtAnswer, episodes: Episodes) -> Outputs:
-        classes: Int[Tensor, "..."] | None = (
-            episodes.answers.classes if self._answers_only else None
-        )
-        only = None if classes is None else classes.clamp(min=0).unique()
-        return self._formulas.read_out(resid, only)
 
     def require_additive(self, cache: Cache, analysis: str) -> None:
         if self._has_hooks:
@@ -120,7 +109,7 @@ class FastSubject(Subject):
                 first, resid = same_until[1], like["resid_pre", same_until[1]]
             else:
                 first, resid = 0, self._embedding(episodes)
-            outputs = self._outputs(walk.finish(first, resid[:, start:]), episodes)
+            outputs = self._formulas.read_out(walk.finish(first, resid[:, start:]))
         return Cache(episodes, outputs, walk.kept)
 
     def prepare(
@@ -170,7 +159,7 @@ class FastSubject(Subject):
             changed = [self._written(layer, shift, heads).add_(written) for heads in sets]
             stacked = torch.cat(changed) if len(sets) > 1 else changed[0]
             resid = walk.finish(layer + 1, walk.after_heads(layer, walk.tiled(pre), stacked))
-            yield from self._outputs(resid, episodes).split(len(episodes))
+            yield from self._formulas.read_out(resid).split(len(episodes))
 
     def _written(self, layer: int, z: ByHead, heads: list[int]) -> Resid:
         if not heads:
@@ -219,7 +208,7 @@ class FastSubject(Subject):
                 read = wiring.read([Reader(MLP(layer), "in")])[:, :, 0]
                 wiring.write([MLP(layer)], self._formulas.mlp(layer, read))
         final = walk.at_answer(wiring.read([READOUT]), wiring.start)
-        return self._outputs(final[:, 0, 0], episodes)
+        return self._formulas.read_out(final[:, 0, 0])
 
     def _rewired_heads(self, layer: int, nodes: list[Head], wiring: Wiring, walk: Walk) -> ByHead:
         anatomy, every = self.anatomy, len(nodes) == self.graph.n_heads

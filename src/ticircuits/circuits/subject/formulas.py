@@ -127,15 +127,10 @@ class Formulas:
             hidden = activate(through(mlp.hook_pre, project(stream, mlp.W_in.detach(), mlp.b_in)))
         return project(through(mlp.hook_post, hidden), mlp.W_out.detach(), mlp.b_out)
 
-    def read_out(self, resid: AtAnswer, only: Int[Tensor, " output"] | None = None) -> Outputs:
-        """With `only`, the other outputs are left unset."""
+    def read_out(self, resid: AtAnswer) -> Outputs:
         model = self.anatomy.model
         final = normed(model.ln_final, resid) if self.anatomy.has_norm else resid
-        weight, bias = model.W_U.detach(), model.b_U.detach()
-        if only is None:
-            return finite(project(final, weight, bias))
-        outputs = final.new_empty(len(final), len(bias))
-        return outputs.index_copy_(1, only, finite(final @ weight[:, only] + bias[only]))
+        return finite(project(final, model.W_U.detach(), model.b_U))
 
 
 def _visible(

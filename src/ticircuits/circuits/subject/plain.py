@@ -108,10 +108,10 @@ class Subject:
             logits = self.model(tokens, **options)
             return logits[:, 0] if logits.shape[1] == 1 else episodes.at_answer(logits)
 
-        def answers_only(_: Any, inputs: tuple[Resid]) -> Resid:
+        def at_answers(_: Any, inputs: tuple[Resid]) -> Resid:
             return episodes.at_answer(inputs[0])[:, None]
 
-        with self.model.unembed.register_forward_pre_hook(answers_only):
+        with self.model.unembed.register_forward_pre_hook(at_answers):
             return self.model(tokens, **options)[:, 0]
 
     def run_edited(
