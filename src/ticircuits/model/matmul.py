@@ -1,16 +1,22 @@
 """The large matrix products of the fast passes."""
 
+import platform
+from pathlib import Path
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-# PyTorch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN,
-# which PyTorch also ships, uses it on any processor that has it.
-USE_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
+
+def _onednn_is_faster() -> bool:
+    """PyTorch's default, MKL, leaves AVX-512 unused on AMD processors, and wins on Intel's."""
+    on_linux = Path("/proc/cpuinfo")
+    processor = on_linux.read_text("utf-8") if on_linux.exists() else platform.processor()
+    return "AuthenticAMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+USE_ONEDNN = torch.backends.mkldnn.is_available() and _onednn_is_faster()
 
 
 def _onednn(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,7 +45,7 @@ def project(
     bias: Float[Tensor, " d_out"] | None = None,
 ) -> Float[Tensor, "*batch d_out"]:
     """`rows @ weight + bias`. The bias gets no gradient."""
-    bias = None if bias is None else bias.detach()
+    bias = None if bias is None else bias.detach().contiguous()  # oneDNN ignores its stride
     if USE_ONEDNN and rows.is_cpu and rows.dtype == torch.float32:
         dense = weight if weight.T.is_contiguous() else weight.contiguous()
         return _OneDnnProduct.apply(rows.contiguous(), dense, bias)
