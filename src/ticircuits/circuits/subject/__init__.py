@@ -2,6 +2,7 @@
 
 import torch
 
+import ticircuits.model  # noqa: F401 (it checks TransformerLens's version, so it comes first)
 from ticircuits.circuits.subject.anatomy import Anatomy, Model
 from ticircuits.circuits.subject.cache import (
     EMBEDDING,
