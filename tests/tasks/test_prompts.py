@@ -29,7 +29,7 @@ def original():
 @pytest.fixture(scope="module")
 def model(original):
     merges = ByteLevelBPETokenizer()
-    text = [SHORT, LONG, " Mary her"]
+    text = [SHORT, LONG, " Mary her", " 17 1700\n00\n32 n"]
     merges.train_from_iterator(text, 400, 1, show_progress=False, special_tokens=["<s>"])
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=merges._tokenizer, bos_token="<s>", eos_token="<s>"
@@ -62,6 +62,13 @@ def test_sets_of_answers_are_padded_and_hold_a_token_once(model):
     made = from_text(model, [SHORT, LONG], [[" Mary", " her", mary], " her"], {" John", " Ann"})
     assert made["targets"].tolist() == [sorted([mary, her]), [her, -1]]
     assert made["foils"].tolist() == [sorted([john, ann])] * 2
+
+
+def test_an_answer_that_would_merge_with_the_prompt_is_the_token_that_it_is(model):
+    assert model.to_str_tokens(" 1700", prepend_bos=False) == [" 1700"]
+    made = from_text(model, ["Mary met John at 17"], "32", "00")
+    assert model.to_string(made["tokens"][0, -1]) == " 17"
+    assert model.to_str_tokens(torch.cat([made["targets"], made["foils"]])) == ["32", "00"]
 
 
 def test_one_bos_where_the_model_has_one(model, monkeypatch):
@@ -104,6 +111,8 @@ def test_a_numbered_role_is_that_word_in_that_place(model, lists, data):
         ({"targets": " Josephine"}, "' Josephine' is not one token"),
         ({"targets": "Anna"}, "With a leading space it is: ' Anna'"),
         ({"targets": "Mary"}, "'Mary' would run into the last word"),
+        ({"prompts": ["When An"], "targets": "n"}, "'n' would run into the last word"),
+        ({"prompts": [" 17"], "targets": "0032"}, "'0032' is not one token"),
         ({"targets": ""}, "'' is not one token"),
         ({"prompts": [f"{SHORT} "], "targets": "Mary"}, "Move the prompt's last space"),
         ({"targets": [" Mary", " her"]}, "targets lists 2 entries, and there are 1 prompts"),

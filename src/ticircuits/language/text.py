@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ticircuits.errors import InputError
 from ticircuits.tasks import PairBatch
+from ticircuits.tasks.prompts import Prompt
 
 _SLOTS = ("first", "second", "answer")
 Spans = dict[str, tuple[int, int]]
@@ -36,6 +37,7 @@ class TextLayout:
     prefix: str
     words: tuple[str, ...] = ()
     removes_bias: bool = True
+    prepends_bos: bool = True  # the model's `cfg.default_prepend_bos`
     _skeletons: dict[int, Skeleton] = field(default_factory=dict, init=False, repr=False)
     separate_parts = ("pair", "label")
     d_token = 1
@@ -63,30 +65,22 @@ class TextLayout:
                 text += value
         return text, spans
 
-    def _start(self) -> list[int]:
-        first = self.tokenizer.bos_token
-        return (
-            [] if first is None or self.prefix.startswith(first) else [self.tokenizer.bos_token_id]
-        )
-
     def _slot_tokens(
         self, lines: list[tuple[str, Spans]]
     ) -> tuple[list[int], list[dict[str, list[int]]]]:
         """The tokens, and for each line those that overlap each slot."""
         text = self.prefix + "".join(line for line, _ in lines)
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-        offsets, start, found = encoded["offset_mapping"], len(self.prefix), []
+        prompt = Prompt.tokenise(text, self.tokenizer, self.prepends_bos)
+        start, found = len(self.prefix), []
         for line, spans in lines:
             slots = {}
             for name, (low, high) in spans.items():
-                low, high = start + low, start + high
-                places = [n for n, (a, b) in enumerate(offsets) if a < high and b > low]
-                covered = text[offsets[places[0]][0] : offsets[places[-1]][1]] if places else ""
-                is_whole = covered.strip() == text[low:high]
-                slots[name] = [len(self._start()) + n for n in places] if is_whole else []
+                places = prompt.overlapping(start + low, start + high)
+                is_whole = prompt.text_of(places).strip() == line[low:high]
+                slots[name] = places if is_whole else []
             found.append(slots)
             start += len(line)
-        return self._start() + encoded["input_ids"], found
+        return prompt.ids, found
 
     def is_one_token(self, word: str) -> bool:
         """In every slot, on a first line and on a later one."""
@@ -154,10 +148,7 @@ class TextLayout:
 
     def tokens(self, batch: PairBatch) -> Int[Tensor, "context query pos"]:
         prompts, expected = self.prompts(batch), self.n_tokens(batch.shown.shape[1])
-        rows = [
-            self._start() + ids
-            for ids in self.tokenizer(prompts, add_special_tokens=False)["input_ids"]
-        ]
+        rows = [Prompt.tokenise(text, self.tokenizer, self.prepends_bos).ids for text in prompts]
         for prompt, row in zip(prompts, rows, strict=True):
             if len(row) != expected:
                 raise InputError(f"The words of this prompt do not tokenise evenly: {prompt!r}.")

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import torch
 from jaxtyping import Int
@@ -19,16 +20,44 @@ Places = Place | Sequence[Place | None]
 
 
 @dataclass(frozen=True)
-class _Prompt:
+class Prompt:
+    """A text as a model reads it. The task's prompts and a user's own are both read so."""
+
     text: str
     tokenizer: Any
     ids: list[int]
-    spans: list[tuple[int, int]]  # the characters of each token
+    spans: list[tuple[int, int]]  # the characters of each token; a BOS that we add has none
+
+    @classmethod
+    def tokenise(cls, text: str, tokenizer: Any, prepends_bos: bool) -> Self:
+        encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        ids, spans = encoded["input_ids"], encoded["offset_mapping"]
+        if not ids:
+            raise InputError(f"The prompt {text!r} has no tokens.")
+        if prepends_bos and tokenizer.bos_token_id not in (None, ids[0]):
+            return cls(text, tokenizer, [tokenizer.bos_token_id, *ids], [(0, 0), *spans])
+        return cls(text, tokenizer, ids, spans)
+
+    def overlapping(self, low: int, high: int) -> list[int]:
+        """The positions of the tokens that hold any of these characters."""
+        return [n for n, (start, end) in enumerate(self.spans) if start < high and end > low]
+
+    def text_of(self, positions: list[int]) -> str:
+        if not positions:
+            return ""
+        return self.text[self.spans[positions[0]][0] : self.spans[positions[-1]][1]]
 
     def _next_token(self, word: str) -> int | None:
-        *before, last = self.tokenizer.encode(self.text + word, add_special_tokens=False)
-        is_unknown = last == self.tokenizer.unk_token_id and word != self.tokenizer.unk_token
-        return last if before == self.ids and not is_unknown else None
+        """The one token that goes on from the prompt's own to spell the word."""
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
+        *before, last = encode(self.text + word)
+        if before == encode(self.text):
+            is_unknown = last == self.tokenizer.unk_token_id and word != self.tokenizer.unk_token
+            return None if is_unknown else last
+        # "00" can follow " 17", although the two would be read as one token, " 1700".
+        alone, decode = encode(word)[-1:], self.tokenizer.decode
+        spells_it = alone and decode(self.ids + alone) == decode(self.ids) + word
+        return alone[0] if spells_it and not self.text.endswith(" ") else None
 
     def answer(self, word: str) -> int:
         token = self._next_token(word)
@@ -65,15 +94,14 @@ class _Prompt:
         part, number = (place, None) if isinstance(place, str) else place
         part = part.strip(" ")  # a word's token includes the space before it
         low = self._start_of(role, part, number)
-        is_inside = [start < low + len(part) and end > low for start, end in self.spans]
-        spans = [span for span, inside in zip(self.spans, is_inside, strict=True) if inside]
-        covered = self.text[spans[0][0] : spans[-1][1]] if spans else ""
+        positions = self.overlapping(low, low + len(part))
+        covered = self.text_of(positions)
         if covered.strip(" ") != part:
             raise InputError(
                 f"The role {role!r} is {part!r}, which is not whole tokens of {self.text!r}. "
                 f"The tokens there are {covered!r}."
             )
-        return is_inside
+        return [n in positions for n in range(len(self.ids))]
 
 
 def _starts(text: str, part: str) -> list[int]:
@@ -87,13 +115,6 @@ def _starts(text: str, part: str) -> list[int]:
     return [match.start() for match in list(as_word) or anywhere]
 
 
-def _tokenised(text: str, tokenizer: Any) -> _Prompt:
-    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-    if not encoded["input_ids"]:
-        raise InputError(f"The prompt {text!r} has no tokens.")
-    return _Prompt(text, tokenizer, encoded["input_ids"], encoded["offset_mapping"])
-
-
 def _for_each(name: str, given: Any, is_for_all: bool, count: int) -> list:
     if is_for_all:
         return [given] * count
@@ -102,7 +123,7 @@ def _for_each(name: str, given: Any, is_for_all: bool, count: int) -> list:
     return list(given)
 
 
-def _answers(name: str, given: Words, prompts: list[_Prompt], d_vocab: int) -> list[list[int]]:
+def _answers(name: str, given: Words, prompts: list[Prompt], d_vocab: int) -> list[list[int]]:
     entries = _for_each(name, given, isinstance(given, str | int | Set), len(prompts))
     rows = []
     for prompt, entry in zip(prompts, entries, strict=True):
@@ -117,7 +138,7 @@ def _answers(name: str, given: Words, prompts: list[_Prompt], d_vocab: int) -> l
     return rows
 
 
-def _role_masks(role: str, given: Places, prompts: list[_Prompt]) -> list[list[bool]]:
+def _role_masks(role: str, given: Places, prompts: list[Prompt]) -> list[list[bool]]:
     if role in ("query", "other"):
         raise InputError(f"The role {role!r} is always added. Give yours another name.")
     is_numbered = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], int)
@@ -131,7 +152,7 @@ def _padded(rows: Sequence[Sequence[int]], filler: int) -> Tensor:
 
 
 def _classes(
-    prompts: list[_Prompt], targets: Words, foils: Words, d_vocab: int
+    prompts: list[Prompt], targets: Words, foils: Words, d_vocab: int
 ) -> tuple[Int[Tensor, "batch *k"], ...]:
     right = _answers("targets", targets, prompts, d_vocab)
     wrong = _answers("foils", foils, prompts, d_vocab)
@@ -160,21 +181,20 @@ def from_text(
     texts = [prompts] if isinstance(prompts, str) else prompts
     if not texts:
         raise InputError("There are no prompts.")
-    each = [_tokenised(text, tokenizer) for text in texts]
-    bos = tokenizer.bos_token_id if model.cfg.default_prepend_bos else None
-    openings = [[] if bos in (None, prompt.ids[0]) else [bos] for prompt in each]
-    rows = [opening + prompt.ids for opening, prompt in zip(openings, each, strict=True)]
+    each = [Prompt.tokenise(text, tokenizer, model.cfg.default_prepend_bos) for text in texts]
+    rows = [prompt.ids for prompt in each]
     if (longest := max(map(len, rows))) > model.cfg.n_ctx:
         raise InputError(f"A prompt has {longest} tokens; the model takes {model.cfg.n_ctx}.")
 
-    device, masks = model.W_U.device, {}
-    for role, given in (roles or {}).items():
-        found = zip(openings, _role_masks(role, given, each), strict=True)
-        shifted = [[False] * len(opening) + mask for opening, mask in found]
-        masks[role] = _padded(shifted, False).to(device)
+    device = model.W_U.device
+    masks = {
+        role: _padded(_role_masks(role, given, each), filler=False).to(device)
+        for role, given in (roles or {}).items()
+    }
+    padding = tokenizer.pad_token_id if tokenizer.pad_token_id in range(model.cfg.d_vocab) else 0
     right, wrong = _classes(each, targets, foils, model.cfg.d_vocab_out)
     return {
-        "tokens": _padded(rows, tokenizer.pad_token_id or 0).to(device),
+        "tokens": _padded(rows, padding).to(device),
         "targets": right.to(device),
         "foils": wrong.to(device),
         "roles": masks,
