@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
 
 from ticircuits.language import learner
@@ -25,17 +25,19 @@ CONFIGS = {
 }
 
 
-def tiny_tokenizer(more_words=()):
+def tiny_tokenizer(more_words=(), adds="$A", bos_token="<s>"):
+    """`adds` is what it makes of a text, such as "<s> $A"."""
     pieces = {piece: n for n, piece in enumerate([*VOCABULARY, "##s", *more_words])}
     tokenizer = Tokenizer(models.WordPiece(pieces, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?\w+|[^\w]"), "isolated")
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>", eos_token="<s>")
+    tokenizer.post_processor = processors.TemplateProcessing(adds, special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=bos_token, eos_token="<s>")
 
 
 def save_language_model(kind, path, more_words=()):
     config = copy.deepcopy(CONFIGS[kind])
     config.vocab_size += len(more_words)
-    tiny_tokenizer(more_words).save_pretrained(path)
+    tiny_tokenizer(more_words, adds="<s> $A" if kind == "llama" else "$A").save_pretrained(path)
     config.initializer_range, config.bos_token_id, config.eos_token_id = 0.5, 0, 0
     with torch.random.fork_rng():
         torch.manual_seed(0)

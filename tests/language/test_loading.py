@@ -9,9 +9,12 @@ import torch
 from helpers import ROOT
 from safetensors.torch import load_file, save_file
 from tiny_language import save_language_model, tiny_tokenizer
+from torch.nn import Parameter, Sequential
 from transformer_lens import HookedTransformer
+from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoConfig, AutoModelForCausalLM, modeling_utils
 
+import ticircuits as tic
 from ticircuits.errors import InputError
 from ticircuits.language import loading
 from ticircuits.language.families import FAMILIES, translate
@@ -252,6 +255,153 @@ def test_a_users_model_and_tokenizer_stay_as_they_were(dtype):
     assert mine.training
     assert all(weight.requires_grad for weight in mine.parameters())
     assert (tokenizer.padding_side, tokenizer.pad_token) == ("left", None)
+
+
+def bridge_of(original, folder):
+    original.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return TransformerBridge.boot_transformers(str(folder), device="cpu")
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "gemma2"])
+def test_a_bridge_gives_transformers_outputs_and_keeps_its_bos(family, tmp_path):
+    original = random_model(tiny_config(family, dict(LOADED)[family]))
+    bridge = bridge_of(original, tmp_path)
+    bridge.enable_compatibility_mode(no_processing=True)
+    before, _ = bridge.run_with_cache(" apple bag")
+    model = tic.language_model(bridge, device="cpu").model
+    assert_same_outputs(model, original)
+    assert torch.equal(model.to_tokens(" apple bag"), bridge.to_tokens(" apple bag"))
+    assert torch.equal(bridge(" apple bag"), before)
+
+
+@torch.no_grad()
+def test_what_a_bridge_would_lose_is_refused(tmp_path):
+    bridge = bridge_of(random_model(tiny_config("gpt_neox", {})), tmp_path)
+    with (
+        bridge.hooks([("blocks.1.attn.hook_z", lambda z, hook: z)]),
+        pytest.raises(InputError, match=r"a hook on blocks\.1"),
+    ):
+        loading.load_model(bridge, CPU)
+    bridge.blocks[1].attn.v.weight[0, 0] += 1e-4
+    with pytest.raises(InputError, match=r"blocks\.1.* differs from its joint matrix"):
+        loading.load_model(bridge, CPU)
+    bridge.enable_compatibility_mode()
+    with pytest.raises(InputError, match="processed weights"):
+        loading.load_model(bridge, CPU)
+    neo = bridge_of(random_model(tiny_config("gpt_neo", dict(LOADED)["gpt_neo"])), tmp_path)
+    with pytest.raises(InputError, match="TransformerBridge of GPT-Neo"):
+        loading.load_model(neo, CPU)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen2"])
+def test_a_bias_that_a_user_gave_the_head_is_kept(family):
+    mine = random_model(tiny_config(family, WIDE))
+    mine.lm_head.bias = Parameter(torch.linspace(-3, 3, 40))
+    mine(torch.tensor([[1]]), output_hidden_states=True)  # which leaves transformers' own hooks
+    assert_same_outputs(loading.load_model(mine, CPU, tiny_tokenizer()), mine)
+
+
+# They change nothing on the prompt that loading checks.
+EDITS = {
+    "a hook on model.layers.1.mlp": lambda mlp: mlp.register_forward_hook(lambda *_: None),
+    "mlp.act_fn must be a plain": lambda mlp: setattr(mlp, "act_fn", Sequential(mlp.act_fn)),
+    "mlp must be a plain": lambda mlp: setattr(mlp, "forward", mlp.forward),
+    "up_proj must be a plain": lambda mlp: setattr(mlp.up_proj, "bias", Parameter(torch.zeros(48))),
+}
+
+
+@pytest.mark.parametrize("message", EDITS)
+def test_an_edit_that_would_be_lost_is_refused_by_name(message):
+    mine = random_model(tiny_config("llama", WIDE))
+    EDITS[message](mine.model.layers[1].mlp)
+    with pytest.raises(InputError, match=message):
+        loading.load_model(mine, CPU, tiny_tokenizer())
+
+
+def test_a_users_model_is_checked_against_itself_and_not_its_config():
+    mine = random_model(tiny_config("llama", WIDE))
+    mine.model.layers[0].self_attn.scaling = 1.0
+    with pytest.raises(InputError, match="does not reproduce"):
+        loading.load_model(mine, CPU, tiny_tokenizer())
+
+
+def test_a_rotary_model_that_was_cast_to_16_bits_loads():
+    exact = random_model(tiny_config("llama", WIDE))
+    for weight in exact.parameters():
+        weight.data = weight.data.bfloat16().float()
+    model = loading.load_model(copy.deepcopy(exact).bfloat16(), CPU, tiny_tokenizer())
+    assert_same_outputs(model, exact)
+
+
+def test_a_padding_token_that_the_model_lacks_is_not_used():
+    tokenizer, prompts = tiny_tokenizer(), [" apple bag", " ball"]
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    mine = random_model(tiny_config("gpt2", {"vocab_size": tokenizer.pad_token_id}))
+    model = loading.load_model(mine, CPU, tokenizer)
+    assert model.to_tokens(prompts).max() < model.cfg.d_vocab
+    model.tokenizer = tokenizer  # as in a HookedTransformer of the user's own
+    assert tic.Episodes.from_text(model, prompts, 1, 2).tokens.max() < model.cfg.d_vocab
+
+
+def test_no_table_of_alibi_is_left_on_the_device_that_a_model_came_from():
+    model = loading.load_model(random_model(tiny_config("bloom", {})), CPU, tiny_tokenizer())
+    assert all(block.attn.alibi is None for block in model.blocks)
+    model(" apple")
+    tic.language_model(model, device="cpu")
+    assert all(block.attn.alibi is None for block in model.blocks)
+
+
+def assert_opens_with(lm, opening):
+    """The task, a user's text and to_tokens all give the same tokens."""
+    prompt = lm.prompt("BD")
+    wanted = [opening + tiny_tokenizer().encode(prompt)]
+    assert lm.episodes(1, "BD").tokens.tolist() == wanted
+    assert tic.Episodes.from_text(lm, [prompt], " yes", " no").tokens.tolist() == wanted
+    assert lm.model.to_tokens(prompt).tolist() == wanted
+
+
+@pytest.mark.parametrize(
+    ("family", "adds", "bos_token", "prepend_bos", "opening"),
+    [
+        ("llama", "$A", "<s>", None, []),
+        ("llama", "<s> $A", "<s>", None, [0]),
+        ("llama", "$A <s>", "<s>", None, []),
+        ("llama", "<s> $A <s>", "<s>", None, [0]),
+        ("llama", "<s> $A", None, None, [0]),
+        ("llama", "$A", "<s>", True, [0]),
+        ("llama", "<s> $A", "<s>", False, []),
+        ("qwen2", "<s> $A", "<s>", None, [0]),
+        ("gpt2", "$A", "<s>", None, [0]),
+        ("gpt2", "$A", None, None, []),
+        ("gpt2", "$A", "<s>", False, []),
+    ],
+)
+def test_one_rule_for_the_bos(family, adds, bos_token, prepend_bos, opening):
+    mine = random_model(tiny_config(family, WIDE))
+    tokenizer = tiny_tokenizer(adds=adds, bos_token=bos_token)
+    before = tokenizer.encode(" apple")
+    lm = tic.language_model(mine, tokenizer=tokenizer, prepend_bos=prepend_bos, device="cpu")
+    assert_opens_with(lm, opening)
+    assert tokenizer.encode(" apple") == before
+
+
+def test_a_hooked_transformer_keeps_its_bos_and_is_copied_to_change_it():
+    mine = random_model(tiny_config("llama", WIDE))
+    model = loading.load_model(mine, CPU, tiny_tokenizer(adds="<s> $A"))
+    assert_opens_with(tic.language_model(model, prepend_bos=False), [])
+    assert_opens_with(tic.language_model(model), [0])
+    assert tic.language_model(model, prepend_bos=True).model is model
+    model.cfg.default_prepend_bos = False
+    assert_opens_with(tic.language_model(model), [])
+
+
+def test_an_opening_that_cannot_be_given_is_refused():
+    mine = random_model(tiny_config("llama", WIDE))
+    with pytest.raises(InputError, match="needs a tokenizer that has a BOS"):
+        tic.language_model(mine, tokenizer=tiny_tokenizer(bos_token=None), prepend_bos=True)
+    with pytest.raises(InputError, match="opens a text with several tokens"):
+        tic.language_model(mine, tokenizer=tiny_tokenizer(adds="<s> <s> $A"))
 
 
 def test_a_model_needs_its_head_and_its_tokenizer(tmp_path):

@@ -9,6 +9,7 @@ from typing import Any
 
 from transformer_lens import HookedTransformerConfig
 from transformer_lens.pretrained import weight_conversions as lens
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ticircuits.errors import InputError
 
@@ -20,11 +21,9 @@ _FULL, _SLIDING = "full_attention", "sliding_attention"
 class Family:
     """One `model_type` of transformers."""
 
-    architecture: str  # TransformerLens places some norms by this name
     convert: Callable  # from transformers' model to TransformerLens's names and shapes
     read: Callable[[Any], Options]  # from transformers' config to TransformerLens's options
     fixed: Options = field(default_factory=dict)  # options that it computes at one value only
-    prepends_bos: bool = True
 
 
 def _require(is_computed: bool, what: str) -> None:
@@ -257,32 +256,28 @@ _BLOOM = {"apply_residual_connection_post_layernorm": False}
 _GPT_OSS = {"swiglu_limit": 7.0, "swiglu_alpha": 1.702}
 _GEMMA3 = _NO_BIAS | {"attn_logit_softcapping": None, "final_logit_softcapping": None}
 FAMILIES = {
-    "apertus": Family("ApertusForCausalLM", lens.convert_apertus_weights, _apertus, _NO_BIAS),
-    "bloom": Family("BloomForCausalLM", lens.convert_bloom_weights, _bloom, _BLOOM, False),
-    "gemma": Family("GemmaForCausalLM", lens.convert_gemma_weights, _llama, _NO_BIAS),
-    "gemma2": Family("Gemma2ForCausalLM", lens.convert_gemma_weights, _gemma2, _NO_BIAS),
-    "gemma3_text": Family("Gemma3ForCausalLM", lens.convert_gemma_weights, _gemma3, _GEMMA3),
-    "gpt2": Family("GPT2LMHeadModel", lens.convert_gpt2_weights, _gpt2),
-    "gpt_neo": Family("GPTNeoForCausalLM", lens.convert_neo_weights, _gpt_neo),
-    "gpt_neox": Family(
-        "GPTNeoXForCausalLM", lens.convert_neox_weights, _neox, {"attention_bias": True}, False
-    ),
-    "gpt_oss": Family("GptOssForCausalLM", lens.convert_gpt_oss_weights, _gpt_oss, _GPT_OSS),
-    "gptj": Family("GPTJForCausalLM", lens.convert_gptj_weights, _gptj),
-    "llama": Family(
-        "LlamaForCausalLM", lens.convert_llama_weights, _llama, _NO_BIAS | {"mlp_bias": False}
-    ),
-    "mistral": Family("MistralForCausalLM", lens.convert_mistral_weights, _mistral),
-    "mixtral": Family("MixtralForCausalLM", lens.convert_mixtral_weights, _mixtral),
-    "olmo": Family("OlmoForCausalLM", lens.convert_olmo_weights, _olmo, _NO_BIAS),
-    "olmo2": Family("Olmo2ForCausalLM", lens.convert_olmo3_weights, _llama, _NO_BIAS),
-    "olmo3": Family("Olmo3ForCausalLM", lens.convert_olmo3_weights, _by_layer, _NO_BIAS),
-    "olmoe": Family("OlmoeForCausalLM", lens.convert_olmoe_weights, _olmoe, _NO_BIAS),
-    "opt": Family("OPTForCausalLM", lens.convert_opt_weights, _opt, _OPT),
-    "phi": Family("PhiForCausalLM", lens.convert_phi_weights, _phi, {"qk_layernorm": False}, False),
-    "phi3": Family("Phi3ForCausalLM", lens.convert_phi3_weights, _phi3),
-    "qwen2": Family("Qwen2ForCausalLM", lens.convert_qwen2_weights, _by_layer, {}, False),
-    "qwen3": Family("Qwen3ForCausalLM", lens.convert_qwen3_weights, _qwen3, _NO_BIAS, False),
+    "apertus": Family(lens.convert_apertus_weights, _apertus, _NO_BIAS),
+    "bloom": Family(lens.convert_bloom_weights, _bloom, _BLOOM),
+    "gemma": Family(lens.convert_gemma_weights, _llama, _NO_BIAS),
+    "gemma2": Family(lens.convert_gemma_weights, _gemma2, _NO_BIAS),
+    "gemma3_text": Family(lens.convert_gemma_weights, _gemma3, _GEMMA3),
+    "gpt2": Family(lens.convert_gpt2_weights, _gpt2),
+    "gpt_neo": Family(lens.convert_neo_weights, _gpt_neo),
+    "gpt_neox": Family(lens.convert_neox_weights, _neox, {"attention_bias": True}),
+    "gpt_oss": Family(lens.convert_gpt_oss_weights, _gpt_oss, _GPT_OSS),
+    "gptj": Family(lens.convert_gptj_weights, _gptj),
+    "llama": Family(lens.convert_llama_weights, _llama, _NO_BIAS | {"mlp_bias": False}),
+    "mistral": Family(lens.convert_mistral_weights, _mistral),
+    "mixtral": Family(lens.convert_mixtral_weights, _mixtral),
+    "olmo": Family(lens.convert_olmo_weights, _olmo, _NO_BIAS),
+    "olmo2": Family(lens.convert_olmo3_weights, _llama, _NO_BIAS),
+    "olmo3": Family(lens.convert_olmo3_weights, _by_layer, _NO_BIAS),
+    "olmoe": Family(lens.convert_olmoe_weights, _olmoe, _NO_BIAS),
+    "opt": Family(lens.convert_opt_weights, _opt, _OPT),
+    "phi": Family(lens.convert_phi_weights, _phi, {"qk_layernorm": False}),
+    "phi3": Family(lens.convert_phi3_weights, _phi3),
+    "qwen2": Family(lens.convert_qwen2_weights, _by_layer),
+    "qwen3": Family(lens.convert_qwen3_weights, _qwen3, _NO_BIAS),
 }
 _CAUSAL = {"is_causal": True, "use_bidirectional_attention": False}
 
@@ -309,8 +304,8 @@ def translate(config: Any) -> tuple[Family, HookedTransformerConfig]:
     }
     return family, HookedTransformerConfig(
         **sizes | family.read(text),
-        original_architecture=family.architecture,
-        default_prepend_bos=family.prepends_bos,
+        # TransformerLens places some norms by this name.
+        original_architecture=MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[text.model_type],
         init_weights=False,
         device="cpu",
     )

@@ -18,7 +18,7 @@ from ticircuits.config.settings import changed_task
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import Items
 from ticircuits.language.episodes import TextEpisodes
-from ticircuits.language.loading import load_model
+from ticircuits.language.loading import load_model, moved, with_bos
 from ticircuits.language.text import TextLayout
 from ticircuits.runtime import Device, choose_device, generator
 from ticircuits.tasks import SOURCES, Origin, PairBatch, World, draw_origin
@@ -220,6 +220,7 @@ def language_model(
     *,
     tokenizer: Any = None,
     revision: str | None = None,
+    prepend_bos: bool | None = None,
     template: str = TEMPLATE,
     answers: Sequence[str] = ANSWERS,
     prefix: str = "",
@@ -235,9 +236,13 @@ def language_model(
 
     Args:
         name: On the hub, such as "openai-community/gpt2"; a folder; a model from transformers,
-            which is copied and needs `tokenizer`; a `HookedTransformer`; or a `LanguageModel`.
+            which is copied and needs `tokenizer`; a `TransformerBridge`, which is copied; a
+            `HookedTransformer`; or a `LanguageModel`.
         tokenizer: A transformers tokenizer, or its name or folder. By default, the model's own.
         revision: A branch, tag or commit on the hub, such as "step1000".
+        prepend_bos: Whether prompts open with the BOS token. By default they do if the tokenizer
+            adds it, and for GPT-2. A model of TransformerLens keeps its own setting, and is
+            copied if you ask for the other.
         template: One example's line, with {first}, {second} and then {answer}.
         answers: The words for "the first item wins" and "it loses".
         prefix: Text to put before the examples.
@@ -246,7 +251,8 @@ def language_model(
             "conflict" and "weights". By default "nine", "eight", ...
         remove_bias: These models favour one answer. So a pair is asked in both orders after the
             same context, and the mean of the two outputs is taken from each.
-        device: CUDA when present, else the CPU.
+        device: CUDA when present, else the CPU. A `HookedTransformer` stays where it is, unless
+            this moves it.
 
     Returns:
         A `LanguageModel`, for `evaluate`, `compare` and `report`, with `.episodes` and `.model`.
@@ -260,9 +266,12 @@ def language_model(
         model = load_model(model, choose_device(device), tokenizer, revision)
     elif tokenizer is not None or revision is not None:
         raise InputError("This model is already converted, so it takes no tokenizer or revision.")
-    elif device is not None:
-        model = model.to(str(choose_device(device)), print_details=False)
+    if prepend_bos is not None:
+        model = with_bos(model, prepend_bos)
+    if device is not None:
+        model = moved(model, choose_device(device))
     learner = LanguageModel(model, template, answers, prefix, words, ordered, remove_bias)
+    learner._text = replace(learner._text, prepends_bos=model.cfg.default_prepend_bos)
     if (template, list(answers), words, ordered) != (TEMPLATE, list(ANSWERS), None, None):
         learner.layout  # noqa: B018 (the user's own wording should be checked now)
     return learner

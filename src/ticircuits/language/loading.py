@@ -8,9 +8,12 @@ from unittest.mock import patch
 
 import psutil
 import torch
+import transformers
 from transformer_lens import HookedTransformer
+from transformer_lens.model_bridge import TransformerBridge
 
 from ticircuits.errors import InputError
+from ticircuits.language.copying import float_copy
 from ticircuits.language.families import translate
 from ticircuits.language.weights import with_weights
 from ticircuits.model.precision import agree
@@ -38,45 +41,53 @@ def _require_room(n_parameters: int, device: torch.device) -> None:
             )
 
 
-def _tokenizer(given: Any, revision: str | None) -> Any:
-    from transformers import AutoTokenizer, PreTrainedTokenizerBase
-
+def _tokenizer(given: Any, revision: str | None, d_vocab: int) -> Any:
     if isinstance(given, str | Path):
-        tokenizer = AutoTokenizer.from_pretrained(given, revision=revision, trust_remote_code=False)
-    elif isinstance(given, PreTrainedTokenizerBase):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            given, revision=revision, trust_remote_code=False
+        )
+    elif isinstance(given, transformers.PreTrainedTokenizerBase):
         tokenizer = copy.deepcopy(given)
     else:
         raise InputError("Give its transformers tokenizer too, as tokenizer=.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes of no files
         raise InputError("It has no tokenizer. Give one, as tokenizer=.")
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    if tokenizer.vocab_size > d_vocab:
+        raise InputError(
+            f"The tokenizer has {tokenizer.vocab_size:,} tokens, and the model {d_vocab:,}."
+        )
+    fillers = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+    tokenizer.pad_token_id = next(token for token in fillers if token in range(d_vocab))
     tokenizer.padding_side = "right"
     return tokenizer
 
 
-def _original(source: Any, config: Any, revision: str | None, device: torch.device) -> Any:
-    """transformers' model in float32. A user's own gives its weights, and is not touched."""
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, GenerationConfig
+def _adds_bos(tokenizer: Any) -> bool:
+    """Whether it opens a text with a token of its own. From here on it closes none with one."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    is_added = encoded["special_tokens_mask"]
+    if is_added[:2] == [1, 1]:
+        raise InputError("Its tokenizer opens a text with several tokens, and one BOS is the most.")
+    adds_bos = is_added[:1] == [1]
+    if adds_bos:
+        tokenizer.bos_token_id = encoded["input_ids"][0]
+    if any(is_added[1:]):  # the model would answer after an EOS
+        tokenizer.add_bos_token = adds_bos
+        tokenizer.add_eos_token = False
+    return adds_bos
 
-    kind = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    weights: dict[str, Any]
-    if isinstance(source, str):
-        weights = {"pretrained_model_name_or_path": source, "revision": revision or "main"}
-    elif type(source) is kind:
-        weights = {"pretrained_model_name_or_path": None, "state_dict": source.state_dict()}
-    else:
-        raise InputError(f"It is a {type(source).__name__}, and must be a plain {kind.__name__}.")
-    with torch.device("meta"):
-        _require_room(kind(copy.deepcopy(config)).num_parameters(), device)
+
+def _read(kind: Any, name: str, config: Any, revision: str | None) -> Any:
+    """transformers' model in float32."""
     # Else, where safetensors are missing, a service is asked to open a pull request that adds them.
     with patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
         model, report = kind.from_pretrained(
-            **weights,
+            name,
+            revision=revision or "main",
             config=config,
             use_safetensors=True,
             dtype=torch.float32,
-            attn_implementation="eager",  # the others leave out a cap on attention scores
-            generation_config=GenerationConfig(),  # so that none is fetched
+            generation_config=transformers.GenerationConfig(),  # so that none is fetched
             output_loading_info=True,
         )
     if missing := sorted(report["missing_keys"]):
@@ -89,40 +100,78 @@ def _original(source: Any, config: Any, revision: str | None, device: torch.devi
 def _converted(
     source: Any, device: torch.device, tokenizer: Any, revision: str | None
 ) -> HookedTransformer:
-    from transformers import AutoConfig, PreTrainedModel
-
-    is_name = isinstance(source, str)
+    is_name, is_bridge = isinstance(source, str), isinstance(source, TransformerBridge)
     if revision is not None and (not is_name or Path(source).is_dir()):
         raise InputError("revision is for a model that is given by its name on the hub.")
+    held = source.original_model if is_bridge else source
     if is_name:
-        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
-    elif isinstance(source, PreTrainedModel):
-        config = copy.deepcopy(source.config)
+        config = transformers.AutoConfig.from_pretrained(
+            source, revision=revision, trust_remote_code=False
+        )
+    elif isinstance(held, transformers.PreTrainedModel):
+        config = copy.deepcopy(held.config)
+        config.dtype = torch.float32  # saving leaves a string here, which Apertus cannot take
     else:
         raise InputError("Give a name on the hub, a folder, or a model from transformers.")
     family, cfg = translate(config)
-    tokenizer = _tokenizer(source, revision) if tokenizer is None else _tokenizer(tokenizer, None)
-    if tokenizer.vocab_size > cfg.d_vocab:
-        raise InputError(
-            f"The tokenizer has {tokenizer.vocab_size:,} tokens, and the model {cfg.d_vocab:,}."
-        )
-    original = _original(source, config, revision, device)
-    model = with_weights(cfg, family.convert(original, cfg))
-    model.tokenizer = tokenizer
-    model.cfg.tokenizer_prepends_bos = len(tokenizer.encode("")) > 0
 
-    # A backstop, for an option that a later transformers adds to a family.
+    if tokenizer is None:
+        tokenizer = _tokenizer(getattr(source, "tokenizer", source), revision, cfg.d_vocab)
+    else:
+        tokenizer = _tokenizer(tokenizer, None, cfg.d_vocab)
+    cfg.tokenizer_prepends_bos = _adds_bos(tokenizer)
+    # Published circuits of GPT-2 were found with the BOS that TransformerLens gives it.
+    usual = cfg.tokenizer_prepends_bos or config.model_type == "gpt2"
+    # A bridge has made its tokenizer add a BOS, so only its own setting tells.
+    cfg.default_prepend_bos = source.cfg.default_prepend_bos if is_bridge else usual
+
+    with torch.device("meta"):
+        plain = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)](copy.deepcopy(config))
+    _require_room(plain.num_parameters(), device)
+    original = (
+        _read(type(plain), source, config, revision) if is_name else float_copy(source, plain)
+    )
+    original.set_attn_implementation("eager")  # the others leave out a cap on attention scores
+    weights = family.convert(original, cfg)
+    if (bias := original.get_output_embeddings().bias) is not None:
+        weights["unembed.b_U"] = bias
+    model = with_weights(cfg, weights)
+    model.tokenizer = tokenizer
+
+    # A backstop, for an option that a later transformers adds, or one that a user set by hand.
+    # A model in 16 bits may have rounded its rotary frequencies, which TransformerLens has whole.
+    tolerance = 1e-3 if is_name else max(1e-3, 4 * torch.finfo(held.dtype).eps)
     tokens = torch.arange(min(24, cfg.n_ctx))[None] % cfg.d_vocab
-    if not agree(model(tokens).log_softmax(-1), original(tokens).logits.log_softmax(-1), 1e-3):
+    if not agree(model(tokens).log_softmax(-1), original(tokens).logits.log_softmax(-1), tolerance):
         raise InputError("TransformerLens does not reproduce its outputs.")
     return model
+
+
+def with_bos(model: HookedTransformer, prepend_bos: bool) -> HookedTransformer:
+    """The model itself if it has this rule already, and otherwise a copy that has."""
+    if prepend_bos and getattr(model.tokenizer, "bos_token", None) is None:
+        raise InputError("prepend_bos=True needs a tokenizer that has a BOS token.")
+    if model.tokenizer is None or prepend_bos == model.cfg.default_prepend_bos:
+        return model
+    model = copy.deepcopy(model)
+    # The tokenizer adds it, since a BOS that is added as text can change the first word's token.
+    model.tokenizer.add_bos_token = prepend_bos
+    model.cfg.default_prepend_bos = model.cfg.tokenizer_prepends_bos = prepend_bos
+    return model
+
+
+def moved(model: HookedTransformer, device: torch.device) -> HookedTransformer:
+    if model.cfg.positional_embedding_type == "alibi":
+        for block in model.blocks:
+            block.attn.alibi = None  # `to` would leave this table behind; the next pass makes it
+    return model.to(str(device), print_details=False)
 
 
 @torch.no_grad()
 def load_model(
     source: Any, device: torch.device, tokenizer: Any = None, revision: str | None = None
 ) -> HookedTransformer:
-    """`source` is a name on the hub, a folder, or a transformers model, which needs `tokenizer`.
+    """`source` is a name on the hub, a folder, a bridge, or a transformers model.
 
     The model, config and tokenizer that are passed in stay as they were.
     """
@@ -141,4 +190,4 @@ def load_model(
             f"with safetensors weights and no code of its own. {type(error).__name__}: {why}"
         ) from None
     model.cfg.model_name = name
-    return model.to(str(device), print_details=False)
+    return moved(model, device)

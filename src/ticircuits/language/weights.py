@@ -1,6 +1,7 @@
 """A `HookedTransformer` with the weights that `from_pretrained` would give it, copied only once.
 
-TransformerLens's own processing copies every weight several times, which is most of a load.
+TransformerLens's own processing holds several copies of every weight at once. With it,
+`ticircuits language-model` needs a quarter more memory for GPT-2.
 """
 
 import warnings
