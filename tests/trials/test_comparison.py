@@ -153,21 +153,33 @@ def test_a_fit_is_the_maximum_whatever_the_seed():
 
     rows = simulate(late, 1, 1, 120, temperature=2, lapse=0.2)
     trials = tic.read_trials(rows, **COLUMNS)
-    bics = [
-        tic.compare(trials, ["asymmetric_q"], seed).scores.bic["asymmetric_q"] for seed in (0, 1)
-    ]
     pairs, sign = rows[["high", "low"]].to_numpy().tolist(), 2 * rows.ok.to_numpy() - 1
+    bounds = {
+        "winner_rate": (0, 0.2),
+        "loser_rate": (0, 0.2),
+        "eta": (0, 10),
+        "temperature": (0.003, 1),
+        "lapse": (0.01, 1),
+    }
 
-    def deviance(x):
-        gaps = np.array(
-            [*leads("asymmetric_q", pairs, dict(zip(TRUTH["asymmetric_q"], x[:4], strict=True)))]
-        )
-        return -2 * np.log(x[4] / 2 + (1 - x[4]) * expit(sign * gaps / x[3])).sum()
+    def deviance(values):
+        p = dict(zip(bounds, values, strict=True))
+        gaps = sign * np.array([*leads("asymmetric_q", pairs, p)]) / p["temperature"]
+        return -2 * np.log(p["lapse"] / 2 + (1 - p["lapse"]) * expit(gaps)).sum()
 
-    bounds = [(0, 0.2), (0, 0.2), (0, 10), (0.003, 1), (0.01, 1)]
-    reference = differential_evolution(deviance, bounds, seed=0, popsize=8, maxiter=40).fun
-    assert bics[0] == pytest.approx(bics[1], abs=0.01)
-    assert bics[0] - 5 * np.log(120) == pytest.approx(reference, abs=0.05)
+    # Where this search ends depends on the processor's rounding, so it is only a score to beat.
+    rival = differential_evolution(deviance, [*bounds.values()], seed=0, popsize=8, maxiter=40)
+    lowest, highest = np.transpose([*bounds.values()])
+    own, again = (
+        tic.compare(trials, ["asymmetric_q"], seed).by_subject.loc["asymmetric_q"].iloc[0]
+        for seed in (0, 1)
+    )
+    fitted = own[list(bounds)].to_numpy(float)
+    assert own.bic == pytest.approx(again.bic, abs=0.01)
+    assert fitted == pytest.approx(fitted.clip(lowest, highest))
+    assert own.bic - 5 * np.log(120) == pytest.approx(deviance(fitted))
+    assert deviance(fitted) < rival.fun + 0.05
+    assert deviance(fitted) < minimize(deviance, fitted, bounds=[*bounds.values()]).fun + 0.01
 
 
 def test_a_learner_is_taught_by_the_feedback_that_was_shown():
