@@ -19,9 +19,11 @@ test-floors: .venv/.installed-dev
 	$(BIN)/uv pip install --python build/floors hypothesis nbclient openpyxl playwright pytest pytest-xdist
 	build/floors/bin/pytest -n 2 --dist worksteal
 
-# The property test of the shortcuts, on many more random models, hooks and analyses.
+# The property test of the shortcuts, on many more random models, hooks and analyses. The seed is
+# new each time, and is printed with the command. SEED=... repeats a run.
 test-long: .venv/.installed-dev
-	TICIRCUITS_EXAMPLES=$(or $(EXAMPLES),2000) $(BIN)/pytest tests/circuits/test_properties.py
+	TICIRCUITS_EXAMPLES=$(or $(EXAMPLES),2000) $(BIN)/pytest tests/circuits/test_properties.py \
+		--hypothesis-seed=$(or $(SEED),$(shell date +%s))
 
 # Sweeps on a one-node Slurm that the test starts. It needs slurmctld, slurmd, slurm-client and munge.
 test-slurm: .venv/.installed-dev

@@ -26,7 +26,7 @@ plugins:
             filters:
               - "!^_[^_]"
               # Members that only the package's own modules call:
-              - "!^(about|balanced|default_values|fingerprints|numbers|scored|to_run|with_same_classes)$"
+              - "!^(about|balanced|default_values|fingerprints|numbers|with_same_classes)$"
               - "!^(are_summaries|guessing_loss|training_tasks)$"
             docstring_options:
               warn_missing_types: false

@@ -11,16 +11,20 @@ from ticircuits import circuits
 
 MLPS = {"attn_only": False, "act_fn": "gelu_new", "d_mlp": 10}
 ROTARY = {"positional_embedding_type": "rotary", "normalization_type": "RMS"}
-FAMILIES = [
+COVERED = [
     {},
     {"n_layers": 1},
     {"n_layers": 3, "normalization_type": "LNPre"},
     {**MLPS, "normalization_type": "LN"},
+    {**MLPS, "normalization_type": "LNPre", "n_layers": 3, "d_vocab": 300},
     {**MLPS, "normalization_type": "LN", "parallel_attn_mlp": True, "d_vocab": 300},
     {**MLPS, **ROTARY, "gated_mlp": True, "n_key_value_heads": 2},
     {**ROTARY, "rotary_dim": 2, "scale_attn_by_inverse_layer_idx": True},
     {"positional_embedding_type": "shortformer", "normalization_type": "LNPre"},
     {"n_key_value_heads": 1, "use_attn_scale": False},
+]
+# These have an option that no shortcut covers.
+UNCOVERED = [
     {"use_local_attn": True, "window_size": 3, "attn_types": ["local", "global"]},
     {"clip_qkv": 0.7},
     {"attn_scores_soft_cap": 0.5, "output_logits_soft_cap": 2.0},
@@ -28,6 +32,7 @@ FAMILIES = [
     {**MLPS, **ROTARY, "original_architecture": "Olmo2ForCausalLM", "d_model": 16},
     {**ROTARY, "use_qk_norm": True},
 ]
+FAMILIES = COVERED + UNCOVERED
 RUNS = [
     ("icl", {}),
     ("icl", {"mlp": True, "layer_norm": True}),
@@ -38,7 +43,8 @@ RUNS = [
     ("classification", {}),
 ]
 POINTS = [*(f"attn.hook_{site}" for site in ("q", "k", "v", "z", "pattern", "attn_scores"))]
-POINTS += ["hook_resid_pre", "hook_attn_out", "hook_resid_post"]
+POINTS += ["hook_resid_pre", "hook_attn_out", "hook_resid_post", "hook_resid_mid", "hook_mlp_out"]
+POINTS += ["mlp.hook_pre", "mlp.hook_post", "hook_embed", "hook_pos_embed"]
 
 
 def _tokens_axis(hook):
@@ -91,14 +97,17 @@ def padded(rows, side, width=8):
 
 
 def text_pair(seed, side="right", are_even=False, differ_from=2, shared=0):
-    """Clean and corrupt episodes. Each length occurs twice, so that every episode has a donor."""
+    """Clean and corrupt episodes. Each length occurs twice, so that every episode has a donor.
+
+    The corrupt ones have answers of their own.
+    """
     random = torch.Generator().manual_seed(seed)
     lengths = [8] * 8 if are_even else torch.randint(5, 9, (4,), generator=random).tolist() * 2
     both = torch.randint(20, (2, 8, 8), generator=random)
     both[0, :, :shared] = both[0, 0, :shared]
     both[1, :, :differ_from] = both[0, :, :differ_from]
-    targets, pair = torch.arange(8), []
-    for rows in both:
+    pair = []
+    for rows, targets in zip(both, [torch.arange(8), torch.arange(8).flip(0) + 2], strict=True):
         tokens, mask = padded([row[:n] for row, n in zip(rows, lengths, strict=True)], side)
         roles = {"matching_label": mask.argmax(dim=1) + 2}
         pair.append(tic.Episodes(tokens, targets, roles, foils=targets + 9, attention_mask=mask))
@@ -106,8 +115,8 @@ def text_pair(seed, side="right", are_even=False, differ_from=2, shared=0):
 
 
 @st.composite
-def stock_cases(draw):
-    model = stock(**draw(st.sampled_from(FAMILIES)))
+def stock_cases(draw, families=FAMILIES):
+    model = stock(**draw(st.sampled_from(families)))
     sides, starts = st.sampled_from(["left", "right"]), st.integers(0, 4)
     return model, *text_pair(*map(draw, (seeds, sides, st.booleans(), starts, st.integers(0, 6))))
 
@@ -128,22 +137,21 @@ def task_cases(draw):
     return run.model, clean, corrupt(clean)
 
 
-@st.composite
-def hook_plans(draw, anywhere=True):
+def hook_plans(points=POINTS, functions=TOKENWISE + OTHERS, declared=(False, True)):
     """Each is a layer, a point, a function, and whether it is declared."""
-    functions = st.sampled_from(TOKENWISE + OTHERS * anywhere)
-    plans = st.tuples(st.integers(0, 2), st.sampled_from(POINTS), functions, st.booleans())
-    return draw(st.lists(plans, max_size=2))
+    parts = map(st.sampled_from, (range(3), points, functions, declared))
+    return st.lists(st.tuples(*parts), max_size=2)
 
 
 def hooks_of(model, plans):
-    return [
-        (
-            f"blocks.{layer % model.cfg.n_layers}.{point}",
-            tic.tokenwise(function) if is_declared and function in TOKENWISE else function,
-        )
-        for layer, point, function, is_declared in plans
-    ]
+    """Those that this model has a point for."""
+    hooks = []
+    for layer, point, function, is_declared in plans:
+        name = point if "embed" in point else f"blocks.{layer % model.cfg.n_layers}.{point}"
+        if name in model.hook_dict:
+            is_declared = is_declared and function in TOKENWISE
+            hooks.append((name, tic.tokenwise(function) if is_declared else function))
+    return hooks
 
 
 ablations = st.none() | st.tuples(

@@ -64,6 +64,12 @@ def test_no_analysis_knows_our_own_model_class():
         assert not any("model.transformer" in name for name in imports(path)), path
 
 
+def test_analyses_read_no_part_of_a_model_past_the_seam():
+    for path in (SOURCE / "circuits").rglob("*.py"):
+        if path.parent.name != "subject":
+            assert not re.search(r"(model|anatomy)\.(cfg|blocks)\b", path.read_text("utf-8")), path
+
+
 def test_the_benchmark_suite_has_every_public_function_and_command(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     named = {word for name in import_module("cases").CASES for word in re.split("[ ,]", name)}

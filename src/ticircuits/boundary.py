@@ -101,6 +101,16 @@ def _refusal(function: Callable, name: str, value: Any) -> InputError:
     return InputError(f"{owner} cannot take {given} as `{name}`.{expected}")
 
 
+def _require_cpu_as_default() -> None:
+    """Items and episodes are drawn on the CPU, so that a seed gives the same on every machine."""
+    torch = sys.modules.get("torch")
+    if torch and not torch.empty(0).is_cpu:
+        raise InputError(
+            "ticircuits needs the CPU as PyTorch's default device. Call "
+            "torch.set_default_device(None), and choose a GPU with device= when you train or load."
+        )
+
+
 def checked(function: Function) -> Function:
     """For every public function and method. An argument of the wrong kind is refused by name."""
     signature, inner = inspect.signature(function), inspect.unwrap(function)
@@ -108,6 +118,7 @@ def checked(function: Function) -> Function:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        _require_cpu_as_default()
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:

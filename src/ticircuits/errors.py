@@ -16,10 +16,6 @@ class CallError(TicircuitsError, TypeError):
     """An argument is missing, or is not one that the function has."""
 
 
-class FrozenError(TicircuitsError, AttributeError):
-    """A value that cannot be changed was assigned to."""
-
-
 class NotFiniteError(InputError):
     """A model holds or gives NaN or infinity."""
 

@@ -112,9 +112,7 @@ def test_masks_bring_back_an_edge_that_the_first_order_ranks_too_low(built):
     true = space.numbers(circuits.make_circuit(built.model, by_role()).links)
     scores = 0.5 + torch.rand(len(space), generator=torch.Generator().manual_seed(0)) / 2
     scores[true] = torch.tensor([20, 20, 20, 0.3, 20])
-    bench = Bench(
-        Contrast(built.model, episodes, "resample", circuits.margin), space, circuits.margin, 12
-    )
+    bench = Bench(Contrast(built.model, episodes, "resample"), space, circuits.margin, 12)
     ranked, refined = (
         Search(bench, 0.95, 0, lambda _: None).of_size(scores, 8, n)[0] for n in (0, 40)
     )

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import stock
+from random_cases import POINTS, hooks_of, squash
 
 import ticircuits as tic
 from ticircuits import circuits
 from ticircuits.circuits.edges.masks import EdgeSpace
 from ticircuits.circuits.nodes import INPUTS, MLP, Head
 from ticircuits.circuits.subject import Anatomy, FastSubject, Subject, subject_for
+from ticircuits.circuits.subject.cache import SITES
 
 pytestmark = pytest.mark.filterwarnings("ignore::ticircuits.circuits.NoGapWarning")
 MLPS = {"attn_only": False, "act_fn": "gelu", "d_mlp": 10}
@@ -57,7 +59,8 @@ def pair():
     mask[0, :2] = mask[1, -2:] = mask[2, 0] = 0
     options = {"foils": torch.arange(N) + 7, "attention_mask": mask}
     options["answer_at"] = torch.tensor([6, 4, 5, 6, 4, 6])
-    clean = tic.Episodes(tokens[0], torch.arange(N), {"matching_label": 3}, **options)
+    roles = {"matching_label": torch.full((N,), 3)}
+    clean = tic.Episodes(tokens[0], torch.arange(N), roles, **options)
     return clean, clean.replace(tokens=tokens[1])
 
 
@@ -126,13 +129,12 @@ def test_padding_changes_no_answer(model, pair):
         assert margin.item() == pytest.approx((logits[row] - logits[row + 7]).item(), abs=1e-8)
 
 
-@pytest.mark.parametrize(
-    "site", ["q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "mlp_out", "resid_post"]
-)
+@pytest.mark.parametrize("site", SITES)
 def test_patching(model, pair, site):
     clean, corrupt = pair
-    if site == "mlp_out" and model.cfg.attn_only:
-        with pytest.raises(tic.InputError, match="no MLPs"):
+    is_beside = site == "resid_mid" and model.cfg.parallel_attn_mlp
+    if is_beside or (site in ("resid_mid", "mlp_out") and model.cfg.attn_only):
+        with pytest.raises(tic.InputError, match="MLPs"):
             circuits.patch(model, clean, corrupt, site)
         return
     table, split = circuits.patch(model, clean, corrupt, site), with_split_inputs(model)
@@ -152,6 +154,16 @@ def test_patching(model, pair, site):
         assert row.stderr == pytest.approx(changes.std().item() / N**0.5, abs=1e-7)
     estimates = circuits.attribution_patch(model, clean, corrupt, site)
     assert estimates.index.equals(table.index)
+
+
+@pytest.mark.parametrize("point", [p for p in POINTS if "scores" not in p])
+def test_a_declared_hook_acts_at_any_point(model, pair, point, implementation):
+    for layer in range(2):
+        hooks = hooks_of(model, [(layer, point, squash, True)])
+        with model.hooks(hooks):
+            assert type(subject_for(model, pair[0])) is implementation
+            ours = circuits.per_episode(model, pair[0], "margin")
+        assert torch.allclose(ours, margins(model, pair[0], hooks), atol=1e-6)
 
 
 def test_the_corrupt_episodes_own_answers_change_nothing(model, pair):

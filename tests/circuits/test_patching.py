@@ -8,7 +8,8 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig, patchin
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.circuits.subject import HEAD_SITES, Anatomy, plain
+from ticircuits.circuits.subject import Anatomy, plain
+from ticircuits.circuits.subject.cache import HEAD_SITES
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ticircuits.circuits.NoGapWarning", "ignore:HookedT"

@@ -1,9 +1,10 @@
 """Random models, episodes, hooks and analyses: shortcuts, padding and order change no number.
 
-`make test-long` draws many more of them.
+`make test-long` draws many more of them, from a new seed each time.
 """
 
 import os
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -15,17 +16,34 @@ from hypothesis import strategies as st
 
 import ticircuits as tic
 from ticircuits import circuits
-from ticircuits.circuits.subject import Anatomy, plain
+from ticircuits.circuits.subject import Anatomy, FastSubject, plain, subject_for
+from ticircuits.circuits.subject.cache import SITES
 
 pytestmark = pytest.mark.filterwarnings("ignore::ticircuits.circuits.NoGapWarning")
 EXAMPLES = int(os.environ.get("TICIRCUITS_EXAMPLES", 80))
-SITES = ["q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post"]
 METHODS = ["zero", "mean", "resample"]
 
 
 def share_of_examples(share):
     count = max(3, int(EXAMPLES * share))
-    return settings(max_examples=count, suppress_health_check=list(HealthCheck))
+    is_long = "TICIRCUITS_EXAMPLES" in os.environ
+    return settings(
+        max_examples=count, suppress_health_check=list(HealthCheck), derandomize=not is_long
+    )
+
+
+@pytest.fixture(autouse=True, scope="module")
+def unset_memory_is_nan():
+    """So that a value which nothing computed cannot pass for a number."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    assert torch.empty(3).isnan().all()
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def own_metric(outputs, episodes):
+    """It reads every output."""
+    return outputs.softmax(dim=1).square().sum(dim=1) + circuits.margin(outputs, episodes).tanh()
 
 
 def some_edges(model, seed):
@@ -40,7 +58,8 @@ def some_edges(model, seed):
 
 def analyses(site, method, seed):
     """By name: a function of a model, clean episodes and corrupt ones."""
-    margin, direction = circuits.margin, ["noise", "denoise"][seed % 2]
+    margin = [circuits.margin, own_metric][seed % 3 == 0]
+    direction = ["noise", "denoise"][seed % 2]
     ends = {"senders": ["embed", (0, 1)], "receivers": [(0, 0), "output"], "by": "role"}
     return {
         "measure": lambda m, a, b: circuits.measure(m, a, margin),
@@ -53,7 +72,9 @@ def analyses(site, method, seed):
         "shapley_values": lambda m, a, b: circuits.shapley_values(
             m, a, -(seed % 2), method, margin
         ),
-        "patch": lambda m, a, b: circuits.patch(m, a, b, site, direction=direction).effect,
+        "patch": lambda m, a, b: circuits.patch(m, a, b, site, "role", direction, margin).effect,
+        "by_position": lambda m, a, b: circuits.patch(m, a, b, site, "position").effect,
+        "activations": lambda m, a, b: circuits.site_vectors(m, a, site, 0, "other").sum(0),
         "together": lambda m, a, b: circuits.patch_together(m, a, b, site, roles=["other"]).effect,
         "attribution_patch": lambda m, a, b: circuits.attribution_patch(m, a, b, site).effect,
         "patch_paths": lambda m, a, b: circuits.patch_paths(m, a, b).effect,
@@ -81,11 +102,11 @@ def outcome(analysis, *arguments):
         return str(refusal)
 
 
-def assert_same(first, second):
+def assert_same(first, second, tolerance=1e-5):
     if isinstance(first, str) or isinstance(second, str):
         assert str(first) == str(second)
     else:  # TransformerLens takes its norms and rotations partly in float32
-        np.testing.assert_allclose(first, second, rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(first, second, rtol=tolerance, atol=tolerance)
 
 
 any_case = cases.stock_cases() | cases.task_cases()
@@ -100,12 +121,73 @@ def test_shortcuts_change_no_analysis(case, plans, ablation, analysis):
             assert_same(ours, outcome(analysis, *case))
 
 
+@share_of_examples(1)
+@given(
+    cases.stock_cases(cases.COVERED),
+    cases.hook_plans([p for p in cases.POINTS if "scores" not in p], cases.TOKENWISE, [True]),
+    an_analysis(),
+    st.sampled_from([torch.float32, torch.float64]),
+)
+def test_the_fast_route_is_taken_and_changes_nothing(case, plans, analysis, dtype):
+    model = case[0].to(dtype, print_details=False)
+    with model.hooks(cases.hooks_of(model, plans)):
+        assert type(subject_for(*case)) is FastSubject
+        ours = outcome(analysis, *case)
+        with tic.plain_passes():
+            assert_same(ours, outcome(analysis, *case), 2e-3 if dtype == torch.float32 else 1e-5)
+
+
+def alone(episodes, row):
+    """With no padding, and in no batch."""
+    real = episodes.real_tokens[row]
+    roles = {"matching_label": episodes.roles["matching_label"][row, real]}
+    tokens, right, wrong = episodes.tokens[row, real], episodes.targets, episodes.foils
+    return tic.Episodes(tokens[None], right[[row]], roles, foils=wrong[[row]])
+
+
+def by_episode_analyses(site):
+    """Each row of their tables is a mean over the episodes that have it."""
+    ends = {"senders": ["embed", (0, 1)], "receivers": ["output"], "by": "position"}
+    last_two = {"senders": ["embed"], "receivers": [(0, 0)], "positions": [-2, -1], "by": None}
+    return [
+        lambda m, a, b: circuits.patch(m, a, b, site, "position").effect,
+        lambda m, a, b: circuits.patch(m, a, b, site, metric=own_metric).effect,
+        lambda m, a, b: circuits.attribution_patch(m, a, b, site, "position").effect,
+        lambda m, a, b: circuits.patch_paths(m, a, b, **ends).effect,
+        lambda m, a, b: circuits.patch_paths(m, a, b, **ends | last_two).effect,
+        lambda m, a, b: circuits.score_edges(m, a, b, steps=1, by="role").effect,
+        lambda m, a, b: circuits.ablate_each(m, a, metric="margin").margin,
+        lambda m, a, b: circuits.attention_by_role(m, a).attention,
+        lambda m, a, b: circuits.head_scores(m, a).previous_token,
+        lambda m, a, b: circuits.direct_attribution(m, a).margin,
+        lambda m, a, b: circuits.run_circuit(m, a, some_edges(m, 0), b).mean(),
+    ]
+
+
+@share_of_examples(0.4)
+@given(st.sampled_from(cases.COVERED), cases.seeds, st.sampled_from(["left", "right"]), st.data())
+def test_a_batch_equals_its_episodes_one_at_a_time(family, seed, side, data):
+    model, pair = stock(**family), [each[:4] for each in cases.text_pair(seed, side)]
+    site = data.draw(st.sampled_from([s for s in SITES if Anatomy(model).has_site(s)]))
+    analysis = data.draw(st.sampled_from(by_episode_analyses(site)))
+    rows = defaultdict(list)
+    for row in range(4):
+        single = [alone(each, row) for each in pair]
+        for key, value in analysis(model, *single).items():
+            rows[key].append(value)
+    table = analysis(model, *pair)
+    assert set(table.index) == set(rows)
+    assert_same(table.to_numpy(), [np.mean(rows[key]) for key in table.index])
+
+
 @share_of_examples(0.4)
 @given(any_case, cases.hook_plans(), st.sampled_from(SITES), cases.seeds)
 @torch.no_grad()
 def test_patching_equals_plain_hooks(case, plans, site, seed):
     model, clean, corrupt = case
     options = {"attention_mask": clean.attention_mask}
+    if not Anatomy(model).has_site(site):
+        site = "z"
     if site in ("k", "v") and model.cfg.n_key_value_heads:
         site = "q"  # one head's view of a shared key has no hook of its own
 

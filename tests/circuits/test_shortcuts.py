@@ -107,7 +107,7 @@ def test_what_other_families_cannot_give_is_refused_by_name():
 
 def test_a_capped_models_last_running_answer_is_its_output():
     model, clean = stock(output_logits_soft_cap=0.5), text_pair(0)[0]
-    clean = clean.followed_by(text_pair(1)[0])
+    clean = clean[torch.arange(16) % 8]
     expected = circuits.per_episode(model, clean, "output")
     assert np.allclose(circuits.running_answers(model, clean).readout[:, 1], expected)
 

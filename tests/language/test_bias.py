@@ -1,4 +1,4 @@
-"""A language model's bias is that of the model as it is run."""
+"""Analyses see a language model's own outputs, and `evaluate` alone removes its bias."""
 
 import copy
 import pickle
@@ -11,22 +11,6 @@ from tiny_language import save_language_model
 import ticircuits as tic
 from ticircuits import circuits
 
-pytestmark = pytest.mark.filterwarnings("ignore::ticircuits.circuits.NoGapWarning")
-ANALYSES = {
-    "measure": lambda m, e: circuits.per_episode(m, e, "margin"),
-    "forward": lambda m, e: circuits.margin(circuits.forward(m, e)[0].detach(), e),
-    "ablate_each": lambda m, e: circuits.ablate_each(m, e, metric="margin").margin,
-    "direct_attribution": lambda m, e: circuits.direct_attribution(m, e).margin,
-    "patch": lambda m, e: circuits.patch(m, e, circuits.flip_links(e), "v").effect,
-    "attribution_patch": lambda m, e: (
-        circuits.attribution_patch(m, e, circuits.flip_links(e)).effect
-    ),
-    "score_edges": lambda m, e: circuits.score_edges(m, e, circuits.flip_links(e), steps=1),
-    "run_circuit": lambda m, e: circuits.run_circuit(
-        m, e, [("embed", (1, 0), "v", "label"), ((1, 0), "output", "readout")], "zero"
-    ),
-}
-
 
 @pytest.fixture(scope="module")
 def lm(tmp_path_factory):
@@ -35,14 +19,33 @@ def lm(tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("name", ANALYSES)
-def test_each_analysis_is_the_mean_over_a_query_and_its_reverse(lm, name):
-    episodes, analysis = lm.episodes(4, "adjacent"), ANALYSES[name]
-    raw = episodes.with_bias(), circuits.reverse_query(episodes.with_bias())
-    with circuits.ablate(lm.model, [(0, 1)]):  # after the episodes were drawn
-        one_way, other_way = (np.asarray(analysis(lm.model, each)) for each in raw)
-        assert np.allclose(analysis(lm.model, episodes), (one_way + other_way) / 2, atol=1e-4)
-    assert not np.allclose(one_way, other_way, atol=1e-3)
+@torch.no_grad()
+def said(lm, episodes, hooks=()):
+    logits = lm.model.run_with_hooks(episodes.tokens, fwd_hooks=list(hooks))[:, -1]
+    yes, no = map(lm.model.to_single_token, (" yes", " no"))
+    return logits[:, yes] - logits[:, no]
+
+
+def test_an_analysis_gives_the_models_own_outputs(lm):
+    episodes = lm.episodes(6, "adjacent")
+    expected = said(lm, episodes)
+    assert np.allclose(circuits.per_episode(lm.model, episodes, "output"), expected, atol=1e-4)
+    assert np.allclose(circuits.contributions(lm.model, episodes).sum(axis=1), expected, atol=1e-4)
+
+
+def test_steering_shows_how_far_the_answer_moves(lm):
+    episodes, direction = lm.episodes(6, "adjacent"), torch.linspace(-4, 4, 16)
+    push = "blocks.1.hook_resid_post", lambda resid, hook: resid + 2 * direction
+    expected = [said(lm, episodes, hooks).mean().item() for hooks in ([], [push])]
+    table = circuits.steer(lm.model, episodes, direction, strengths=[0, 2])
+    assert table.steered.tolist() == pytest.approx(expected, abs=1e-4)
+    assert abs(expected[1] - expected[0]) > 0.1
+
+
+def test_the_two_orders_of_a_pair_share_a_context(lm):
+    episodes = lm.episodes(7, ["BD", "AB", "DB"])
+    contexts = [tuple(row[:-3]) for row in episodes.tokens.tolist()]
+    assert [contexts.index(context) for context in contexts] == [0, 1, 0, 3, 4, 3, 6]
 
 
 def test_with_every_head_resampled_no_pair_has_a_margin(lm):

@@ -28,7 +28,8 @@ def lm(folder):
 @torch.no_grad()
 def by_hand(folder, lm, prompts):
     """Hugging Face's own model, on the text."""
-    tokens = torch.tensor([[0, *lm.model.tokenizer.encode(text)] for text in prompts])
+    rows = lm.model.tokenizer(prompts, add_special_tokens=False)["input_ids"]
+    tokens = torch.tensor([[0, *row] for row in rows])
     logits = AutoModelForCausalLM.from_pretrained(folder)(tokens).logits[:, -1]
     return logits[:, VOCABULARY.index(" yes")] - logits[:, VOCABULARY.index(" no")]
 
@@ -46,10 +47,10 @@ def test_evaluate_equals_the_hubs_model_on_the_text(folder, lm):
     )
 
 
-def test_a_leaning_to_one_answer_changes_nothing(lm):
+def test_a_leaning_to_one_answer_changes_no_evaluation_and_no_mean_margin(lm):
     def results():
-        margins = circuits.per_episode(lm.model, lm.episodes(6, "adjacent"), circuits.margin)
-        return np.concatenate([margins, tic.evaluate(lm, 1).outputs[0]])
+        margin = circuits.measure(lm.model, lm.episodes(6, "adjacent"), circuits.margin)
+        return [margin, *tic.evaluate(lm, 1).outputs[0]]
 
     before = results()
     lm.model.b_U.data[VOCABULARY.index(" yes")] += 30
@@ -68,7 +69,8 @@ def test_each_context_is_computed_once_unless_a_hook_needs_whole_prompts(lm):
     assert rows_seen(lambda hook: hook) == 4 * 42 * 64
     with circuits.ablate(lm.model, [(0, 1)], "mean", lm.episodes(8)):
         episodes = lm.episodes(1, "BD")
-        expected = circuits.per_episode(lm.model, episodes, circuits.output)
+        both = (episodes, circuits.reverse_query(episodes))
+        expected = sum(circuits.per_episode(lm.model, each, circuits.margin) for each in both) / 2
         answer, _ = lm.answerer(episodes.origin.batch)
         assert answer(episodes.origin.batch).item() == pytest.approx(expected.item(), abs=1e-4)
 

@@ -10,10 +10,10 @@ from tiny_language import save_language_model
 
 import ticircuits as tic
 from ticircuits import circuits, viz
+from ticircuits.circuits.counterfactuals import with_queries
 from ticircuits.language.learner import NOUNS
 from ticircuits.pages.explanation import explain
 from ticircuits.pages.run_page import run_page
-from ticircuits.tasks.counterfactuals import with_queries
 
 PHONE, DESKTOP = {"width": 360, "height": 640}, {"width": 1280, "height": 800}
 TWO_FRAMES = "() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"

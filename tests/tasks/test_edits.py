@@ -1,6 +1,7 @@
 """An edit to episodes is honoured or refused, and counterfactuals keep what they were given."""
 
 import copy
+from dataclasses import FrozenInstanceError
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from ticircuits import circuits
 
 def test_assignment_is_refused_and_a_changed_copy_is_scored(built):
     episodes = built.episodes(12, "adjacent")
-    with pytest.raises(tic.TicircuitsError, match=r"replace\(targets="):
+    with pytest.raises(FrozenInstanceError):
         episodes.targets = -episodes.targets
     with pytest.raises(TypeError):
         episodes.roles["mine"] = episodes.roles["query"]

@@ -121,7 +121,8 @@ def test_roles_by_item_and_by_hops():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"attention_mask": torch.tensor([[1, 1, 0]]), "answer_at": 2}, "points at padding"),
+        ({"attention_mask": torch.tensor([[1, 1, 0]]), "answer_at": 2}, "does not reach"),
+        ({"attention_mask": torch.tensor([[1, 1, 0]]), "answer_at": [2]}, "points at padding"),
         ({"attention_mask": torch.zeros(1, 3)}, "a token in every row"),
         ({"roles": {"query": 0}}, "Set it with answer_at"),
     ],

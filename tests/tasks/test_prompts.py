@@ -127,7 +127,6 @@ def test_a_numbered_role_is_that_word_in_that_place(model, lists, data):
         ({"roles": {"other": "Mary"}}, "always added"),
         ({"prompts": [""]}, "no tokens"),
         ({"prompts": []}, "no prompts"),
-        ({"prompts": [" to" * 40]}, "41 tokens; the model takes 40"),
         ({"model": "gpt2"}, "tic.language_model"),
     ],
 )

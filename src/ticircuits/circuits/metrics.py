@@ -64,7 +64,7 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
 
     Args:
         outputs: At each episode's query.
-        episodes: They must all have a right answer.
+        episodes: Any.
 
     Returns:
         The first output, or with classes the logit of "first item wins" minus that of "loses".
@@ -78,7 +78,7 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
             f"outputs should have shape ({len(episodes)}, outputs), got {tuple(outputs.shape)}. "
             "Take them from logits with episodes.at_answer(logits)."
         )
-    return episodes.answers.output(outputs)
+    return episodes.answers.output(outputs.to(episodes.tokens.device))
 
 
 _OURS = {metric.__name__: metric for metric in (margin, accuracy, output)}
@@ -89,17 +89,27 @@ def graded_form(metric: Metric) -> Metric:
     return margin if metric is accuracy else metric
 
 
-def score(metric: Metric, outputs: Outputs, ran: Episodes) -> PerEpisode:
-    """`ran` is from `to_run`. The result has a value for each of the episodes that it scores."""
-    episodes = ran.scored
-    values = metric(ran.scored_outputs(outputs), episodes)
-    if not isinstance(values, Tensor) or values.shape != (len(episodes),):
+_ROWS = (
+    "A metric is given some of the episodes at a time. If it holds a value for each episode, take "
+    "theirs with values[episodes.rows]."
+)
+
+
+def score(metric: Metric, outputs: Outputs, episodes: Episodes) -> PerEpisode:
+    name, count = metric_name(metric), len(episodes)
+    try:
+        values = metric(outputs.clone(), episodes)  # a user's metric may work in place
+    except (RuntimeError, IndexError) as error:  # as PyTorch reports shapes that do not fit
         raise InputError(
-            f"A metric must return one value for each episode, shape ({len(episodes)},); "
-            f"got {getattr(values, 'shape', type(values).__name__)}."
+            f"The metric {name} failed on {count} episodes: {error}. {_ROWS}"
+        ) from error
+    if not isinstance(values, Tensor) or values.shape != (count,):
+        raise InputError(
+            f"A metric must return one value for each episode, shape ({count},); "
+            f"got {getattr(values, 'shape', type(values).__name__)}. {_ROWS}"
         )
     if not values.isfinite().all():
-        raise InputError(f"The metric {metric_name(metric)} gave NaN or infinity.")
+        raise InputError(f"The metric {name} gave NaN or infinity.")
     return values if values.is_floating_point() else values.float()
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import groupby
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -117,7 +117,7 @@ class Graph:
         return int(self.depth(node)), "mlp" if isinstance(node, MLP) else node
 
     def index(self, nodes: Iterable[Node]) -> pd.MultiIndex:
-        return _index(tuple(map(self.levels, nodes))).copy()
+        return pd.MultiIndex.from_tuples(map(self.levels, nodes), names=["layer", "head"])
 
     def layer(self, layer: int) -> int:
         """The layer counted from 0; negative ones count back from the end."""
@@ -147,10 +147,9 @@ class Graph:
         return [head for head in only_heads.check(heads) if isinstance(head, Head)]
 
 
-@lru_cache
-def _index(rows: tuple) -> pd.MultiIndex:
-    """Kept, since making one takes as long as a small analysis."""
-    return pd.MultiIndex.from_tuples(rows, names=["layer", "head"])
+def head_numbers(nodes: Iterable[Node]) -> list[int]:
+    """Within their layer."""
+    return [node.head for node in nodes if isinstance(node, Head)]
 
 
 def name(layer: int, head: int | str) -> str:
@@ -164,7 +163,7 @@ def names(group: Iterable[Node]) -> str:
     """Such as "L0H0, 4, 6", or "embed + L1MLP". Three heads in a row are a range."""
     parts: list[str] = []
     for layer, nodes in groupby(group, lambda n: n.layer if isinstance(n, Head) else n):
-        heads = [node.head for node in nodes if isinstance(node, Head)]
+        heads = head_numbers(nodes)
         spans = []
         for _, run in groupby(enumerate(heads), lambda pair: pair[1] - pair[0]):
             numbers = [str(head) for _, head in run]

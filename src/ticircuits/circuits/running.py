@@ -1,7 +1,6 @@
 """Running a model on episodes: the calls to build an analysis of your own from."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -9,8 +8,9 @@ from torch import Tensor
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.metrics import Metric, PerEpisode, accuracy, score
-from ticircuits.circuits.nodes import EMBED, NodeLike
-from ticircuits.circuits.subject import Cache, Model, Outputs, Site, subject_for
+from ticircuits.circuits.nodes import EMBED, Head, NodeLike
+from ticircuits.circuits.subject import Model, subject_for
+from ticircuits.circuits.subject.cache import Outputs, Site, turned
 from ticircuits.tasks import Episodes
 
 
@@ -43,17 +43,11 @@ def forward(
     anatomy, episodes = subject.anatomy, episodes.to(subject.anatomy.device)
     sites = {site: anatomy.site(*site) for site in keep}
     changes = [(anatomy.site(*site), edit) for site, edit in (edits or {}).items()]
-
-    def run(some: Episodes, kept: Iterable[Site]) -> Cache:
-        if changes or torch.is_grad_enabled():
-            return subject.run_edited(some, changes, kept)
-        return subject.run(some, keep=kept)
-
-    cache, ran = run(episodes, sites.values()), episodes.to_run()
-    outputs = cache.outputs
-    if episodes.removes_bias:  # in a pass of their own, so that the edits see the same shapes
-        outputs = ran.scored_outputs(torch.cat([outputs, run(ran[len(episodes) :], ()).outputs]))
-    return outputs, {asked: cache[site] for asked, site in sites.items()}
+    if changes or torch.is_grad_enabled():
+        cache = subject.run_edited(episodes, changes, sites.values())
+    else:
+        cache = subject.run(episodes, sites.values())
+    return cache.outputs, {asked: turned(site[0], cache[site]) for asked, site in sites.items()}
 
 
 @checked
@@ -76,8 +70,7 @@ def per_episode(model: Model, episodes: Episodes, metric: Metric = accuracy) -> 
     subject = subject_for(model, episodes)
 
     def scored(chunk: Episodes) -> PerEpisode:
-        ran = chunk.to_run()
-        return score(metric, subject.run(ran).outputs, ran)
+        return score(metric, subject.run(chunk).outputs, chunk)
 
     return torch.cat(subject.map_chunks(episodes, scored)).cpu()
 
@@ -124,8 +117,8 @@ def activations(
     """
     subject = subject_for(model, episodes)
     key = subject.anatomy.site(site, layer)
-    run = partial(subject.run, keep=[key], finish=False)
-    return torch.cat(subject.map_chunks(episodes, lambda chunk: run(chunk)[key].cpu()))
+    parts = subject.map_chunks(episodes, lambda chunk: subject.activations(chunk, [key])[key].cpu())
+    return torch.cat([turned(site, part) for part in parts])
 
 
 @checked
@@ -147,6 +140,14 @@ def written_by(model: Model, episodes: Episodes, node: NodeLike) -> Float[Tensor
     """
     subject = subject_for(model, episodes)
     [part] = subject.graph.check([node], [EMBED])
-    run = partial(subject.run, keep=[subject.anatomy.site_of(part)], finish=False)
-    parts = subject.map_chunks(episodes, lambda c: subject.anatomy.written_by(part, run(c)).cpu())
-    return torch.cat(parts)
+    anatomy, sites = subject.anatomy, [subject.anatomy.site_of(part)]
+    if isinstance(part, Head):
+        sites.append(("attn_out", part.layer))
+
+    def written(chunk: Episodes) -> Tensor:
+        values = subject.activations(chunk, sites)
+        if isinstance(part, Head):
+            anatomy.require_heads_add_up(part.layer, values)
+        return anatomy.written_by(part, values).cpu()
+
+    return torch.cat(subject.map_chunks(episodes, written))

@@ -117,15 +117,15 @@ class Layout:
         examples: Float[Tensor, "context example width"],
         labels: Float[Tensor, "context example label"],
         queries: Float[Tensor, "context query width"],
-        label_start: int,
     ) -> Float[Tensor, "context row content"]:
         """The content of each context's tokens, followed by that of all its queries."""
         n_contexts, n_examples, width = examples.shape
-        n_context, label_end = self.n_tokens(n_examples) - 1, label_start + labels.shape[2]
-        rows = examples.new_zeros(n_contexts, n_context + queries.shape[1], max(width, label_end))
+        n_context = self.n_tokens(n_examples) - 1
+        label_end = self.label_start + labels.shape[2]
+        rows = examples.new_zeros(n_contexts, n_context + queries.shape[1], self.d_content)
         slots = self.slots(n_examples)
         rows[:, slots["pair"], :width] = examples
-        rows[:, slots["label"], label_start:label_end] = labels * self.label_scale
+        rows[:, slots["label"], self.label_start : label_end] = labels * self.label_scale
         rows[:, n_context:, :width] = queries
         return rows
 

@@ -152,10 +152,10 @@ class Task:
                 named.setdefault(name, []).append(pair)
         return named
 
-    def select(self, *names: str) -> tuple[Pair, ...]:
+    def select(self, names: str | Sequence[str]) -> tuple[Pair, ...]:
         """Pairs by name: "all", a group (both orders), or one ordered pair such as "BD"."""
         chosen: list[Pair] = []
-        for name in names:
+        for name in [names] if isinstance(names, str) else names:
             found = self._by_name.get(name) if isinstance(name, str) else None
             if not found:
                 groups = ", ".join(dict.fromkeys(map(self.group, self.pairs)))

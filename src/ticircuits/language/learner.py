@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformer_lens import HookedTransformer
 
 from ticircuits.boundary import checked
+from ticircuits.circuits.counterfactuals import unused_items, with_queries
 from ticircuits.circuits.subject import subject_for
 from ticircuits.config import Pair, Task, TaskSettings
 from ticircuits.config.settings import changed_task
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import Items
-from ticircuits.language.episodes import TextEpisodes
 from ticircuits.language.loading import load_model, moved, with_bos
 from ticircuits.language.text import TextLayout
 from ticircuits.runtime import Device, choose_device, generator
-from ticircuits.tasks import SOURCES, Origin, PairBatch, World, draw_origin
-from ticircuits.tasks.counterfactuals import unused_items
+from ticircuits.tasks import SOURCES, Origin, PairBatch, TaskEpisodes, World, draw_origin
+from ticircuits.tasks.prompts import require_fast_tokenizer
 
 TEMPLATE = " {first} {second}: {answer}\n"
 ANSWERS = ("yes", "no")
@@ -57,10 +57,7 @@ class LanguageModel:
         ordered: Sequence[str] | None,
         remove_bias: bool,
     ) -> None:
-        if model.tokenizer is None or not model.tokenizer.is_fast:
-            raise InputError(
-                "The model needs a fast tokenizer, which tells where each token stands."
-            )
+        require_fast_tokenizer(model)
         if isinstance(answers, str) or len(answers) != 2:
             raise InputError("answers is two words: for the first item winning, and for it losing.")
         self.model, self.name = model, Path(model.cfg.model_name).name
@@ -68,8 +65,10 @@ class LanguageModel:
             model.tokenizer(prefix, add_special_tokens=False, verbose=False)["input_ids"]
         )
         self._require_room("The prefix", n_prefix)
-        layout = TextLayout(model.tokenizer, template, (answers[0], answers[1]), prefix)
-        self._text, self._given = replace(layout, removes_bias=remove_bias), (words, ordered)
+        bos = model.cfg.default_prepend_bos
+        self._text = TextLayout(model.tokenizer, template, (answers[0], answers[1]), prefix, bos)
+        self._given = words, ordered
+        self.removes_bias = remove_bias
 
     @cached_property
     def _ordered(self) -> list[str]:
@@ -139,8 +138,10 @@ class LanguageModel:
         seed: int = 0,
         source: str | None = None,
         **task_changes: Any,
-    ) -> TextEpisodes:
+    ) -> TaskEpisodes:
         """Draw prompts, as `Run.episodes` does. Their roles are its roles, and "query_items".
+
+        The two orders of a pair share a context, so the model's bias cancels in their mean margin.
 
         Args:
             count: How many. They go round the chosen pairs in turn.
@@ -156,7 +157,9 @@ class LanguageModel:
         vectors[:, -1:] = unused_items(
             vectors[:, :-1], words, torch.full((count,), len(self._ordered))
         )
-        return TextEpisodes(replace(origin, pool=words)).to(self.model.W_U.device)
+        episodes = TaskEpisodes(replace(origin, pool=words)).to(self.model.W_U.device)
+        shared = episodes[_first_askings(episodes.pairs)]
+        return shared.changed(asked=origin.batch.asked, targets=origin.batch.targets)
 
     @checked
     def prompt(self, pair: str = "BD", **options: Any) -> str:
@@ -171,15 +174,11 @@ class LanguageModel:
     def trained(self, task: Task, source: str) -> tuple[str, ...]:
         return ()
 
-    def _each_query(self, context: PairBatch, pairs: list[Pair]) -> TextEpisodes:
+    def _each_query(self, context: PairBatch, pairs: list[Pair]) -> TaskEpisodes:
         """They all have their context's number, so that they share a resampled donor."""
-        batch = context[torch.zeros(len(pairs), dtype=torch.long)]
-        batch = replace(
-            batch, asked=torch.tensor(pairs)[:, None], targets=torch.ones(len(pairs), 1)
-        )
+        batch = context[:1].asking(slice(1))
         origin = Origin(batch, self.task, self.layout, self.source, self._word_numbers, 0)
-        episodes = TextEpisodes(origin).to(self.model.W_U.device)
-        return episodes if batch.numbers is None else episodes.numbered(batch.numbers)
+        return with_queries(TaskEpisodes(origin), pairs).to(self.model.W_U.device)
 
     def answerer(self, sample: PairBatch) -> tuple[Callable[[PairBatch], Tensor], int]:
         first = self._each_query(sample, [(0, 1), (1, 0)])
@@ -188,7 +187,7 @@ class LanguageModel:
 
         def answer(context: PairBatch) -> Float[Tensor, "1 query"]:
             pairs: list[Pair] = [(first, second) for first, second in context.asked[0].tolist()]
-            reverses = [pair[::-1] for pair in pairs] if self.layout.removes_bias else []
+            reverses = [pair[::-1] for pair in pairs] if self.removes_bias else []
             asked = list(dict.fromkeys(pairs + reverses))
             chunks = self._each_query(context, asked).chunks(size)
             said = torch.cat([chunk.answers.output(subject.run(chunk).outputs) for chunk in chunks])
@@ -197,6 +196,14 @@ class LanguageModel:
             return said[None]
 
         return answer, 1
+
+
+def _first_askings(pairs: list[str]) -> Int[Tensor, " batch"]:
+    """For each episode, the first in its round of the pairs that asks the same two items."""
+    n_pairs = len(set(pairs))
+    keys = [(row // n_pairs, frozenset(pair)) for row, pair in enumerate(pairs)]
+    first = {key: row for row, key in reversed(list(enumerate(keys)))}
+    return torch.tensor([first[key] for key in keys])
 
 
 def _usable(layout: TextLayout, given: Sequence[str] | None, usual: Sequence[str]) -> list[str]:
@@ -271,7 +278,6 @@ def language_model(
     if device is not None:
         model = moved(model, choose_device(device))
     learner = LanguageModel(model, template, answers, prefix, words, ordered, remove_bias)
-    learner._text = replace(learner._text, prepends_bos=model.cfg.default_prepend_bos)
     if (template, list(answers), words, ordered) != (TEMPLATE, list(ANSWERS), None, None):
         learner.layout  # noqa: B018 (the user's own wording should be checked now)
     return learner

@@ -35,9 +35,8 @@ class TextLayout:
     template: str
     answers: tuple[str, str]
     prefix: str
+    prepends_bos: bool
     words: tuple[str, ...] = ()
-    removes_bias: bool = True
-    prepends_bos: bool = True  # the model's `cfg.default_prepend_bos`
     _skeletons: dict[int, Skeleton] = field(default_factory=dict, init=False, repr=False)
     separate_parts = ("pair", "label")
     d_token = 1
@@ -146,13 +145,13 @@ class TextLayout:
             prompts += [context + self._line(a, b, None)[0] for a, b in asked]
         return prompts
 
-    def tokens(self, batch: PairBatch) -> Int[Tensor, "context query pos"]:
-        prompts, expected = self.prompts(batch), self.n_tokens(batch.shown.shape[1])
+    def encode(self, batch: PairBatch) -> tuple[Int[Tensor, "batch pos"], Int[Tensor, "batch 2"]]:
+        prompts, skeleton = self.prompts(batch), self.skeleton(batch.shown.shape[1])
         rows = [Prompt.tokenise(text, self.tokenizer, self.prepends_bos).ids for text in prompts]
         for prompt, row in zip(prompts, rows, strict=True):
-            if len(row) != expected:
+            if len(row) != len(skeleton.line):
                 raise InputError(f"The words of this prompt do not tokenise evenly: {prompt!r}.")
-        return torch.tensor(rows).unflatten(0, batch.targets.shape)
+        return torch.tensor(rows), torch.tensor([skeleton.answer_ids] * len(rows))
 
     def mask(
         self, chosen: Bool[Tensor, "batch example"], parts: Sequence[str] = ("pair", "label")
@@ -164,8 +163,9 @@ class TextLayout:
         in_context = skeleton.line < chosen.shape[1]
         return chosen[:, skeleton.line.clamp(0, chosen.shape[1] - 1)] & wanted & in_context
 
-    def query_items(self, n_examples: int) -> Bool[Tensor, " pos"]:
+    def query_roles(self, shown: Tensor) -> dict[str, Bool[Tensor, "batch pos"]]:
+        n_episodes, n_examples, _ = shown.shape
         skeleton = self.skeleton(n_examples)
         words = skeleton.is_item & (skeleton.line == n_examples)
         words[-1] = False  # the last token is the role "query"
-        return words
+        return {"query_items": words.expand(n_episodes, -1)}

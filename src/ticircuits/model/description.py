@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial, singledispatch
+from functools import partial
 
 import torch
 from transformer_lens import HookedTransformer
@@ -36,13 +36,9 @@ def _reinitialised(model: HookedTransformer, seed: int) -> HookedTransformer:
     return twin
 
 
-@singledispatch
 def describe(model: HookedTransformer) -> Description:
-    return Description(partial(_reinitialised, model))
-
-
-@describe.register
-def _(model: Transformer) -> Description:
+    if not isinstance(model, Transformer):
+        return Description(partial(_reinitialised, model))
     layout = model.layout
     classes = class_vectors(layout.n_classes or 0, layout.d_content)
     return Description(model.untrained, model.require_own, layout.blocks, classes)

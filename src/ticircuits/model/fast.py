@@ -1,8 +1,8 @@
 """The training forward pass: the hooked model's own parameters, and its outputs exactly.
 
 All the queries of a context share one pass. Each takes the last position and sees the context
-and itself, so its output is that of its own sequence, and the context is computed once. The
-first and last layers then skip the work that their place makes needless.
+and itself, so its output is that of its own sequence, and the context is computed once. In the
+last layer only the queries attend.
 
 Hooks see these shared rows, so `shortcuts` allows only those that treat each token alone.
 """
@@ -16,7 +16,7 @@ from ticircuits.model.attention import linear_pattern, visible
 from ticircuits.model.hook_points import is_hooked, through
 from ticircuits.model.matmul import project
 from ticircuits.model.transformer import Transformer
-from ticircuits.tasks import AnyBatch, PairBatch, describing_batch, shared_content, shared_positions
+from ticircuits.tasks import AnyBatch, describing_batch, shared_content, shared_positions
 
 Rows = Float[Tensor, "context row d_model"]
 ByHead = Float[Tensor, "context*head row d_head"]
@@ -38,10 +38,9 @@ class _Pass:
         self.n_context = content.shape[1] - self.n_queries
         self.allowed = visible(model.settings, self.n_context, self.n_queries, content.device)
         one_hot = layout.one_hot(shared_positions(batch, layout))
-        self.positions = one_hot.to(content.dtype) * layout.position_scale
-        self.embedded = torch.cat([self.positions.expand(len(batch), -1, -1), content], dim=2)
-        self.is_bare = not is_hooked(model.hook_embed, model.hook_pos_embed)
-        if not self.is_bare:
+        positions = one_hot.to(content.dtype) * layout.position_scale
+        self.embedded = torch.cat([positions.expand(len(batch), -1, -1), content], dim=2)
+        if is_hooked(model.hook_embed, model.hook_pos_embed):
             is_position = torch.arange(layout.d_model, device=content.device) < layout.n_positions
             items = model.hook_embed(self.embedded * ~is_position)
             self.embedded = items + model.hook_pos_embed(self.embedded * is_position)
@@ -92,25 +91,6 @@ class _Pass:
         z = through(attn.hook_z, z.unflatten(0, (len(q), -1)).transpose(1, 2))
         return project(z.flatten(2), attn.W_O.flatten(0, 1))
 
-    def _project_items(self, batch: PairBatch, weight: Tensor) -> Tensor:
-        """`embedded @ weight`, projecting each item once for each slot, however often it appears.
-
-        The tokens are then mixed from those few rows, by the tokens that one-hot items would make.
-        """
-        layout, n_items = self.model.layout, batch.vectors.shape[1]
-        first, second, label = (
-            weight[layout.blocks[name]] for name in ("first_item", "second_item", "label")
-        )
-        slots = [project(batch.vectors, first), project(batch.vectors, second)]
-        basis = torch.cat([*slots, label.expand(len(batch), 1, -1)], dim=1)
-        items = torch.arange(n_items, device=weight.device)
-        shown, asked = (
-            (pairs[..., None] == items).flatten(2).to(weight.dtype)
-            for pairs in (batch.shown, batch.asked)
-        )
-        mixing = layout.arrange(shown, batch.labels[..., None], asked, label_start=2 * n_items)
-        return torch.baddbmm(self.positions @ weight[: layout.n_positions], mixing, basis)
-
     def _after_attention(self, block: TransformerBlock, resid: Rows, written: Rows) -> Rows:
         resid = resid + through(block.hook_attn_out, written)
         if self.settings.mlp:
@@ -120,14 +100,9 @@ class _Pass:
 
     def block(self, layer: int, resid: Rows) -> Rows:
         block = self.model.blocks[layer]
+        resid = through(block.hook_resid_pre, resid)
         weight = _side_by_side(block.attn.W_Q, block.attn.W_K, block.attn.W_V)
-        is_changed = self.settings.layer_norm or is_hooked(block.hook_resid_pre)
-        is_embedding = layer == 0 and self.is_bare and not is_changed
-        if is_embedding and isinstance(self.batch, PairBatch) and self.batch.classes is None:
-            projected = self._project_items(self.batch, weight)
-        else:
-            resid = through(block.hook_resid_pre, resid)
-            projected = project(block.ln1(resid), weight)
+        projected = project(block.ln1(resid), weight)
         return self._after_attention(block, resid, self._attend(block.attn, *projected.chunk(3, 2)))
 
     def last_block_and_readout(self, resid: Rows) -> Logits:

@@ -14,13 +14,17 @@ class HookFunction(Protocol):
 
 
 @dataclass(frozen=True)
-class Declared:
-    """A hook that does not need whole sequences."""
+class Episodewise:
+    """A hook that treats each episode alone, and so may be given any of them in any order."""
 
     function: Callable[..., Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+
+class Declared(Episodewise):
+    """A hook that does not need whole sequences either."""
 
 
 class Bookkeeping(Declared):
@@ -33,7 +37,8 @@ def tokenwise(hook: HookFunction) -> Callable[..., Any]:
 
     What it does to a token must depend on that token's activation only: not on its position, on
     other tokens, or on the episode's place in the batch. It is then given any of the tokens, in
-    any arrangement. A hook that is not declared gets the model's own pass over whole sequences.
+    any arrangement. A hook that is not declared gets the model's own pass, over all the episodes
+    at once.
 
     Args:
         hook: A function `(activation, hook)`, without the name of its hook point.
@@ -62,6 +67,11 @@ def hooks_on(module: nn.Module) -> list[Callable[..., Any]]:
 
 def has_hooks(model: nn.Module) -> bool:
     return any(map(hooks_on, model.modules()))
+
+
+def has_undeclared_hooks(model: nn.Module) -> bool:
+    hooks = (hook for module in model.modules() for hook in hooks_on(module))
+    return not all(isinstance(hook, Episodewise) for hook in hooks)
 
 
 def is_hooked(*points: nn.Module) -> bool:

@@ -49,4 +49,4 @@ def project(
     if USE_ONEDNN and rows.is_cpu and rows.dtype == torch.float32:
         dense = weight if weight.T.is_contiguous() else weight.contiguous()
         return _OneDnnProduct.apply(rows.contiguous(), dense, bias)
-    return rows @ weight if bias is None else torch.nn.functional.linear(rows, weight.T, bias)
+    return torch.nn.functional.linear(rows, weight.T, bias)

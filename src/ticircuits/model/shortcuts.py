@@ -60,7 +60,6 @@ class Shortcut:
     name: str
     modules: Mapping[str, tuple[type, ...]]  # by the name that a module has in its parent
     options: frozenset[str]  # of the model's cfg, which may differ from their defaults
-    hook_points: frozenset[str]  # at which it runs declared hooks
     zeros: tuple[str, ...] = ()  # parameters of attention that it leaves out
     positions: tuple[str, ...] = ("standard",)
 
@@ -92,7 +91,8 @@ _OTHER_FAMILIES = _words("""
     use_NTK_by_parts_rope NTK_by_parts_low_freq_factor NTK_by_parts_high_freq_factor
     NTK_by_parts_factor NTK_original_ctx_len
 """)
-_SITES = _words("""
+# Those at which a shortcut runs declared hooks.
+_HOOK_POINTS = _words("""
     hook_embed hook_pos_embed hook_resid_pre hook_q hook_k hook_v hook_pattern hook_z
     hook_attn_out hook_resid_mid hook_mlp_out hook_resid_post hook_pre hook_post
 """)
@@ -108,7 +108,6 @@ SHARED_CONTEXT = Shortcut(
         "mlp": (MLP,),
     },
     _PLAIN_OPTIONS,
-    _SITES,
     zeros=("b_Q", "b_K", "b_V", "b_O"),
 )
 ONLY_WHAT_CHANGES = Shortcut(
@@ -122,11 +121,7 @@ ONLY_WHAT_CHANGES = Shortcut(
         "mlp": (MLP, GatedMLP),
     },
     _PLAIN_OPTIONS | _OTHER_FAMILIES,
-    _SITES,
     positions=("standard", "shortformer", "rotary"),
-)
-HEAD_BY_HEAD = dataclasses.replace(
-    ONLY_WHAT_CHANGES, name="only the heads that a change can reach", hook_points=frozenset()
 )
 
 
@@ -165,7 +160,7 @@ def _module_obstacles(path: str, module: Any, shortcut: Shortcut) -> Iterator[st
     for hook in hooks_on(module):
         if not isinstance(hook, Declared):
             yield f"a hook on {path or 'it'} is not declared with tic.tokenwise"
-        elif name not in shortcut.hook_points or not module._forward_hooks:
+        elif name not in _HOOK_POINTS or not module._forward_hooks:
             yield f"{path or 'it'} has a hook"
 
 

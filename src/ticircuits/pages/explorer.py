@@ -9,13 +9,12 @@ from torch import Tensor
 
 from ticircuits import circuits
 from ticircuits.behaviour.evaluation import Evaluation
+from ticircuits.circuits.counterfactuals import with_queries
 from ticircuits.circuits.edges.circuit import with_roles
 from ticircuits.config import Pair
 from ticircuits.language import LanguageModel
-from ticircuits.language.episodes import TextEpisodes
 from ticircuits.run import Run
 from ticircuits.tasks import TaskEpisodes
-from ticircuits.tasks.counterfactuals import with_queries
 
 _CONTEXTS, _MOST_QUERIES, _MOST_NUMBERS = 3, 90, 60_000
 _FLOATS_A_PASS = 50_000_000
@@ -42,7 +41,6 @@ def _context(
 ) -> dict[str, Any]:
     """Every query after one context. The rows of attention that they share are stored once."""
     episodes, layers = with_queries(episode, pairs), sorted({head.layer for head in heads})
-    episodes = episodes.with_bias() if isinstance(episodes, TextEpisodes) else episodes
     outputs, parts = [], []
     cfg, n_tokens = learner.model.cfg, episodes.tokens.shape[1]
     at_once = max(1, _FLOATS_A_PASS // (len(layers) * cfg.n_heads * n_tokens**2))
@@ -100,6 +98,6 @@ def explorer(
         "evaluated": len(evaluation.outputs),
         "holds_out": isinstance(learner, Run) and learner.config.task.hold_out_query,
         "in_weights": learner.source == "weights",
-        "removes_bias": isinstance(learner, LanguageModel) and learner.layout.removes_bias,
+        "removes_bias": isinstance(learner, LanguageModel) and learner.removes_bias,
         "contexts": [_context(learner, episodes[n], pairs, heads) for n in range(_CONTEXTS)],
     }

@@ -24,7 +24,7 @@ def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
         f"read {len(evaluation.outputs)} contexts as text, with words for items, “{wins}” for +1 "
         f"and “{loses}” for −1. Its output is the logit of the one minus that of the other."
     )
-    if not lm.layout.removes_bias:
+    if not lm.removes_bias:
         return about
     return (
         f"{about} Its bias towards one answer is removed: each pair is asked in both orders, and "

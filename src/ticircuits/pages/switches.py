@@ -138,7 +138,7 @@ class Switchboard:
             raise InputError(self._obstacle)
         learner, cfg, pairs = self._learner, self._model.cfg, evaluation.task.pairs
         states = torch.cat([*map(torch.cat, self._states.values())], dim=1).double().numpy()
-        if isinstance(learner, LanguageModel) and learner.layout.removes_bias:
+        if isinstance(learner, LanguageModel) and learner.removes_bias:
             states = (states - states[:, [pairs.index(pair[::-1]) for pair in pairs]]) / 2
         if not np.allclose(states[..., 0], evaluation.outputs, rtol=1e-2, atol=2e-3):
             raise InputError("Its outputs do not follow from its last layer and unembedding alone.")

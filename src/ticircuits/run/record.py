@@ -21,6 +21,7 @@ from ticircuits.run.saving import rebuilt, save
 from ticircuits.run.worlds import held_out_world
 from ticircuits.runtime import generator
 from ticircuits.tasks import PairBatch, SamplerWorld, TaskEpisodes, draw_origin
+from ticircuits.tasks.tokens import VectorLayout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,7 +142,8 @@ class Run:
         """
         world = self.world(source, items, extrapolate, **task_changes)
         random = generator(seed, "episodes")
-        origin = draw_origin(world, world.layout, count, pairs, source or self.source, random)
+        layout = VectorLayout(**vars(world.layout))
+        origin = draw_origin(world, layout, count, pairs, source or self.source, random)
         origin = replace(origin, hierarchy=self.model.hierarchy, extrapolate=extrapolate)
         return TaskEpisodes(origin).to(self.model.W_U.device)
 

@@ -1,7 +1,7 @@
 """Sequences that hold a query, with what each token is to that query."""
 
-import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -12,23 +12,15 @@ from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
 from ticircuits.boundary import checked
-from ticircuits.errors import FrozenError, InputError, unknown
+from ticircuits.errors import InputError, unknown
 from ticircuits.tasks.answers import NO_CLASS, Answers
 from ticircuits.tasks.fingerprints import fingerprints
+from ticircuits.tasks.positions import Mask, Where, at_position, query_positions, role_masks
 from ticircuits.tasks.prompts import Places, Words, from_text
-from ticircuits.tasks.validation import (
-    Mask,
-    Where,
-    as_mask,
-    check_answers,
-    check_padding,
-    check_tokens,
-)
-
-# Where one answer has more than this share, the mean over the episodes is much that answer.
-_LOPSIDED = 0.8
+from ticircuits.tasks.validation import check_answers, check_padding, check_tokens
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Episodes:
     """A batch of sequences, each with a query at which the model answers.
 
@@ -38,14 +30,18 @@ class Episodes:
         tokens: What the model reads: a tensor of vectors, or of the integers of a vocabulary.
         targets: The right output of each episode, where 0 marks one with no right answer. With
             `foils`, the right class, or a row of right classes filled up with -1.
-        roles: Named tokens, each as a mask, a position for each episode, or one position.
-            The scores look for "matching_label" and "mirrored_label". "query" is added, and
-            "other" for the tokens that are left.
+        roles: Named tokens, each as a mask, an index into `tokens` for each episode, or one
+            position, which counts within each prompt. The scores look for "matching_label" and
+            "mirrored_label". "query" is added, and "other" for the tokens that are left.
         is_label: The positions that hold labels, if the tokens alternate.
         foils: A wrong class for each episode, or a row of them. The margin is the target's logit
             minus the foil's.
         attention_mask: 0 for padding, on either side, and 1 for real tokens.
-        answer_at: The position of each episode's query. By default, its last real token.
+        answer_at: Each episode's query, given as a role is. By default, its last real token.
+
+    Attributes:
+        rows: 0, 1, 2, ... The pieces from `chunks`, and those that a metric is given, keep the
+            rows that they had in the whole.
 
     Examples:
         >>> mine = tic.Episodes(torch.randn(8, 5, 16), torch.ones(8), roles={"cue": 1})
@@ -59,11 +55,10 @@ class Episodes:
     attention_mask: Int[Tensor, "batch pos"] | None
     answer_at: Int[Tensor, " batch"]
     is_label: Bool[Tensor, " pos"] | None
-    _roles: dict[str, Mask]
-    _numbers: Int[Tensor, " batch"] | None = None
-    # What made them, where a subclass knows it.
-    origin: Any = None
-    tokenizer: Any = None
+    rows: Int[Tensor, " batch"]  # on the CPU, so that they can index a tensor on any device
+    tokenizer: Any  # of their text, if they were made from any
+    _roles: dict[str, Mask]  # without "query" and "other"
+    _numbers: Int[Tensor, " batch"] | None  # those of the episodes that these are a changed copy of
 
     @checked
     def __init__(
@@ -80,23 +75,31 @@ class Episodes:
         check_tokens(tokens, is_label)
         check_answers(targets, foils, len(tokens))
         check_padding(tokens, attention_mask)
-        vars(self).update(
+        real = torch.ones(tokens.shape[:2], dtype=torch.bool, device=tokens.device)
+        if attention_mask is not None:
+            real = attention_mask.to(tokens.device) != 0
+        queries = query_positions(-1 if answer_at is None else answer_at, real)
+        self._fill(
             tokens=tokens.detach(),
             targets=targets.detach().to(tokens.device),
             foils=None if foils is None else foils.to(tokens.device),
-            attention_mask=None
-            if attention_mask is None
-            else attention_mask.to(tokens).ne(0).long(),
+            attention_mask=None if attention_mask is None else real.long(),
+            answer_at=queries,
             is_label=is_label,
-            _roles={},
+            rows=torch.arange(len(tokens)),
+            _roles=role_masks(roles or {}, real, queries),
         )
-        real = self.real_tokens
-        last = real.cumsum(dim=1).argmax(dim=1)
-        query = as_mask("answer_at", last if answer_at is None else answer_at, real)
-        if (query.sum(dim=1) != 1).any():
-            raise InputError("answer_at should give one position for each episode.")
-        vars(self).update(answer_at=query.int().argmax(dim=1))
-        vars(self).update(_roles=self._masks(roles or {}))
+
+    def _fill(self, **values: Any) -> None:
+        """The one way to set the fields. Those that are not given are None."""
+        for field in fields(self):
+            object.__setattr__(self, field.name, values.get(field.name))
+
+    def _with(self, **changes: Any) -> Self:
+        """As `dataclasses.replace`, for values that need no check."""
+        copy = object.__new__(type(self))
+        copy._fill(**vars(self) | changes)
+        return copy
 
     @classmethod
     @checked
@@ -134,24 +137,9 @@ class Episodes:
             ...     gpt2, prompts, [" Mary", " Ann"], [" John", " Tom"], roles
             ... )
         """
-        return Episodes(**from_text(model, prompts, targets, foils, roles))
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise FrozenError(f"Episodes cannot be changed. Use episodes.replace({name}=...).")
-
-    def _with(self, **fields: Any) -> Self:
-        new = copy.copy(self)
-        vars(new).update(fields)
-        return new
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """A copy, with a change to everything that has a row for each episode."""
-        rows = {
-            name: change(value)
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor) and name != "is_label"
-        }
-        return self._with(**rows, _roles={name: change(m) for name, m in self._roles.items()})
+        model = getattr(model, "model", model)
+        episodes = Episodes(**from_text(model, prompts, targets, foils, roles))
+        return episodes._with(tokenizer=model.tokenizer).to(model.W_U.device)
 
     def replace(self, **changes: Any) -> "Episodes":
         """A copy with some of the constructor's arguments changed, such as `tokens=`.
@@ -161,9 +149,13 @@ class Episodes:
         Args:
             changes: By name, any of the constructor's arguments.
         """
-        fields = ("tokens", "targets", "is_label", "foils", "attention_mask", "answer_at")
-        given: dict[str, Any] = {name: getattr(self, name) for name in fields}
-        return Episodes(**{**given, "roles": self._roles, **changes})._with(_numbers=self.numbers)
+        names = ("tokens", "targets", "is_label", "foils", "attention_mask")
+        given: dict[str, Any] = {name: getattr(self, name) for name in names}
+        given["roles"] = self._roles
+        if not torch.equal(self.role("query"), at_position(self.real_tokens, -1)):
+            given["answer_at"] = self.answer_at
+        copy = Episodes(**given | changes)._with(tokenizer=self.tokenizer)
+        return copy._with(rows=self.rows, _numbers=self.numbers) if len(copy) == len(self) else copy
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -177,32 +169,33 @@ class Episodes:
         rows = torch.arange(len(self))[index.cpu() if isinstance(index, Tensor) else index]
         if not rows.numel():
             raise InputError("That selection leaves no episodes.")
-        return self._subset(rows.reshape(-1))
+        return self.take(rows.reshape(-1))._with(rows=torch.arange(rows.numel()))
 
-    def _subset(self, rows: Int[Tensor, " chosen"]) -> Self:
-        return self._map(lambda tensor: tensor[rows])
+    def _by_episode(self) -> dict[str, Tensor]:
+        """The tensors that have an entry for each episode."""
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return {name: tensor for name, tensor in tensors.items() if name != "is_label"}
+
+    def take(self, index: Int[Tensor, " chosen"]) -> Self:
+        # A subset that keeps its `rows`.
+        tensors = {name: tensor[index] for name, tensor in self._by_episode().items()}
+        return self._with(**tensors, _roles={n: mask[index] for n, mask in self._roles.items()})
+
+    def after(self, others: "Episodes") -> Self:
+        # With `rows` that go on from theirs.
+        return self._with(rows=torch.arange(len(self)) + others.rows.max() + 1)
 
     def to(self, device: torch.device | str) -> Self:
-        return self._map(lambda tensor: tensor.to(device))
+        tensors = {name: tensor.to(device) for name, tensor in self._by_episode().items()}
+        roles = {name: mask.to(device) for name, mask in self._roles.items()}
+        return self._with(**tensors | {"rows": self.rows}, _roles=roles)
 
     def chunks(self, size: int) -> Iterator[Self]:
         if size < 1:
             raise InputError(f"A chunk holds at least 1 episode, not {size}.")
         if size >= len(self):
             return iter([self])
-        return (self[start : start + size] for start in range(0, len(self), size))
-
-    def followed_by(self, others: "Episodes") -> "Episodes":
-        # Both in one batch. They have one length, and the same roles.
-        def both(name: str) -> Tensor | None:
-            ours = getattr(self, name)
-            return None if ours is None else torch.cat([ours, getattr(others, name)])
-
-        fields = ("tokens", "targets", "foils", "attention_mask", "answer_at")
-        roles = {name: torch.cat([m, others._roles[name]]) for name, m in self._roles.items()}
-        return self.replace()._with(
-            **{name: both(name) for name in fields}, _numbers=both("numbers"), _roles=roles
-        )
+        return map(self.take, torch.arange(len(self)).split(size))
 
     # Tokens and answers
 
@@ -220,11 +213,8 @@ class Episodes:
 
     @property
     def numbers(self) -> Int[Tensor, " batch"]:
-        """As `fingerprints`, but a changed copy keeps the number of the episode that it was."""
+        """As `fingerprints`, but a changed copy keeps its number, and so its donor."""
         return self.fingerprints if self._numbers is None else self._numbers
-
-    def numbered(self, numbers: Int[Tensor, " batch"]) -> Self:
-        return self._with(_numbers=numbers.to(self.tokens.device))
 
     @property
     def answers(self) -> Answers:
@@ -246,25 +236,16 @@ class Episodes:
         return values[rows, self.answer_at.to(values.device)]
 
     def token_names(self, episode: int = 0) -> list[str]:
-        """Such as ["CD", "+1", "BA", "-1", ..., "BD?"]. Your own tokens are named by position.
+        """Such as ["CD", "+1", ..., "BD?"], or the pieces of a text, or else the positions.
 
         Args:
             episode: Which one.
         """
-        return [str(position) for position in range(self.tokens.shape[1])]
+        if self.tokenizer is None:
+            return [str(position) for position in range(self.tokens.shape[1])]
+        return [self.tokenizer.decode([token]) for token in self.tokens[episode].tolist()]
 
     # Roles
-
-    def _masks(self, roles: Mapping[str, Where]) -> dict[str, Mask]:
-        real = self.real_tokens
-        masks = {name: as_mask(name, where, real) for name, where in roles.items()}
-        query = as_mask("query", self.answer_at, real)
-        if not torch.equal(masks.pop("query", query), query):
-            raise InputError("The role 'query' is where the model answers. Set it with answer_at.")
-        other = masks.pop("other", None)
-        if other is not None and not torch.equal(other, self._with(_roles=masks).roles["other"]):
-            raise InputError("The role 'other' is the tokens that are left. Choose another name.")
-        return masks
 
     @property
     def roles(self) -> Mapping[str, Mask]:
@@ -291,16 +272,18 @@ class Episodes:
         """The same episodes, with their tokens divided in another way.
 
         Args:
-            roles: By name: a mask, a position for each episode, or one position.
+            roles: By name: a mask, an index for each episode, or one position.
         """
-        return self._with(_roles=self._masks(roles))
+        return self._with(_roles=role_masks(roles, self.real_tokens, self.answer_at))
 
     # What analyses ask of any episodes. Those of our tasks know better answers.
 
     def about(self) -> pd.DataFrame:
-        """A row for each episode, with its `target`: for classes, the sign of the right answer."""
-        targets = self.targets if self.foils is None else self.answers.signs
-        return pd.DataFrame({"target": targets.tolist()}).rename_axis("episode")
+        """A row for each episode, with its `target`. Sets of classes are numbered."""
+        targets = self.targets.reshape(len(self), -1)
+        if targets.shape[1] > 1:
+            _, targets = targets.unique(dim=0, return_inverse=True)
+        return pd.DataFrame({"target": targets.flatten().tolist()}).rename_axis("episode")
 
     def default_values(self) -> Float[Tensor, " batch"]:
         """What a probe reads, unless it is told."""
@@ -312,26 +295,16 @@ class Episodes:
         """Where classes stand for the answers at random, a mean over episodes would cancel them."""
         return self
 
-    def _kinds_of_answer(self) -> Tensor:
-        if self.foils is not None:
-            return self.targets
-        known = self.targets[self.targets != 0]
-        return known.sign() if known.is_floating_point() else known
-
-    @property
-    def is_lopsided(self) -> bool:
-        _, counts = self._kinds_of_answer().unique(dim=0, return_counts=True)
-        return bool((counts > _LOPSIDED * len(self)).any())
-
-    def balanced(self) -> "Episodes":
-        """As a reference to take means or donors from."""
-        if self.is_lopsided:
+    def balanced(self) -> list["Episodes"]:
+        """All that a mean or a donor is taken from, if these are the reference."""
+        has_answer = self.foils is not None or self.targets.any()
+        if has_answer and (self.targets == self.targets[0]).all():
             raise InputError(
-                "Most of the reference episodes have the same answer, so their mean or a donor "
-                "would hand that answer back to the model. Add episodes with other answers, or use "
-                "zero ablation or corrupt episodes."
+                "All the reference episodes have the same answer, so their mean or a donor would "
+                "hand it back to the model. Add episodes with other answers, or use zero ablation "
+                "or corrupt episodes."
             )
-        return self
+        return [self]
 
     def require_aligned(self, corrupt: "Episodes") -> None:
         if self.tokens.shape != corrupt.tokens.shape:
@@ -345,26 +318,13 @@ class Episodes:
                     "The episodes are misaligned: a clean one and its corrupt one differ in their "
                     "padding or their answer position."
                 )
-        if self.removes_bias != corrupt.removes_bias:
-            raise InputError(
-                "A language model's bias is removed from only one of the clean and the corrupt "
-                "episodes. Call `.with_bias()` on those."
-            )
 
-    # A language model's bias is removed over a query and its reverse, so both are run.
-
-    removes_bias = False
-
-    def to_run(self) -> "Episodes":
-        """All the sequences that scoring these takes."""
-        return self
-
-    @property
-    def scored(self) -> "Episodes":
-        """The inverse of `to_run`."""
-        return self
-
-    def scored_outputs(
-        self, outputs: Float[Tensor, "batch d_out"]
-    ) -> Float[Tensor, "scored d_out"]:
-        return outputs
+    def require_same_roles(self, corrupt: "Episodes", names: Sequence[str]) -> None:
+        # A patch goes from a token to the same one of the other episode.
+        for name in self._roles.keys() & corrupt._roles.keys() & set(names):
+            if not torch.equal(self._roles[name].cpu(), corrupt._roles[name].cpu()):
+                raise InputError(
+                    f"The role '{name}' stands elsewhere in the corrupt episodes than in the clean "
+                    "ones. Line the prompts up. To use the clean ones' tokens in both, pass "
+                    "corrupt.with_roles({})."
+                )

@@ -163,6 +163,14 @@ def _classes(
     return _padded(right + wrong, -1).squeeze(dim=1).chunk(2)
 
 
+def require_fast_tokenizer(model: Any) -> None:
+    if not getattr(getattr(model, "tokenizer", None), "is_fast", False):
+        raise InputError(
+            "model should come from tic.language_model, or be a HookedTransformer with a fast "
+            "tokenizer, which tells where each token stands."
+        )
+
+
 def from_text(
     model: Any,
     prompts: Sequence[str],
@@ -171,32 +179,23 @@ def from_text(
     roles: Mapping[str, Places] | None = None,
 ) -> dict[str, Any]:
     """The arguments of `Episodes`, for `Episodes.from_text`, which documents these."""
-    model = getattr(model, "model", model)
-    tokenizer: Any = getattr(model, "tokenizer", None)
-    if not getattr(tokenizer, "is_fast", False):
-        raise InputError(
-            "model should come from tic.language_model, or be a HookedTransformer with a fast "
-            "tokenizer, which tells where each token stands."
-        )
+    require_fast_tokenizer(model)
+    tokenizer = model.tokenizer
     texts = [prompts] if isinstance(prompts, str) else prompts
     if not texts:
         raise InputError("There are no prompts.")
     each = [Prompt.tokenise(text, tokenizer, model.cfg.default_prepend_bos) for text in texts]
     rows = [prompt.ids for prompt in each]
-    if (longest := max(map(len, rows))) > model.cfg.n_ctx:
-        raise InputError(f"A prompt has {longest} tokens; the model takes {model.cfg.n_ctx}.")
-
-    device = model.W_U.device
     masks = {
-        role: _padded(_role_masks(role, given, each), filler=False).to(device)
+        role: _padded(_role_masks(role, given, each), filler=False)
         for role, given in (roles or {}).items()
     }
     padding = tokenizer.pad_token_id if tokenizer.pad_token_id in range(model.cfg.d_vocab) else 0
     right, wrong = _classes(each, targets, foils, model.cfg.d_vocab_out)
     return {
-        "tokens": _padded(rows, padding).to(device),
-        "targets": right.to(device),
-        "foils": wrong.to(device),
+        "tokens": _padded(rows, padding),
+        "targets": right,
+        "foils": wrong,
         "roles": masks,
-        "attention_mask": _padded([[1] * len(row) for row in rows], 0).to(device),
+        "attention_mask": _padded([[1] * len(row) for row in rows], 0),
     }

@@ -72,11 +72,7 @@ def link_roles(
     links = links or {task.name(pair): [task.name(pair)] for pair in task.shown}
     roles = {}
     for role, names in links.items():
-        wanted = (
-            torch.tensor(task.select(*([names] if isinstance(names, str) else names)))
-            .sort(dim=1)
-            .values
-        )
+        wanted = torch.tensor(task.select(names)).sort(dim=1).values
         is_one = (shown.sort(dim=2).values[:, :, None] == wanted).all(dim=3).any(dim=2)
         roles[role] = layout.mask(is_one)
     return roles

@@ -15,6 +15,7 @@ from ticircuits.errors import InputError
 from ticircuits.tasks.batch import AnyBatch, PairBatch
 from ticircuits.tasks.episodes import Episodes
 from ticircuits.tasks.fingerprints import fingerprints
+from ticircuits.tasks.positions import at_position
 from ticircuits.tasks.roles import Roles, part_roles, recall_roles
 
 
@@ -31,9 +32,6 @@ class Rows:
     def places(self) -> Int[Tensor, "#batch row"]:
         """Each row's position, not counting padding."""
         return (self.real_tokens.cumsum(dim=1) - 1).clamp(min=0)[:, self.positions]
-
-    def having(self, role: str) -> Bool[Tensor, "#batch row"]:
-        return self.role(role)[:, self.positions]
 
 
 # Made only when a hook asks, so that a pass without hooks does no work for it.
@@ -64,7 +62,7 @@ def _bare_rows(
     """Of sequences that come without `Episodes`. The query is the last real token."""
 
     def role(name: str) -> Bool[Tensor, "#batch pos"]:
-        known = {"query": real & (real.cumsum(1) == real.sum(1, keepdim=True)), **roles()}
+        known = {"query": at_position(real, -1), **roles()}
         if name not in known:
             raise InputError(
                 f"The tokens that the model is now reading have no role '{name}'. They have: "

@@ -16,8 +16,7 @@ from ticircuits.tasks import roles as divide
 from ticircuits.tasks.answers import NO_CLASS, Answers
 from ticircuits.tasks.batch import PairBatch
 from ticircuits.tasks.episodes import Episodes
-from ticircuits.tasks.tokens import separate_tokens
-from ticircuits.tasks.validation import Mask, Where
+from ticircuits.tasks.positions import Mask, Where
 from ticircuits.tasks.world import World
 
 MAX_EPISODE_FLOATS = 500_000_000
@@ -37,6 +36,10 @@ class Origin:
     hierarchy: Tensor = field(default_factory=lambda: torch.empty(0))  # in its run's weights
     extrapolate: bool = False
 
+    def roles(self, division: Division) -> divide.Roles:
+        shown = self.batch.shown
+        return division(shown, self.batch.asked, self.layout) | self.layout.query_roles(shown)
+
 
 def draw_origin(
     world: World,
@@ -50,12 +53,13 @@ def draw_origin(
     most = MAX_EPISODE_FLOATS // (layout.n_tokens(world.n_examples(source)) * layout.d_token)
     if not 1 <= count <= most:
         raise InputError(f"Ask for 1 to {most:,} episodes, not {count:,}.")
-    chosen = world.pair_tensor(world.task.select(*([pairs] if isinstance(pairs, str) else pairs)))
+    chosen = world.pair_tensor(world.task.select(pairs))
     asked = chosen[torch.arange(count) % len(chosen), None]
     batch = world.pose(asked, generator, source, spare=True)
     return Origin(batch, world.task, layout, source, world.pool, batch.vectors.shape[1] - 1)
 
 
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class TaskEpisodes(Episodes):
     """What `run.episodes` returns: `Episodes` that know their pairs, and have counterfactuals.
 
@@ -69,39 +73,45 @@ class TaskEpisodes(Episodes):
     _classes: Int[Tensor, "batch 2"] | None  # those that stand for +1 and -1
     _division: Division | None  # if the roles follow the query, the rule that gives them
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: Origin, division: Division = divide.recall_roles) -> None:
         batch, layout = origin.batch, origin.layout
-        tokens, classes = self._encode(origin)
+        tokens, classes = layout.encode(batch)
         targets, foils = batch.targets[:, 0].clone(), None
         if classes is not None:
             right_first = classes.where(batch.targets > 0, classes.flip(1))
             targets, foils = right_first.masked_fill(batch.targets == 0, NO_CLASS).unbind(dim=1)
         every = torch.ones(1, batch.shown.shape[1], dtype=torch.bool)
-        is_label = layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None
-        super().__init__(tokens, batch.targets[:, 0], is_label=is_label)
-        vars(self).update(origin=origin, targets=targets, foils=foils, _classes=classes)
-        vars(self).update(vars(self._divided(divide.recall_roles)))
+        self._fill(
+            tokens=tokens,
+            targets=targets,
+            foils=foils,
+            attention_mask=None if tokens.is_floating_point() else torch.ones_like(tokens),
+            answer_at=torch.full((len(tokens),), tokens.shape[1] - 1),
+            is_label=layout.mask(every, ("label",))[0] if "pair" in layout.separate_parts else None,
+            rows=torch.arange(len(tokens)),
+            tokenizer=layout.tokenizer,
+            origin=origin,
+            _roles=origin.roles(division),
+            _numbers=batch.numbers,
+            _classes=classes,
+            _division=division,
+        )
 
-    @staticmethod
-    def _encode(origin: Origin) -> tuple[Tensor, Int[Tensor, "batch 2"] | None]:
-        return separate_tokens(origin.batch, origin.layout), origin.batch.classes
-
-    def _subset(self, rows: Int[Tensor, " chosen"]) -> Self:
-        origin = replace(self.origin, batch=self.origin.batch[rows])
-        return super()._subset(rows)._with(origin=origin)
+    def take(self, index: Int[Tensor, " chosen"]) -> Self:
+        origin = replace(self.origin, batch=self.origin.batch[index])
+        return super().take(index)._with(origin=origin)
 
     def changed(self, **changes: Tensor) -> Self:
-        # Made anew from a batch with some fields changed. Roles and numbers stay.
+        # Made anew from a batch with some fields changed. Roles, rows and numbers stay.
         unedited = type(self)(self.origin)
         for name in ("tokens", "targets"):
-            now = getattr(self, name).cpu()
-            if not torch.equal(now, getattr(unedited, name)):
+            if not torch.equal(getattr(self, name).cpu(), getattr(unedited, name)):
                 raise InputError(
                     f"The {name} of these episodes were edited, so a counterfactual made from "
                     "their items would drop the edit. Make it first, and edit both afterwards."
                 )
         origin = replace(self.origin, batch=replace(self.origin.batch, **changes))
-        new = type(self)(origin).to(self.tokens.device).numbered(self.numbers)
+        new = type(self)(origin).to(self.tokens.device)._with(rows=self.rows, _numbers=self.numbers)
         if "asked" in changes and self._division is not None:
             return new._divided(self._division)
         return new._with(_roles=self._roles, _division=self._division)
@@ -118,13 +128,8 @@ class TaskEpisodes(Episodes):
         is_plus, is_minus = ((g == self._classes).all(dim=1) for g in (given, given.flip(1)))
         return Answers(is_plus.float() - is_minus.float(), self._classes)
 
-    def _asked(self) -> list[Pair]:
-        return [(first, second) for first, second in self.origin.batch.asked[:, 0].tolist()]
-
     def _of_each_query(self, describe: Callable[[Pair], Any]) -> list[Any]:
-        asked = self._asked()
-        known = {pair: describe(pair) for pair in set(asked)}
-        return [known[pair] for pair in asked]
+        return [describe((left, right)) for left, right in self.origin.batch.asked[:, 0].tolist()]
 
     @property
     def pairs(self) -> list[str]:
@@ -142,13 +147,15 @@ class TaskEpisodes(Episodes):
         return torch.tensor(self._of_each_query(self.origin.task.signed_distance)).float()
 
     def token_names(self, episode: int = 0) -> list[str]:
-        origin, names = self.origin, []
+        if self.tokenizer is not None:
+            return super().token_names(episode)
+        origin, task, batch = self.origin, self.origin.task, self.origin.batch
 
         def letter(item: int) -> str:
             is_stranger = item >= origin.first_stranger
             return "*" + "′" * (item - origin.first_stranger) if is_stranger else task.name([item])
 
-        task, batch = origin.task, origin.batch
+        names = []
         for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
             names += origin.layout.token_names("".join(map(letter, pair)), f"{label:+.0f}")
         return [*names, f"{self.pairs[episode]}?"]
@@ -156,19 +163,18 @@ class TaskEpisodes(Episodes):
     # Roles
 
     def _divided(self, division: Division) -> Self:
-        batch = self.origin.batch
-        roles = division(batch.shown, batch.asked, self.origin.layout)
-        return self._with(_roles=self._masks(roles), _division=division)
+        roles = self.origin.roles(division)
+        return self.with_roles(roles)._with(_division=division)
 
     def with_roles(self, roles: Mapping[str, Where]) -> Self:
         return super().with_roles(roles)._with(_division=None)
 
     def find_role(self, name: str) -> Mask | None:
         # The parts and the usual roles can be named, however the tokens are now divided.
-        batch, mask = self.origin.batch, super().find_role(name)
+        mask = super().find_role(name)
         for division in (divide.part_roles, divide.recall_roles):
             if mask is None:
-                mask = division(batch.shown, batch.asked, self.origin.layout).get(name)
+                mask = self.origin.roles(division).get(name)
         return None if mask is None else mask.to(self.tokens.device)
 
     def by_part(self) -> Self:
@@ -202,8 +208,13 @@ class TaskEpisodes(Episodes):
     # What analyses ask
 
     def about(self) -> pd.DataFrame:
-        distances = self.signed_distances.tolist()
-        return super().about().assign(pair=self.pairs, group=self.groups, signed_distance=distances)
+        columns = {
+            "target": self.answers.signs.tolist(),
+            "pair": self.pairs,
+            "group": self.groups,
+            "signed_distance": self.signed_distances.tolist(),
+        }
+        return pd.DataFrame(columns).rename_axis("episode")
 
     def default_values(self) -> Float[Tensor, " batch"]:
         if not self.answers.signs.all():
@@ -215,16 +226,17 @@ class TaskEpisodes(Episodes):
             return self
         return self.changed(classes=torch.arange(2).expand(len(self), 2))
 
-    def _kinds_of_answer(self) -> Tensor:
-        signs = self.answers.signs
-        return signs[signs != 0]
+    def balanced(self) -> list[Episodes]:
+        return [self] if self.answers.signs.sum() == 0 else [self, self.reversed()]
 
-    def balanced(self) -> Episodes:
-        return self.followed_by(self.reversed()) if self.is_lopsided else self
+    def require_same_roles(self, corrupt: Episodes, names: Sequence[str]) -> None:
+        # Roles that follow the query move when it is reversed, and the clean ones then serve.
+        if self._division is None:
+            super().require_same_roles(corrupt, names)
 
     def require_aligned(self, corrupt: Episodes) -> None:
         super().require_aligned(corrupt)
-        if corrupt.origin is None:
+        if not isinstance(corrupt, TaskEpisodes):
             return
         ours, theirs = self.origin.batch.shown, corrupt.origin.batch.shown
         has_stranger = torch.maximum(ours, theirs) >= self.origin.first_stranger

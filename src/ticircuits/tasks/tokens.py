@@ -23,7 +23,7 @@ def shared_content(batch: AnyBatch, layout: Layout) -> Float[Tensor, "context ro
     if layout.n_classes:
         table = _class_table(layout.n_classes, layout.d_content, labels.device)
         labels = table[batch.as_classes(batch.labels)]
-    return layout.arrange(batch.examples, labels, batch.queries, layout.label_start)
+    return layout.arrange(batch.examples, labels, batch.queries)
 
 
 def shared_positions(batch: AnyBatch, layout: Layout) -> Int[Tensor, "#context row"]:
@@ -42,3 +42,15 @@ def separate_tokens(batch: AnyBatch, layout: Layout) -> Float[Tensor, "batch pos
         rows = torch.cat([one_hot.to(rows.dtype), rows], dim=2)
     context = repeat(rows[:, :-n_queries], "c pos d -> (c q) pos d", q=n_queries)
     return torch.cat([context, rearrange(rows[:, -n_queries:], "c q d -> (c q) 1 d")], dim=1)
+
+
+class VectorLayout(Layout):
+    """A run's `Layout`, with what episodes ask of any layout."""
+
+    tokenizer = None
+
+    def encode(self, batch: AnyBatch) -> tuple[Tensor, Tensor | None]:
+        return separate_tokens(batch, self), batch.classes
+
+    def query_roles(self, shown: Tensor) -> dict[str, Tensor]:
+        return {}

@@ -1,20 +1,17 @@
 """What the tensors of `Episodes` must be like."""
 
 import torch
-from jaxtyping import Bool, Int
 from torch import Tensor
 
 from ticircuits.errors import InputError
 from ticircuits.tasks.answers import NO_CLASS
 
-Mask = Bool[Tensor, "batch pos"]
-Where = Mask | Int[Tensor, " batch"] | int
-_WHOLE_NUMBERS = (torch.int32, torch.int64)
+WHOLE_NUMBERS = (torch.int32, torch.int64)
 
 
 def check_tokens(tokens: Tensor, is_label: Tensor | None) -> None:
     are_vectors = tokens.ndim == 3 and tokens.is_floating_point()
-    are_ids = tokens.ndim == 2 and tokens.dtype in _WHOLE_NUMBERS
+    are_ids = tokens.ndim == 2 and tokens.dtype in WHOLE_NUMBERS
     if 0 in tokens.shape or not (are_vectors or are_ids):
         raise InputError(
             "tokens should be floats of shape (batch, pos, content) or integers of shape "
@@ -37,7 +34,7 @@ def check_answers(targets: Tensor, foils: Tensor | None, count: int) -> None:
         return
     right, wrong = targets.reshape(count, -1).cpu(), foils.reshape(count, -1).cpu()
     are_classes = all(
-        each.dtype in _WHOLE_NUMBERS and each.min() >= NO_CLASS and each.amax(dim=1).min() >= 0
+        each.dtype in WHOLE_NUMBERS and each.min() >= NO_CLASS and each.amax(dim=1).min() >= 0
         for each in (right, wrong)
     )
     if not are_classes or ((right[:, :, None] == wrong[:, None]) & (wrong[:, None] >= 0)).any():
@@ -55,21 +52,3 @@ def check_padding(tokens: Tensor, mask: Tensor | None) -> None:
         raise InputError(
             f"attention_mask should have shape {tuple(tokens.shape)}, with a token in every row."
         )
-
-
-def as_mask(name: str, where: Where, real: Mask) -> Mask:
-    shape, given = real.shape, torch.as_tensor(where, device=real.device)
-    is_index = given.dtype in _WHOLE_NUMBERS and given.shape in ((), shape[:1])
-    if given.dtype == torch.bool and given.shape in (shape, shape[1:]):
-        mask = given.expand(shape)
-    elif is_index and bool(((-shape[1] <= given) & (given < shape[1])).all()):
-        positions = torch.arange(shape[1], device=given.device)
-        mask = (positions == (given % shape[1])[..., None]).expand(shape)
-    else:
-        raise InputError(
-            f"The role '{name}' should be a boolean mask of shape {tuple(shape)}, or positions "
-            f"below {shape[1]}; got {given.dtype} of shape {tuple(given.shape)}."
-        )
-    if (mask & ~real).any():
-        raise InputError(f"'{name}' points at padding. Positions count padding too.")
-    return mask

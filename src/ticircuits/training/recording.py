@@ -12,6 +12,7 @@ from jaxtyping import Float
 from ticircuits.behaviour.effects import effect_weights
 from ticircuits.behaviour.evaluation import evaluate
 from ticircuits.circuits.looking.scores import SCORES, scores_by_episode
+from ticircuits.circuits.subject import subject_for
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History
 from ticircuits.folder.disk import storable
@@ -100,7 +101,8 @@ class Recorder:
 def _head_rows(run: Run, episodes: Episodes, step: int) -> list[dict[str, Any]]:
     """Induction, which the figures follow through training, also gets its interval."""
     cfg, rows = run.model.cfg, []
-    scores = {name: each.numpy() for name, each in scores_by_episode(run.model, episodes).items()}
+    found = scores_by_episode(subject_for(run.model, episodes), episodes)
+    scores = {name: each.numpy() for name, each in found.items()}
     for number, (layer, head) in enumerate(np.ndindex(cfg.n_layers, cfg.n_heads)):
         row: dict[str, Any] = {"step": step, "layer": layer, "head": head}
         row |= dict.fromkeys(SCORES, math.nan)

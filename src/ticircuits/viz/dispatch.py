@@ -196,7 +196,7 @@ def plot(
     table = tidy(result, chosen)
     figure = _table_plot(table, None if x is None else str(x), chosen)
     # pandas keeps a patch's notes when other columns are added, which they do not describe.
-    is_patch = set(chosen or table) <= {"effect", "stderr", "normalised", "value"}
+    is_patch = set(chosen or table) <= {"effect", "stderr", "normalised", "n", "value"}
     if is_patch and {"site", "direction", "has_gap"} <= set(notes := result.attrs):
         remark = "" if notes["has_gap"] else ": clean and corrupt outputs hardly differ"
         figure.update_layout(title=f"Patching {notes['site']} ({notes['direction']}){remark}")

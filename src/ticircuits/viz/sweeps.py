@@ -40,7 +40,7 @@ def _pair_table(rows: pd.DataFrame, task: Task, model: str, column: str) -> pd.D
     table = _rows_of(rows, model, f"pair_{column}").set_index("name")[["value", "low", "high"]]
     if table.index.has_duplicates:
         raise InputError("These rows are of several cells. Select one, or use figure6.")
-    pairs = task.select(*table.index)
+    pairs = task.select(table.index)
     trained = rows[(rows.model == model) & (rows.measure == "trained") & (rows.value > 0)].name
     return table.set_axis([column, f"{column}_low", f"{column}_high"], axis=1).assign(
         group=[task.group(pair) for pair in pairs],

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from ticircuits.circuits.edges.bench import Bench
-from ticircuits.circuits.edges.circuit import Circuit
+from ticircuits.circuits.edges.circuit import GIVEN, Circuit
 from ticircuits.circuits.edges.evidence import Evidence, by_episode, circuit_agreement
 from ticircuits.circuits.edges.masks import Chosen, EdgeSpace
 from ticircuits.circuits.edges.running import run_circuit
@@ -86,7 +86,7 @@ def _stand_ins(bench: Bench, found: Chosen, sizes: Scores, r2: float) -> dict[He
 def _baselines(
     model: Model, circuit: Circuit, test: Pair, metric: Metric, own: pd.Series
 ) -> pd.DataFrame:
-    rows = {test[1] if isinstance(test[1], str) else "corrupt": own}
+    rows = {test[1] if isinstance(test[1], str) else GIVEN: own}
     for method in (method for method in METHODS if method not in rows):
         with suppress(InputError):  # these episodes cannot be their own reference
             rows[method] = circuit_agreement(run_circuit(model, test[0], circuit, method, metric))
@@ -104,7 +104,9 @@ def assessed(
         head_scores(model, test[0]),
         tuple(space.roles or ()),
     )
-    bench = Bench(Contrast(model, *test), space, graded, _EPISODES_A_PASS)
+    contrast = Contrast(model, *test)
+    contrast.require_same_roles(circuit.division)
+    bench = Bench(contrast, space, graded, _EPISODES_A_PASS)
     values = {
         "intact": bench.model,
         "circuit": bench.run(found),

@@ -10,13 +10,16 @@ from ticircuits.circuits.edges.masks import Chosen, EdgeSpace
 from ticircuits.circuits.edges.wirings import Masked
 from ticircuits.circuits.intervening.baselines import Baseline
 from ticircuits.circuits.intervening.contrast import Contrast
-from ticircuits.circuits.metrics import Metric, PerEpisode, score
-from ticircuits.circuits.subject import Cache
+from ticircuits.circuits.metrics import Metric, PerEpisode, metric_name, score
+from ticircuits.circuits.subject.cache import Cache
 
 
-def null_errors(model: PerEpisode, empty: PerEpisode) -> PerEpisode:
-    """The squared errors of the better of two predictions that know nothing: zero, or no edges."""
-    errors = min(model.square(), (model - empty).square(), key=lambda each: each.sum().item())
+def null_errors(model: PerEpisode, empty: PerEpisode, metric: str) -> PerEpisode:
+    """The squared errors of a prediction that knows nothing: that of no edges, or for a signed
+    output zero, if that is better. Under a divergence zero would be the right answer."""
+    errors = (model - empty).square()
+    if metric in ("margin", "output") and model.square().sum() < errors.sum():
+        errors = model.square()
     return errors * (errors.sum() > 1e-10 * model.square().sum())  # less than that is rounding
 
 
@@ -34,7 +37,7 @@ class Bench:
             empty.append(score(metric, corrupt.outputs, clean.episodes))
         self._wanted = model
         self.model, self.empty = (torch.cat(each).double().cpu() for each in (model, empty))
-        self.scale = null_errors(self.model, self.empty).mean().item()
+        self.scale = null_errors(self.model, self.empty, metric_name(metric)).mean().item()
 
     def _values(self, corrupt: Cache, start: int, edges: Float[Tensor, " edge"] | Chosen) -> Tensor:
         subject, episodes = self._contrast.subject, corrupt.episodes

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -21,9 +21,13 @@ from ticircuits.circuits.edges.statements import statements
 from ticircuits.circuits.nodes import EMBED, INPUTS, OUTPUT, Graph, Head, Reader
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.errors import InputError, require_choice
+from ticircuits.tasks import Episodes
 
 _FORMAT, _MOST_LINES = 1, 20
 Written = Sequence[Sequence[Any]]  # (sender, receiver, input) or (sender, receiver, input, role)
+Corrupter = Callable[[Episodes], Episodes]
+# The baseline of a circuit that was found against episodes, which it does not hold.
+GIVEN = "corrupt"
 
 
 def _several(part: Any) -> list:
@@ -92,7 +96,8 @@ class Circuit:
     """A set of edges of one model, from `find_circuit`, `make_circuit` or `load_circuit`.
 
     `circuit + edges` and `circuit - edges` give new circuits, where `edges` is a circuit or a list
-    as for `run_circuit`. These are untested, and so have no `performance`, `curve` or `baselines`.
+    as for `run_circuit`. These keep its `baseline`, but are untested, and so have no `performance`,
+    `curve` or `baselines`.
 
     Attributes:
         graph: The model's numbers of layers and heads.
@@ -100,6 +105,8 @@ class Circuit:
         scores: The `head_scores` of the model's heads, if they are known.
         division: The roles that it was searched by. Its role "other" is what these leave.
         evidence: What `find_circuit` measured, on episodes that its search did not see.
+        baseline: What its cut edges carry in `run_circuit`: that of its search, or "resample".
+        model: A checksum of the weights of the model that it is of.
 
     Examples:
         >>> mine = circuits.make_circuit(model, [("embed", [(1, 0), (1, 1)], "v", "label")])
@@ -113,6 +120,8 @@ class Circuit:
     scores: pd.DataFrame = field(default_factory=pd.DataFrame)
     division: tuple[str, ...] = ()
     evidence: Evidence | None = None
+    baseline: str | Corrupter = "resample"
+    model: str | None = None
 
     def __len__(self) -> int:
         return len(self.links)
@@ -126,16 +135,24 @@ class Circuit:
     def __hash__(self) -> int:
         return hash((self.graph, frozenset(self.links)))
 
+    def _links_of(self, edges: "Circuit | Written") -> list[Link]:
+        links = read_links(self.graph, edges)
+        if isinstance(edges, Circuit) and len({self.model, edges.model} - {None}) > 1:
+            raise InputError(
+                "These circuits are of two models, whose heads are unrelated. See compare_circuits."
+            )
+        return links
+
     def __add__(self, edges: "Circuit | Written") -> "Circuit":
         divisions = {self.division, edges.division if isinstance(edges, Circuit) else ()} - {()}
         if len(divisions) > 1 and any("other" in division for division in divisions):
             raise InputError("These circuits divide the tokens differently, so 'other' is unclear.")
-        links = read_links(self.graph, [*self.links, *read_links(self.graph, edges)])
+        links = read_links(self.graph, [*self.links, *self._links_of(edges)])
         return replace(self, links=tuple(links), division=max(divisions, default=()), evidence=None)
 
     def __sub__(self, edges: "Circuit | Written") -> "Circuit":
         """An edge that is named without a role goes at every role."""
-        gone = set(read_links(self.graph, edges))
+        gone = set(self._links_of(edges))
         for link in gone:
             if link.role is not None and link._replace(role=None) in self.links:
                 raise InputError(
@@ -286,6 +303,8 @@ class Circuit:
             "model": asdict(self.graph),
             "edges": edges,
             "division": self.division,
+            "baseline": self.baseline if isinstance(self.baseline, str) else GIVEN,
+            "weights": self.model,
             "tested_edges": _digest(edges),
             "scores": json.loads(self.scores.reset_index().to_json(orient="records")),
             "evidence": self.evidence and self.evidence.as_json(),
@@ -319,6 +338,13 @@ def load_circuit(path: files.PathLike) -> Circuit:
         evidence = stored["evidence"] and Evidence.from_json(stored["evidence"], graph)
         # Edges that were edited in the file are no longer those that were tested.
         is_tested = stored["tested_edges"] == _digest(stored["edges"])
+        searched_with = evidence.baselines.index[0] if evidence else "resample"
         return Circuit(
-            graph, links, scores, tuple(stored["division"]), evidence if is_tested else None
+            graph,
+            links,
+            scores,
+            tuple(stored["division"]),
+            evidence if is_tested else None,
+            stored.get("baseline", searched_with),
+            stored.get("weights"),
         )

@@ -61,7 +61,7 @@ def _matching(first: Circuit, second: Circuit) -> dict[Node, Node]:
 
 @checked
 def compare_circuits(
-    first: Circuit, second: Circuit, match: bool = True, by: str | None = None
+    first: Circuit, second: Circuit, match: bool | None = None, by: str | None = None
 ) -> pd.DataFrame:
     """The edges that two circuits share, and those that only one has.
 
@@ -69,7 +69,7 @@ def compare_circuits(
         first: A `Circuit`.
         second: A `Circuit` of a model with the same layers and heads, such as another seed's.
         match: Pair each layer's heads by what they do: their scores, and the edges that they have.
-            For two circuits of one model, pass False to compare heads by their numbers.
+            With False they go by their numbers, which is the default for circuits of one model.
         by: "role", to tell an edge at one role from the same edge at another, or at every token.
             By default roles are left out.
 
@@ -82,11 +82,13 @@ def compare_circuits(
     Examples:
         >>> edges = [[("embed", (1, h), "v"), ((1, h), "output", "readout")] for h in (0, 5)]
         >>> first, second = (circuits.make_circuit(model, each) for each in edges)
-        >>> circuits.compare_circuits(first, second).both.mean().item()
+        >>> circuits.compare_circuits(first, second, match=True).both.mean().item()
         1.0
     """
     if first.graph != second.graph:
         raise InputError(f"The circuits are of unlike models: {first.graph}, and {second.graph}.")
+    if match is None:
+        match = first.model is None or first.model != second.model
     if by is not None:
         require_choice("value of by", by, ["role"])
         if len({first.division, second.division} - {()}) > 1:

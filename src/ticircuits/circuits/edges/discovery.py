@@ -1,22 +1,24 @@
 """Finding a circuit: few edges that give the model's own outputs, with the evidence for it."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
-import numpy as np
 import torch
+from jaxtyping import Int
+from torch import Tensor
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.edges.assessment import Candidate, Pair, assessed
 from ticircuits.circuits.edges.bench import Bench
-from ticircuits.circuits.edges.circuit import Circuit
+from ticircuits.circuits.edges.circuit import GIVEN, Circuit
 from ticircuits.circuits.edges.masks import EdgeSpace, roles_to_split_by
 from ticircuits.circuits.edges.running import Corruption, corrupted
 from ticircuits.circuits.edges.scoring import edge_scores
 from ticircuits.circuits.edges.search import Search
 from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.metrics import Metric, accuracy, graded_form, margin, metric_name
-from ticircuits.circuits.subject import Anatomy, Model
+from ticircuits.circuits.running import per_episode
+from ticircuits.circuits.subject import Model, subject_for
 from ticircuits.errors import InputError
 from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes, correctness
@@ -27,37 +29,49 @@ _LARGE_MODEL = 10_000_000  # parameters
 _MOST_FLOATS = 2**25  # of the residual stream, over all the layers and episodes of one set
 
 
-def _split(
-    episodes: Episodes, fresh: Episodes | Sequence[Episodes] | None, corrupt: Corruption, most: int
+def _paired(clean: Episodes, corrupt: Corruption) -> Pair:
+    other = corrupted(corrupt, clean)
+    if isinstance(other, Episodes):
+        clean.require_aligned(other)
+    return clean, other
+
+
+def _taken(pair: Pair, index: Int[Tensor, " chosen"]) -> Pair:
+    clean, other = pair
+    if len(index) < 2:
+        raise InputError("find_circuit needs at least 4 different episodes.")
+    return clean.take(index), other if isinstance(other, str) else other.take(index)
+
+
+def _lots(episodes: Episodes) -> Int[Tensor, " batch"]:
+    """A random rank for each, whatever their order. Copies and counterfactuals share one."""
+    return scrambled(episodes.numbers).unique(return_inverse=True)[1].cpu()
+
+
+def _halves(episodes: Episodes, corrupt: Corruption) -> list[Pair]:
+    pair, sides = _paired(episodes, corrupt), _lots(episodes) % 2
+    return [_taken(pair, (sides == side).nonzero()[:, 0]) for side in (0, 1)]
+
+
+def _with_fresh(
+    episodes: Episodes, fresh: Episodes | tuple[Episodes, Episodes], corrupt: Corruption
 ) -> list[Pair]:
-    """For the search and for the test. Their order is random, whatever order they came in."""
-    tested, against = (fresh, corrupt) if isinstance(fresh, Episodes | None) else fresh
-    if tested is not None and isinstance(corrupt, Episodes) != isinstance(against, Episodes):
+    if isinstance(corrupt, Episodes) == isinstance(fresh, Episodes):
         raise InputError("Give fresh=(clean, corrupt) with corrupt episodes, and only then.")
-    if tested is not None and against is corrupt and isinstance(corrupt, Episodes):
-        raise InputError(
-            "With corrupt episodes, the fresh ones need theirs: fresh=(clean, corrupt)."
-        )
-
-    def shuffled(clean: Episodes, other: Corruption, part: slice) -> Pair:
-        other = corrupted(other, clean)
-        if isinstance(other, Episodes):
-            clean.require_aligned(other)
-        _, distinct = np.unique(scrambled(clean.fingerprints).cpu().numpy(), return_index=True)
-        rows = torch.as_tensor(distinct[part][:most].copy())
-        if len(rows) < 2:
-            raise InputError("find_circuit needs at least 4 different episodes.")
-        return clean[rows], other if isinstance(other, str) else other[rows]
-
-    if tested is None:
-        return [shuffled(episodes, corrupt, slice(half, None, 2)) for half in (0, 1)]
+    tested, against = (fresh, corrupt) if isinstance(fresh, Episodes) else fresh
     if shared := int(torch.isin(tested.numbers.cpu(), episodes.numbers.cpu()).sum()):
         raise InputError(
             f"{shared} of the fresh episodes are also among those searched, or are counterfactuals "
             "of them. Draw them with another seed, or leave out `fresh` to have half set aside. "
             "Corrupt episodes go in `corrupt=`."
         )
-    return [shuffled(episodes, corrupt, slice(None)), shuffled(tested, against, slice(None))]
+    return [_paired(episodes, corrupt), _paired(tested.after(episodes), against)]
+
+
+def _sample(pair: Pair, most: int, batch: int) -> Pair:
+    """At most that many. Several batches are shuffled, since they may have come sorted."""
+    chosen = _lots(pair[0]).argsort(stable=True)[:most]
+    return _taken(pair, chosen if len(chosen) > batch else chosen.sort().values)
 
 
 def _require_behaviour(bench: Bench, metric: Metric) -> None:
@@ -98,7 +112,7 @@ def find_circuit(
         model: Any HookedTransformer whose residual stream is the sum of its parts.
         episodes: To search on. With under 500 or so, the circuit may miss `keep` on fresh ones.
         fresh: To test on; with corrupt episodes, a tuple of clean and corrupt ones. By default half
-            of `episodes` are set aside.
+            of `episodes` are set aside. For a metric, their `rows` go on from those of `episodes`.
         keep: The R² to reach; see `circuit_agreement`.
         method: What a cut edge carries: "mean", the default, "resample" or "zero".
         metric: For `performance`. The search follows it too, but in place of accuracy the margin.
@@ -118,7 +132,8 @@ def find_circuit(
         >>> circuit.sparse, "induction" in set(circuit.table.role)
         (True, True)
     """
-    anatomy = Anatomy(model)
+    subject = subject_for(model, episodes)
+    anatomy = subject.anatomy
     space = EdgeSpace(anatomy.graph, roles_to_split_by(episodes, by))
     is_large = sum(p.numel() for p in model.parameters()) > _LARGE_MODEL
     budget = budget if budget is not None else 100 if is_large else 300
@@ -130,15 +145,25 @@ def find_circuit(
         raise InputError(f"size must be from 1 to the model's {len(space):,} edges, got {size}.")
     if corrupt is not None and method not in (None, "mean"):
         raise InputError("Give corrupt episodes or an ablation method, not both.")
-    floats = episodes.tokens.shape[1] * anatomy.cfg.d_model * anatomy.graph.n_layers
     against = corrupt if corrupt is not None else method or "mean"
-    search, test = _split(episodes, fresh, against, max(16, _MOST_FLOATS // floats))
-    graded = graded_form(metric)
+    search, test = (
+        _halves(episodes, against) if fresh is None else _with_fresh(episodes, fresh, against)
+    )
+    most = max(
+        16, _MOST_FLOATS // (episodes.tokens.shape[1] * anatomy.d_model * anatomy.graph.n_layers)
+    )
     batch = 8 if is_large else 24
+    if fresh is None:
+        subject.require_free_order("Without `fresh`, find_circuit")
+    if not subject.needs_all_episodes:
+        search, test = _sample(search, most, batch), _sample(test, most, batch=most)
+    graded = graded_form(metric)
     for role in space.roles or ():
         test[0].role(role)
+    per_episode(model, test[0], graded)  # what is wrong with the test should show before the search
 
     contrast = Contrast(model, *search)
+    contrast.require_same_roles(space.roles or ())
     bench = Bench(contrast, space, graded, batch)
     _require_behaviour(bench, graded)
     passes = islice(contrast.edge_passes("A circuit", size=batch), -(-_SCORED_EPISODES // batch))
@@ -153,4 +178,6 @@ def find_circuit(
             (found, scores), irreducible = searcher.of_size(estimates.abs(), size, budget), False
     del bench, searcher, contrast  # their passes are as large as those of the test
     candidate = Candidate(space, found, scores, estimates, irreducible)
-    return assessed(model, candidate, test, metric, keep, each_edge=budget > 0)
+    circuit = assessed(model, candidate, test, metric, keep, each_edge=budget > 0)
+    baseline = GIVEN if isinstance(against, Episodes) else against
+    return replace(circuit, baseline=baseline, model=anatomy.checksum())

@@ -41,9 +41,9 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> Interval:
 def circuit_agreement(table: pd.DataFrame) -> pd.Series:
     """How closely a circuit follows its model, episode by episode.
 
-    R² is 1 minus the circuit's squared error from the model, as a share of the error of the better
-    of two blind predictions: zero, or the circuit with no edges. A circuit can keep the mean and
-    still have a low R².
+    R² is 1 minus the circuit's squared error from the model, as a share of that of the circuit with
+    no edges. For a margin or an output, a prediction of zero takes its place if it is better. A
+    circuit can keep the mean and still have a low R².
 
     Args:
         table: From `run_circuit`.
@@ -62,8 +62,9 @@ def circuit_agreement(table: pd.DataFrame) -> pd.Series:
     if not {"model", "circuit", "empty"} <= set(table):
         raise InputError("circuit_agreement needs a table from run_circuit.")
     model, circuit, empty = (table[name].to_numpy(float) for name in ("model", "circuit", "empty"))
-    blind = null_errors(torch.tensor(model), torch.tensor(empty)).numpy()
-    gaps, are_margins = model - empty, "metric" not in table
+    metric = table["metric"].iloc[0] if "metric" in table else "margin"
+    blind = null_errors(torch.tensor(model), torch.tensor(empty), metric).numpy()
+    gaps, are_margins = model - empty, metric == "margin"
     has_gap = blind.any() and abs(gaps.mean()) > 2 * gaps.std() / len(gaps) ** 0.5
     rows = {
         "r2": _ratio(blind - (circuit - model) ** 2, blind) if blind.any() else _UNKNOWN,

@@ -54,8 +54,8 @@ def _places(graph: Graph, roles: Sequence[str | None], links: Sequence[Link]) ->
 
 
 def _tokens_of(episodes: Episodes, role: str | None, division: Sequence[str]) -> Tensor:
-    """In a `division`, "other" is what its roles leave, however these episodes are divided."""
-    if role == "other" and division:
+    """In a `division` that has it, "other" is what its roles leave, on any episodes."""
+    if role == "other" and "other" in division:
         named = [episodes.role(name) for name in ("query", *division) if name != "other"]
         return episodes.real_tokens & ~torch.stack(named).any(dim=0)
     return episodes.real_tokens if role is None else episodes.role(role)

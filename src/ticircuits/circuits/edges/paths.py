@@ -20,7 +20,8 @@ from ticircuits.circuits.nodes import (
     NodeLike,
     Reader,
 )
-from ticircuits.circuits.subject import Cache, Model
+from ticircuits.circuits.subject import Model
+from ticircuits.circuits.subject.cache import Cache
 from ticircuits.errors import InputError, require_choice
 from ticircuits.tasks import Episodes
 
@@ -47,16 +48,16 @@ def patch_routes(
     subject, anatomy, graph = contrast.subject, contrast.subject.anatomy, contrast.subject.graph
     anatomy.require_edges("Path patching")
     sides = [s for s in INPUTS if any(r.input == s for each in routes.values() for r in each)]
-    n_paths = sum(map(len, routes.values())) * len(places)
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
-        subject.require_additive(base, "Path patching")
+        anatomy.require_additive(base, "Path patching")
         before, masks = score(metric, base.outputs, episodes), places.masks(episodes)
         for senders, readers in routes.items():
             named, found = _sender_levels(graph, senders), {}
             change = torch.zeros_like(base["resid_pre", 0])
             for node in senders:
-                change += anatomy.written_by(node, source) - anatomy.written_by(node, base)
+                change += anatomy.written_by(node, source.values)
+                change -= anatomy.written_by(node, base.values)
             for place, mask in masks.items():
                 for group in _side_by_side(graph, readers):
                     results = subject.each_reader(base, change * mask[..., None], group)
@@ -64,11 +65,19 @@ def patch_routes(
                         found[reader, place] = score(metric, outputs, episodes) - before
             for reader in readers:
                 for place in masks:
-                    key = (*named, *graph.levels(reader.node), reader.input, *place)
-                    yield key, found[reader, place]
+                    path = (*named, *graph.levels(reader.node), reader.input)
+                    yield path, place, found[reader, place]
 
-    levels = [*PATH_LEVELS, *places.levels]
-    table = effect_table(contrast, direction, metric, sides, levels, n_paths, patches)
+    table = effect_table(
+        contrast,
+        places,
+        patches,
+        direction=direction,
+        metric=metric,
+        sites=sides,
+        levels=PATH_LEVELS,
+        n_parts=sum(map(len, routes.values())),
+    )
     table.attrs["site"] = "paths"
     is_plain = all(table.index.levels[n].dtype == int for n in range(4))
     return table.sort_index() if is_plain and not places.levels else table
@@ -108,7 +117,7 @@ def patch_paths(
         together: Patch all the senders at once, into the receivers that follow them all.
         by: "role" or "position", for a row for each. By default all tokens are patched at once.
         roles: Patch only at the tokens of these roles.
-        positions: Patch only at these positions.
+        positions: Patch only at these positions of each prompt. Negative ones count from its end.
 
     Returns:
         The columns of `patch`, by (sender_layer, sender_head, receiver_layer, receiver_head,
@@ -123,7 +132,8 @@ def patch_paths(
         raise InputError("An ablation has no corrupt run to denoise. Use direction='noise'.")
     for side in inputs:
         require_choice("input", side, INPUTS)
-    contrast, places = Contrast(model, clean, corrupt), Places(clean, by, roles, positions)
+    contrast = Contrast(model, clean, corrupt)
+    places = Places(contrast, by, roles, positions)
     graph = contrast.subject.graph
     sending = list[Node](graph.heads) if senders is None else graph.check(senders, [EMBED])
     receiving = graph.heads if receivers is None else graph.check(receivers, [OUTPUT])

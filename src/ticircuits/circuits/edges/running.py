@@ -1,12 +1,10 @@
 """Writing a circuit down, and running it."""
 
-from collections.abc import Callable
-
 import pandas as pd
 import torch
 
 from ticircuits.boundary import checked
-from ticircuits.circuits.edges.circuit import Circuit, Written, read_links
+from ticircuits.circuits.edges.circuit import GIVEN, Circuit, Corrupter, Written, read_links
 from ticircuits.circuits.edges.evidence import by_episode
 from ticircuits.circuits.edges.masks import mask_of_links
 from ticircuits.circuits.edges.wirings import Masked
@@ -18,7 +16,7 @@ from ticircuits.errors import InputError
 from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
 
-Corruption = str | Episodes | Callable[[Episodes], Episodes]
+Corruption = str | Episodes | Corrupter
 
 
 def corrupted(corrupt: Corruption, episodes: Episodes) -> str | Episodes:
@@ -46,9 +44,10 @@ def make_circuit(model: Model, edges: Written, episodes: Episodes | None = None)
         >>> len(circuits.make_circuit(model, [("embed", [(0, 0), (0, 1)], ["q", "k"])]))
         4
     """
-    graph = Anatomy(model).graph
+    anatomy = Anatomy(model)
+    links = tuple(read_links(anatomy.graph, edges))
     scores = pd.DataFrame() if episodes is None else head_scores(model, episodes)
-    return Circuit(graph, tuple(read_links(graph, edges)), scores)
+    return Circuit(anatomy.graph, links, scores, model=anatomy.checksum())
 
 
 @checked
@@ -57,7 +56,7 @@ def run_circuit(
     model: Model,
     episodes: Episodes,
     circuit: Circuit | Written,
-    corrupt: Corruption = "resample",
+    corrupt: Corruption | None = None,
     metric: Metric = margin,
 ) -> pd.DataFrame:
     """Run the model with only some edges. Every other edge carries a baseline.
@@ -71,8 +70,8 @@ def run_circuit(
             is that of the token at which the edge is read; episodes of our tasks also know "pair"
             and "label". Each of the four may be a list, for every edge among its members.
         corrupt: What a cut edge carries: "resample", "mean" or "zero", corrupt episodes, or a
-            function such as `flip_links` that makes them. To repeat the test of `find_circuit`,
-            give what it was given: its default is "mean".
+            function such as `flip_links` that makes them. By default, what the circuit was found
+            with, or "resample" for one that you wrote.
         metric: `margin`, `output` or your own.
 
     Returns:
@@ -93,20 +92,25 @@ def run_circuit(
         True
     """
     links = read_links(Anatomy(model).graph, circuit)
-    for role in {link.role for link in links if link.role is not None}:
+    roles = list({link.role for link in links if link.role is not None})
+    for role in roles:
         if role != "other" and not episodes.role(role).any():
             raise InputError(f"No token of these episodes has the role '{role}'.")
-    division = circuit.division if isinstance(circuit, Circuit) else ()
+    if corrupt is None:
+        corrupt = circuit.baseline if isinstance(circuit, Circuit) else "resample"
+        if corrupt == GIVEN:
+            raise InputError("This circuit was found against corrupt episodes. Give `corrupt=`.")
     contrast = Contrast(model, episodes, corrupted(corrupt, episodes))
+    contrast.require_same_roles(roles)
+    division = circuit.division if isinstance(circuit, Circuit) else ()
     subject, rows = contrast.subject, []
     with counting("Running a circuit", len(episodes)) as advance:
         for clean, other in contrast.edge_passes("A circuit"):
-            ran, start = clean.episodes, contrast.start(clean, other)
-            wiring = Masked(
-                subject.anatomy, other, start, *mask_of_links(subject.graph, links, ran, division)
-            )
-            outputs = clean.outputs, subject.outputs_rewired(ran, wiring), other.outputs
-            rows.append(torch.stack([score(metric, each, ran) for each in outputs], dim=1))
-            advance(len(ran.scored))
+            chunk = clean.episodes
+            mask, kinds = mask_of_links(subject.graph, links, chunk, division)
+            wiring = Masked(subject.anatomy, other, contrast.start(clean, other), mask, kinds)
+            outputs = clean.outputs, subject.outputs_rewired(chunk, wiring), other.outputs
+            rows.append(torch.stack([score(metric, each, chunk) for each in outputs], dim=1))
+            advance(len(chunk))
     whole, kept, empty = torch.cat(rows).double().cpu().T
     return by_episode(whole, kept, empty, metric)

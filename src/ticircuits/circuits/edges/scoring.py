@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
@@ -16,8 +15,9 @@ from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.intervening.patch_tables import Places, agreement_table
 from ticircuits.circuits.intervening.patching import gradients_of
 from ticircuits.circuits.metrics import Metric, margin, score
-from ticircuits.circuits.nodes import PATH_LEVELS, Node, Reader
-from ticircuits.circuits.subject import EMBEDDING, Cache, Model
+from ticircuits.circuits.nodes import PATH_LEVELS, Reader
+from ticircuits.circuits.subject import Model
+from ticircuits.circuits.subject.cache import EMBEDDING, Cache
 from ticircuits.errors import InputError
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting
@@ -57,21 +57,14 @@ def _chunk_scores(
     """Summed over the chunk: each sender's change, along each reader's slope."""
     anatomy, graph, (clean, corrupt) = contrast.subject.anatomy, space.graph, runs
     start, kinds = contrast.start(*runs), space.kinds_of(clean.episodes)
-    by_site: dict[tuple, list[Node]] = {}
-    for node in graph.senders:
-        by_site.setdefault(anatomy.site_of(node), []).append(node)
     columns = []
-    for site, nodes in by_site.items():
+    for site, nodes in anatomy.by_site(graph.senders).items():
         changes = changes_of(anatomy, nodes, corrupt[site][:, start:], clean[site][:, start:])
         changes = changes.permute(2, 0, 1, 3)[None]
         if kinds is not None:
             changes = changes * kinds[:, None, :, start:, None]
-        # The readers are in order of depth, and only the later ones read these senders.
-        first = sum(graph.depth(reader.node) <= graph.depth(nodes[0]) for reader in graph.readers)
-        later = slopes[first:].flatten(1) @ changes.flatten(0, 1).flatten(1).T
-        columns.append(
-            torch.nn.functional.pad(later, (0, 0, first, 0)).unflatten(1, (-1, len(nodes)))
-        )
+        scores = slopes.flatten(1) @ changes.flatten(0, 1).flatten(1).T
+        columns.append(scores.unflatten(1, (-1, len(nodes))))
     return torch.cat(columns, dim=2).transpose(0, 1)
 
 
@@ -92,32 +85,27 @@ def edge_scores(
     require_gradients("Scoring edges")
     if steps < 1:
         raise InputError(f"steps must be at least 1, got {steps}.")
-    floats = (
-        len(space.graph.readers)
-        * contrast.clean.tokens.shape[1]
-        * contrast.subject.anatomy.cfg.d_model
-    )
+    stream = contrast.clean.tokens.shape[1] * contrast.subject.anatomy.d_model
+    floats = len(space.graph.readers) * stream
     size = max(1, min(_MOST_EPISODES_A_PASS, _FLOATS_FOR_ALL_READERS // floats))
     total, count = torch.zeros((), dtype=torch.float64), 0
     with counting("Scoring edges", len(contrast.clean)) as advance:
         for runs in passes or contrast.edge_passes("Scoring edges", size):
             slopes = _slopes(contrast, runs, metric, steps, by_gap)
             total = total + _chunk_scores(contrast, runs, space, slopes).cpu().double()
-            count += len(runs[0].episodes.scored)
-            advance(len(runs[0].episodes.scored))
+            count += len(runs[0].episodes)
+            advance(len(runs[0].episodes))
     return space.values(total / count)
 
 
 def _index(space: EdgeSpace) -> pd.MultiIndex:
-    graph = space.graph
-    senders = np.array([graph.levels(node) for node in graph.senders], object)[space.senders]
-    readers = np.array([(*graph.levels(n), side) for n, side in graph.readers], object)[
-        space.readers
+    levels = space.graph.levels
+    rows = [
+        (*levels(link.sender), *levels(link.receiver), link.input, link.role or "query")
+        for link in space.links(torch.arange(len(space)))
     ]
-    keys = pd.DataFrame(np.hstack([senders, readers]), columns=PATH_LEVELS).infer_objects()
-    if space.roles:
-        keys["role"] = np.array(space.roles)[space.kinds]
-    return pd.MultiIndex.from_frame(keys)
+    index = pd.MultiIndex.from_tuples(rows, names=[*PATH_LEVELS, "role"])
+    return index if space.roles else index.droplevel("role")
 
 
 @checked
@@ -139,13 +127,13 @@ def score_edges(
         model: Any HookedTransformer whose residual stream is the sum of its parts.
         clean: Both runs are scored against these episodes' targets.
         corrupt: Episodes, or "mean", "zero" or "resample" to ablate the path.
-        metric: `margin`, `accuracy`, `output` or your own.
+        metric: `margin`, `output` or any other that has a gradient.
         steps: Points on that line.
         by: "role", for a row for each role of the token at which an edge is read.
 
     Returns:
-        The estimated `effect` of corrupting each edge, with the index of `patch_paths`. The
-        embedding, MLPs and the output are all included.
+        The estimated `effect` of corrupting each edge, over the `n` episodes that have its role,
+        with the index of `patch_paths`. The embedding, MLPs and the output are all included.
 
     Examples:
         >>> len(circuits.score_edges(model, episodes))
@@ -155,7 +143,12 @@ def score_edges(
     """
     contrast = Contrast(model, clean, corrupt)
     space = EdgeSpace(contrast.subject.graph, roles_to_split_by(clean, by))
-    return pd.DataFrame({"effect": edge_scores(contrast, space, metric, steps)}, _index(space))
+    contrast.require_same_roles(space.roles or ())
+    kinds = space.kinds_of(clean)
+    counts = torch.tensor([len(clean)]) if kinds is None else kinds.any(dim=2).sum(dim=1).cpu()
+    n = counts[space.kinds]
+    effects = edge_scores(contrast, space, metric, steps) * len(clean) / n
+    return pd.DataFrame({"effect": effects, "n": n}, _index(space))
 
 
 @checked
@@ -174,8 +167,8 @@ def edge_agreement(
         model: Any HookedTransformer whose residual stream is the sum of its parts.
         clean: Both runs are scored against these episodes' targets.
         corrupt: Episodes, or "mean", "zero" or "resample" to ablate the path.
-        metric: `margin`, `accuracy`, `output` or your own.
-        steps: Points on that line.
+        metric: `margin`, `output` or any other that has a gradient.
+        steps: As for `score_edges`.
         top: How many of the largest estimates to patch exactly.
 
     Returns:
@@ -193,6 +186,5 @@ def edge_agreement(
     routes: Routes = {}
     for link in space.links(scores.abs().argsort(descending=True)[:top]):
         routes.setdefault((link.sender,), []).append(Reader(link.receiver, link.input))
-    exact = patch_routes(contrast, routes, Places(clean), "noise", metric).effect
-    estimates = dict(zip(_index(space), scores.tolist(), strict=True))
-    return agreement_table(exact, pd.Series([estimates[key] for key in exact.index], exact.index))
+    exact = patch_routes(contrast, routes, Places(contrast), "noise", metric).effect
+    return agreement_table(exact, pd.Series(scores, _index(space)).reindex(exact.index))

@@ -51,7 +51,8 @@ class Search:
 
     def of_size(self, scores: Scores, size: int, steps: int) -> tuple[Chosen, Scores]:
         """The best circuit of that size that turns up, and the order that it came from."""
-        orders = [scores, *(order for order, _ in self._refining(scores, size, steps, False))]
+        refined = self._refined(scores, size, steps, resize=False)
+        orders = [scores, *(order for order, _ in refined)]
         circuits = [self._space.best(order, size) for order in orders]
         best = min(range(len(orders)), key=lambda n: self._bench.errors(circuits[n]).mean())
         return circuits[best], orders[best]
@@ -59,14 +60,15 @@ class Search:
     def smallest(self, scores: Scores, steps: int) -> tuple[Chosen, Scores]:
         """The smallest circuit that passes, by the given order or by the learned one."""
         found = self._enough(scores, 16, precision=0.25)
-        for order, size in list(self._refining(scores, int(found.sum()), steps, True))[-1:]:
-            if (other := self._enough(order, size, precision=0.03)).sum() <= found.sum():
-                found, scores = other, order
-        return found, scores
+        if not steps:
+            return found, scores
+        order, size = self._refined(scores, int(found.sum()), steps, resize=True)[-1]
+        other = self._enough(order, size, precision=0.03)
+        return (other, order) if other.sum() <= found.sum() else (found, scores)
 
-    def _refining(
-        self, scores: Scores, size: float, steps: int, resize: bool
-    ) -> Iterator[tuple[Scores, int]]:
+    def _refined(
+        self, scores: Scores, size: float, steps: int, *, resize: bool
+    ) -> list[tuple[Scores, int]]:
         """Learn which edges belong together: a score for each, of which the best `size` are kept.
 
         The cut is hard, and its gradient passes straight through. Fading noise gives edges near
@@ -76,6 +78,7 @@ class Search:
         logits = (scores + 1e-6 * scores.max() + 1e-30).log().float().requires_grad_()
         optimiser = torch.optim.Adam([logits], _LEARNING_RATE, eps=1e-12)
         random, recent = generator(0, "masks"), 1 - self._keep
+        results = []
         for step in range(steps):
             noise = torch.randn(len(logits), generator=random) * _NOISE * (1 - step / steps)
             with torch.enable_grad():
@@ -92,7 +95,8 @@ class Search:
                 size = min(max(size, 1), len(logits))
             self._advance(1)
             if step + 1 in (steps * 8 // 10, steps * 9 // 10, steps):
-                yield logits.detach().exp(), round(size)
+                results.append((logits.detach().exp(), round(size)))
+        return results
 
     def _without(self, edges: Chosen, groups: list[Chosen]) -> Chosen:
         """Each group in turn goes if the circuit can do without it."""

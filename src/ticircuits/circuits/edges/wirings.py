@@ -1,13 +1,14 @@
 """Two stand-ins for the residual stream: one that cuts edges, and one that measures them."""
 
-from collections.abc import Callable
+from functools import reduce
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ticircuits.circuits.nodes import Head, Node, Reader
-from ticircuits.circuits.subject import EMBEDDING, Anatomy, Cache
+from ticircuits.circuits.nodes import EMBED, Head, Node, Reader, head_numbers
+from ticircuits.circuits.subject import Anatomy
+from ticircuits.circuits.subject.cache import Cache
 
 Streams = Float[Tensor, "batch pos node d_model"]
 # For each kind of token, 1 at the edges that are kept and 0 at those that are cut.
@@ -15,17 +16,12 @@ EdgeMask = Float[Tensor, "kind reader sender"]
 Kinds = Bool[Tensor, "kind batch pos"]
 
 
-def _head_numbers(anatomy: Anatomy, nodes: list[Node]) -> list[int] | slice:
-    heads = [node.head for node in nodes if isinstance(node, Head)]
-    return slice(None) if len(heads) == anatomy.graph.n_heads else heads
-
-
 def changes_of(anatomy: Anatomy, nodes: list[Node], values: Tensor, before: Tensor) -> Streams:
     """What some heads of one layer, or one other node, write beyond what they did before."""
     if not isinstance(nodes[0], Head):
         return (values - before)[:, :, None]
-    heads = _head_numbers(anatomy, nodes)
-    return anatomy.written(nodes[0].layer, values - before[:, :, heads], heads)
+    heads = head_numbers(nodes)
+    return anatomy.project(nodes[0].layer, "o", values - before[:, :, heads], heads)
 
 
 class Masked:
@@ -44,31 +40,21 @@ class Masked:
         self._is_read = (mask.any(dim=0).any(dim=0) | mask.requires_grad).tolist()
         self._columns: list[int] = []
         self._changes: list[Streams] = []
-        self._is_narrow = False
-
-    def _rows(self, whole: Tensor) -> Tensor:
-        if self._is_narrow:
-            return self.earlier.episodes.at_answer(whole)[:, None]
-        return whole[:, self.start :]
-
-    def narrow(self, rows: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        self._changes, self._is_narrow = [rows(each) for each in self._changes], True
-        return rows
 
     def runs(self, node: Node) -> bool:
         return self._is_read[self._anatomy.graph.sender_numbers[node]]
 
     def write(self, nodes: list[Node], values: Tensor) -> None:
-        before = self._rows(self.earlier[self._anatomy.site_of(nodes[0])])
+        before = self.earlier[self._anatomy.site_of(nodes[0])][:, self.start :]
         self._changes.append(changes_of(self._anatomy, nodes, values, before))
         self._columns += [self._anatomy.graph.sender_numbers[node] for node in nodes]
 
     def read(self, readers: list[Reader]) -> Streams:
-        stream = self._rows(self._anatomy.stream_at(readers[0].node, self.earlier))
+        stream = self._anatomy.stream_at(readers[0].node, self.earlier)[:, self.start :]
         rows = [self._anatomy.graph.reader_numbers[reader] for reader in readers]
         weights = self._mask[:, rows][:, :, self._columns]
         if self._kinds is not None:
-            weights = torch.tensordot(self._rows(self._kinds).flatten(0, 1), weights, dims=1)
+            weights = torch.tensordot(self._kinds[:, self.start :].flatten(0, 1), weights, dims=1)
         if len(self._changes) > 1:
             self._changes = [torch.cat(self._changes, dim=2)]
         changes = self._changes[0].flatten(0, 1)
@@ -82,12 +68,9 @@ class Traced:
 
     def __init__(self, anatomy: Anatomy, clean: Cache, start: int, embedding: Tensor) -> None:
         self.earlier, self.start, self._anatomy = clean, start, anatomy
-        self._written: list[tuple[float, Tensor]] = []
-        self._streams = {-1.0: embedding[:, start:].detach().requires_grad_()}
+        embedding = embedding[:, start:].detach().requires_grad_()
+        self._written: list[tuple[float, Tensor]] = [(-1, embedding)]  # with each one's depth
         self.reads: list[tuple[list[Reader], Streams]] = []
-
-    def narrow(self, rows: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        return lambda every: every  # the slopes are kept for all the tokens alike
 
     def runs(self, node: Node) -> bool:
         return True
@@ -96,16 +79,12 @@ class Traced:
         node, anatomy = nodes[0], self._anatomy
         if isinstance(node, Head):
             values = anatomy.written_together(node.layer, values) + anatomy.bias(node.layer, "o")
-        if anatomy.site_of(node) != EMBEDDING:  # which is the given one
+        if node != EMBED:  # which is the given one
             self._written.append((anatomy.graph.depth(node), values))
 
     def read(self, readers: list[Reader]) -> Streams:
         depth = self._anatomy.graph.depth(readers[0].node)
-        if depth not in self._streams:
-            before = max(self._streams)
-            since = (written for at, written in self._written if before <= at < depth)
-            self._streams[depth] = sum(since, self._streams[before])
-        self.reads.append(
-            (readers, self._streams[depth][:, :, None].expand(-1, -1, len(readers), -1))
-        )
-        return self.reads[-1][1]
+        stream = reduce(torch.add, [written for at, written in self._written if at < depth])
+        copies = stream[:, :, None].expand(-1, -1, len(readers), -1)
+        self.reads.append((readers, copies))
+        return copies

@@ -1,7 +1,7 @@
 """Ablation: replace the outputs of some heads or MLPs, and see what is lost."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
 
 import pandas as pd
 import torch
@@ -17,8 +17,9 @@ from ticircuits.circuits.metrics import (
     metric_name,
     score,
 )
-from ticircuits.circuits.nodes import Head, Node, NodeLike
-from ticircuits.circuits.subject import Anatomy, Cache, Model, Outputs, Subject, steady_subject
+from ticircuits.circuits.nodes import Head, Node, NodeLike, head_numbers
+from ticircuits.circuits.subject import Anatomy, Model, Subject, subject_for
+from ticircuits.circuits.subject.cache import Cache, Outputs
 from ticircuits.circuits.subject.editing import editing, watching_calls
 from ticircuits.errors import InputError
 from ticircuits.intervals import mean_interval, share_interval
@@ -26,6 +27,26 @@ from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes, correctness
 
 _LEAST_LEAD = 0.1
+
+
+class _Ablation(ContextDecorator):
+    """It can be entered any number of times."""
+
+    def __init__(self, baseline: Baseline, nodes: list[Node], role: str | None) -> None:
+        self._baseline, self._nodes, self._role = baseline, nodes, role
+        self._undo: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        anatomy = self._baseline.anatomy
+        with ExitStack() as undo:
+            call = undo.enter_context(watching_calls(anatomy.model))
+            undo.enter_context(
+                editing(anatomy, self._baseline.edits(self._nodes, self._role, call))
+            )
+            self._undo.append(undo.pop_all())
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.pop().close()
 
 
 @checked
@@ -46,8 +67,7 @@ def ablate(
         method: What they write instead. "zero" is the paper's method, but takes the model off its
             distribution. "mean" is their mean at each position over `reference`, and "resample"
             their output on one of those episodes.
-        reference: Episodes, for "mean" and "resample". If most have one answer, those of our tasks
-            are balanced with their reversed queries, and others are refused.
+        reference: Episodes, for "mean" and "resample". Those of our tasks are balanced.
         seed: Draws the donors of "resample".
         role: Ablate only at the tokens of this role, such as "query".
 
@@ -65,14 +85,7 @@ def ablate(
         raise InputError("Zero ablation uses no reference. Add method='mean' or 'resample'.")
     if method != "resample" and seed:
         raise InputError("Only method='resample' uses a seed.")
-    baseline = Baseline(anatomy, method, reference, nodes, seed)
-
-    @contextmanager
-    def ablated() -> Iterator[None]:
-        with watching_calls(model) as call, editing(anatomy, baseline.edits(nodes, role, call)):
-            yield
-
-    return ablated()
+    return _Ablation(Baseline(anatomy, method, reference, nodes, seed), nodes, role)
 
 
 @checked
@@ -91,8 +104,7 @@ def keep_only(
         model: Any HookedTransformer.
         heads: A list of (layer, head) to keep.
         method: What the other heads write instead: "zero", "mean" or "resample", as in `ablate`.
-        reference: Episodes, for "mean" and "resample". If most have one answer, those of our tasks
-            are balanced with their reversed queries, and others are refused.
+        reference: Episodes, for "mean" and "resample". Those of our tasks are balanced.
         seed: Draws the donors of "resample".
         role: Ablate only at the tokens of this role, such as "query".
 
@@ -115,8 +127,8 @@ def outputs_without(
 ) -> Iterable[Outputs]:
     """For each set of nodes, the outputs with that set ablated."""
     nodes = [node for each in sets for node in each]
-    if len({subject.anatomy.site_of(node) for node in nodes}) == 1 and isinstance(nodes[0], Head):
-        heads = [[node.head for node in each if isinstance(node, Head)] for each in sets]
+    if len(subject.anatomy.by_site(nodes)) == 1 and isinstance(nodes[0], Head):
+        heads = [head_numbers(each) for each in sets]
         return subject.each_head_set(cache, baseline.patches(nodes, cache)[0], heads)
     return (subject.outputs_with(cache, *baseline.patches(each, cache)) for each in sets)
 
@@ -132,15 +144,15 @@ def scores_without(
     """The metric with nothing ablated, and then with each set. A batch of sets in one layer is
     quicker than a mixed one."""
     nodes = [node for sets in batches for each in sets for node in each]
-    subject = steady_subject(model, episodes)
+    subject = subject_for(model, episodes)
     baseline, columns = Baseline(subject.anatomy, method, episodes, nodes), []
     with counting("Ablating", sum(map(len, batches)) * len(episodes)) as advance:
         for chunk in subject.chunks(episodes):
-            cache = subject.prepare(chunk.to_run())
-            rows = [score(metric, cache.outputs, cache.episodes)]
+            cache = subject.prepare(chunk)
+            rows = [score(metric, cache.outputs, chunk)]
             for sets in batches:
                 for outputs in outputs_without(subject, cache, baseline, sets):
-                    rows.append(score(metric, outputs, cache.episodes))
+                    rows.append(score(metric, outputs, chunk))
                     advance(len(chunk))
             columns.append(torch.stack(rows).cpu())
     return torch.cat(columns, dim=1).double()
@@ -165,10 +177,8 @@ def ablate_each(
     Args:
         model: Any HookedTransformer.
         episodes: To score, and to take means or donors from.
-        method: What they write instead. "zero" is the paper's method, but takes the model off its
-            distribution. "mean" is their mean at each position over `reference`, and "resample"
-            their output on one of those episodes.
-        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
+        method: What an ablated part writes: "zero", "mean" or "resample", as for `ablate`.
+        metric: `accuracy`, as in the paper, or `margin`, `output` or your own.
 
     Returns:
         By layer and head: the metric, its `change` from the intact model, and its 95% interval.
@@ -178,10 +188,9 @@ def ablate_each(
         ['accuracy', 'change', 'accuracy_low', 'accuracy_high']
     """
     anatomy = Anatomy(model)
-    by_site: dict[tuple, list[list[Node]]] = {}
-    for node in anatomy.graph.parts:
-        by_site.setdefault(anatomy.site_of(node), []).append([node])
-    scores = scores_without(model, episodes, method, metric, list(by_site.values()))
+    groups = anatomy.by_site(anatomy.graph.parts).values()
+    batches = [[[node] for node in group] for group in groups]
+    scores = scores_without(model, episodes, method, metric, batches)
     return _table(scores, anatomy.graph.index(anatomy.graph.parts), metric)
 
 
@@ -194,10 +203,8 @@ def ablate_each_index(
     Args:
         model: Any HookedTransformer.
         episodes: To score, and to take means or donors from.
-        method: What they write instead. "zero" is the paper's method, but takes the model off its
-            distribution. "mean" is their mean at each position over `reference`, and "resample"
-            their output on one of those episodes.
-        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
+        method: What an ablated part writes: "zero", "mean" or "resample", as for `ablate`.
+        metric: `accuracy`, as in the paper, or `margin`, `output` or your own.
 
     Returns:
         The columns of `ablate_each`, by head index.
@@ -226,10 +233,8 @@ def keep_each(
         model: Any HookedTransformer.
         episodes: To score, and to take means or donors from.
         beside: The heads that always stay, such as those of `essential_set`.
-        method: What they write instead. "zero" is the paper's method, but takes the model off its
-            distribution. "mean" is their mean at each position over `reference`, and "resample"
-            their output on one of those episodes.
-        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
+        method: What an ablated part writes: "zero", "mean" or "resample", as for `ablate`.
+        metric: `accuracy`, as in the paper, or `margin`, `output` or your own.
 
     Returns:
         The columns of `ablate_each`, by the (layer, head) that was kept.

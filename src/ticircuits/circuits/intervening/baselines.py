@@ -1,18 +1,17 @@
 """What stands in for the output of an ablated part."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from ticircuits.circuits.nodes import Head, Node
-from ticircuits.circuits.subject import Cache, Edit, Patch, Site, Subject, subject_for
-from ticircuits.circuits.subject.anatomy import Anatomy
-from ticircuits.circuits.subject.cache import at_heads, everywhere
+from ticircuits.circuits.nodes import Node, head_numbers
+from ticircuits.circuits.subject import Anatomy, Subject, subject_for
+from ticircuits.circuits.subject.cache import Cache, Edit, Patch, Site, Values, at_heads, everywhere
 from ticircuits.errors import InputError, require_choice
-from ticircuits.model.hook_points import Declared
+from ticircuits.model.hook_points import Declared, Episodewise
 from ticircuits.tasks import Episodes, current_rows
 from ticircuits.tasks.fingerprints import scrambled
 from ticircuits.tasks.rows import Rows, rows_of
@@ -31,7 +30,7 @@ def _without_padding(values: Tensor, real: Bool[Tensor, "batch pos"]) -> Tensor:
 
 
 class Baseline:
-    """ "zero" is the paper's method. "mean" is a part's mean at each position over `reference`,
+    """The method "zero" is the paper's. "mean" is a part's mean at each position over `reference`,
     which keeps what it writes whatever the input. "resample" is its output on another episode.
     Positions count from an episode's first real token.
     """
@@ -45,41 +44,67 @@ class Baseline:
         seed: int = 0,
     ) -> None:
         require_choice("ablation method", method, METHODS)
-        self.method, self._anatomy, self._seed = method, anatomy, seed
+        self.method, self.anatomy, self._seed = method, anatomy, seed
         if method == "zero":
             return
         if reference is None:
             raise InputError(f"{method} ablation needs reference episodes to take outputs from.")
-        subject, reference = subject_for(anatomy.model, reference), reference.balanced()
-        if method == "resample":
-            reference = reference[scrambled(reference.fingerprints).argsort()[:MAX_DONORS]]
-            self._donors = reference.fingerprints.cpu(), reference.numbers.cpu()
-        self._lengths = reference.real_tokens.sum(dim=1).cpu()
-        sites = list(dict.fromkeys(map(anatomy.site_of, nodes)))
-        self._stored = self._collect(subject, reference, sites) if sites else {}
+        subject, references = subject_for(anatomy.model, reference), reference.balanced()
+        self._numbers = torch.cat([each.numbers for each in references]).cpu()
+        self._lengths = torch.cat([each.real_tokens.sum(dim=1) for each in references]).cpu()
+        if len(self._numbers.unique()) < 2:
+            raise InputError(f"{method} ablation needs at least two different reference episodes.")
+        passes = self._passes(subject, references, set(map(anatomy.site_of, nodes)))
+        if method == "mean":
+            self._stored = self._means(passes)
+            return
+        self._prints = torch.cat([each.fingerprints for each in references]).cpu()
+        donors = scrambled(self._prints).argsort()[:MAX_DONORS].sort().values
+        self._stored = self._of_donors(passes, donors)
+        self._prints = self._prints[donors]
+        self._numbers = self._numbers[donors]
+        self._lengths = self._lengths[donors]
 
+    @staticmethod
     @torch.no_grad()
-    def _collect(self, subject: Subject, reference: Episodes, sites: list[Site]) -> dict:
-        parts: dict[Site, list[Tensor]] = {site: [] for site in sites}
-        counts = (torch.arange(reference.tokens.shape[1]) < self._lengths[:, None]).sum(dim=0)
-        for chunk in subject.chunks(reference):
-            cache = subject.run(chunk, keep=sites, finish=False)
-            for site, found in parts.items():
-                values = _without_padding(cache[site], chunk.real_tokens)
-                if self.method == "resample":
-                    found.append(values)
-                else:
-                    shares = 1 / counts.clamp(min=1).to(values)
-                    found[:] = [sum(found) + torch.einsum("p,bp...->p...", shares, values)[None]]
+    def _passes(subject: Subject, references: list[Episodes], sites: set[Site]) -> Iterator[Values]:
+        for reference in references if sites else ():
+            for chunk in subject.chunks(reference):
+                values = subject.activations(chunk, sites)
+                yield {site: _without_padding(values[site], chunk.real_tokens) for site in sites}
+
+    def _means(self, passes: Iterator[Values]) -> Values:
+        """As the activations of one episode."""
+        totals = Values()
+        for values in passes:
+            totals = {site: totals.get(site, 0) + each.sum(dim=0) for site, each in values.items()}
+        # No episode may be its own baseline, so the last position that two of them reach serves on.
+        is_other = self._numbers != self._numbers[self._lengths.argmax()]
+        places = torch.arange(int(self._lengths.max())).clamp(max=self._lengths[is_other].max() - 1)
+        counts = (places < self._lengths[:, None]).sum(dim=0)
+        return {
+            site: (total[places].movedim(0, -1) / counts.to(total)).movedim(-1, 0)[None]
+            for site, total in totals.items()
+        }
+
+    def _of_donors(self, passes: Iterator[Values], donors: Int[Tensor, " donor"]) -> Values:
+        parts: dict[Site, list[Tensor]] = {}
+        first = 0
+        for values in passes:
+            end = first + len(next(iter(values.values())))
+            here = donors[(first <= donors) & (donors < end)] - first
+            for site, each in values.items():
+                parts.setdefault(site, []).append(each[here])
+            first = end
         return {site: torch.cat(found) for site, found in parts.items()}
 
     def _donor_rows(self, rows: Rows, seed: int) -> Int[Tensor, " batch"]:
         """Each episode draws lots with every other, by their numbers. So it gets the same donor in
         any order or batch, and so does its counterfactual. One of its own length comes first."""
-        (donors, numbers), lengths = self._donors, rows.real_tokens.sum(dim=1, keepdim=True)
-        lots = scrambled(scrambled(rows.numbers + seed)[:, None] ^ donors) & (2**40 - 1)
+        lengths = rows.real_tokens.sum(dim=1, keepdim=True)
+        lots = scrambled(scrambled(rows.numbers + seed)[:, None] ^ self._prints) & (2**40 - 1)
         lots = lots + 2**40 * (self._lengths == lengths)
-        can_give = (self._lengths >= lengths) & (numbers != rows.numbers[:, None])
+        can_give = (self._lengths >= lengths) & (self._numbers != rows.numbers[:, None])
         if not can_give.any(dim=1).all():
             raise InputError(
                 "Resample ablation needs, for each episode, another reference episode that is at "
@@ -102,37 +127,33 @@ class Baseline:
         return lambda site: self._stored[site][sources, places]
 
     def _patches(
-        self, nodes: Iterable[Node], rows: Rows, like: Callable[[Site], Tensor], draw: int = 0
+        self, nodes: Iterable[Node], rows: Callable[[], Rows], like: Values, draw: int = 0
     ) -> list[Patch]:
-        by_site: dict[Site, list[int]] = {}
-        for node in nodes:
-            heads = by_site.setdefault(self._anatomy.site_of(node), [])
-            heads += [node.head] if isinstance(node, Head) else []
-        stand_in = None if self.method == "zero" else self._stand_ins(rows, self._seed + draw)
+        stand_in = None if self.method == "zero" else self._stand_ins(rows(), self._seed + draw)
         patches = []
-        for site, heads in by_site.items():
+        for site, group in self.anatomy.by_site(nodes).items():
+            heads = head_numbers(group)
             value = stand_in(site) if stand_in else torch.zeros(())
-            value = value.to(like(site)).expand_as(like(site))
+            value = value.to(like[site]).expand_as(like[site])
             patches.append(at_heads(site, value, heads) if heads else everywhere(site, value))
         return patches
 
     def patches(self, nodes: Iterable[Node], cache: Cache, draw: int = 0) -> list[Patch]:
         """Those that ablate some nodes in a pass like `cache`. Another `draw` has other donors."""
-        return self._patches(nodes, rows_of(cache.episodes), cache.__getitem__, draw)
+        return self._patches(nodes, partial(rows_of, cache.episodes), cache.values, draw)
 
     def edits(self, nodes: list[Node], role: str | None, call: Callable[[], Rows]) -> list[Edit]:
         """Those that ablate some nodes in any pass, at every token or at those of one role."""
 
-        def ablated(some: list[Node], values: Tensor) -> Tensor:
-            rows = current_rows(values, call)
-            [patch] = self._patches(some, rows, lambda _: values)
+        def ablated(site: Site, some: list[Node], values: Tensor) -> Tensor:
+            rows = partial(current_rows, values, call)
+            [patch] = self._patches(some, rows, {site: values})
             if role is None:
                 return patch(values)
-            return Patch(patch.site, patch(values), rows.having(role).to(values.device))(values)
+            where = rows().role(role)[:, rows().positions]
+            return Patch(site, patch(values), where.to(values.device))(values)
 
-        edits: list[Edit] = []
-        for site in dict.fromkeys(map(self._anatomy.site_of, nodes)):
-            edit = partial(ablated, [node for node in nodes if self._anatomy.site_of(node) == site])
-            # Any other role belongs to one query, and so cannot be in a context that many share.
-            edits.append((site, Declared(edit) if role in (None, "query") else edit))
-        return edits
+        # Any other role belongs to one query, and so cannot be in a context that many share.
+        kind = Declared if role in (None, "query") else Episodewise
+        groups = self.anatomy.by_site(nodes).items()
+        return [(site, kind(partial(ablated, site, some))) for site, some in groups]

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from torch import Tensor
-
 from ticircuits.circuits.intervening.baselines import Baseline
-from ticircuits.circuits.subject import Cache, Model, Site, require_readable, steady_subject
-from ticircuits.circuits.subject.cache import everywhere
+from ticircuits.circuits.subject import Model, subject_for
+from ticircuits.circuits.subject.cache import Cache, Values, everywhere
 from ticircuits.tasks import Episodes
 
 
@@ -15,23 +13,26 @@ class Contrast:
 
     def __init__(self, model: Model, clean: Episodes, corrupt: Episodes | str) -> None:
         self.clean = clean
-        self.subject = steady_subject(model, clean)
-        anatomy = self.subject.anatomy
         self.other: Episodes | Baseline
         if isinstance(corrupt, str):
-            self.other = Baseline(anatomy, corrupt, clean, anatomy.graph.senders)
+            self.subject = subject_for(model, clean)
+            self.other = Baseline(self.subject.anatomy, corrupt, clean, self.subject.graph.senders)
         else:
-            require_readable(anatomy, corrupt)
+            self.subject = subject_for(model, clean, corrupt)
+            self.other = corrupt
             clean.require_aligned(corrupt)
-            self.other = corrupt.numbered(clean.numbers)
 
-    def ablated(self, like: Cache, baseline: Baseline, draw: int = 0) -> dict[Site, Tensor]:
+    def require_same_roles(self, names: Sequence[str]) -> None:
+        if isinstance(self.other, Episodes):
+            self.clean.require_same_roles(self.other, names)
+
+    def ablated(self, like: Cache, baseline: Baseline, draw: int = 0) -> Values:
         """The stream, if every node wrote its stand-in."""
         patches = baseline.patches(self.subject.graph.senders, like, draw)
         return self.subject.anatomy.summed({patch.site: patch.value for patch in patches})
 
     def _ablated_pass(self, clean: Cache, baseline: Baseline) -> Cache:
-        values, final = self.ablated(clean, baseline), ("resid_post", self.subject.anatomy.last)
+        values, final = self.ablated(clean, baseline), self.subject.anatomy.final
         outputs = self.subject.outputs_with(clean, everywhere(final, values[final]))
         return Cache(clean.episodes, outputs, values)
 
@@ -40,19 +41,18 @@ class Contrast:
     ) -> Iterator[tuple[Cache, Cache]]:
         """The clean and the corrupt pass of each chunk, with those sites kept."""
         subject, other = self.subject, self.other
-        cleans = (subject.prepare(c.to_run(), names) for c in subject.chunks(self.clean, size))
+        cleans = (subject.prepare(chunk, names) for chunk in subject.chunks(self.clean, size))
         if isinstance(other, Baseline):
             return ((clean, self._ablated_pass(clean, other)) for clean in cleans)
         pairs = zip(cleans, subject.chunks(other, size), strict=True)
-        return ((clean, subject.prepare(chunk.to_run(), names, clean)) for clean, chunk in pairs)
+        return ((clean, subject.prepare(chunk, names, like=clean)) for clean, chunk in pairs)
 
     def edge_passes(self, analysis: str, size: int | None = None) -> Iterator[tuple[Cache, Cache]]:
         """As `passes`, of a model that has edges."""
-        anatomy = self.subject.anatomy
-        anatomy.require_edges(analysis)
+        self.subject.anatomy.require_edges(analysis)
         for runs in self.passes(size=size):
             for each in runs:
-                self.subject.require_additive(each, analysis)
+                self.subject.anatomy.require_additive(each, analysis)
             yield runs
 
     def start(self, clean: Cache, corrupt: Cache) -> int:

@@ -24,8 +24,8 @@ from ticircuits.circuits.intervening.patch_tables import (
 )
 from ticircuits.circuits.metrics import Metric, PerEpisode, margin, score
 from ticircuits.circuits.nodes import NodeLike
-from ticircuits.circuits.subject import EMBEDDING, HEAD_SITES, Cache, Model, Patch, position_first
-from ticircuits.circuits.subject.cache import everywhere
+from ticircuits.circuits.subject import Model
+from ticircuits.circuits.subject.cache import HEAD_SITES, Cache, Patch
 from ticircuits.errors import InputError
 from ticircuits.model.precision import require_gradients
 from ticircuits.tasks import Episodes
@@ -34,14 +34,21 @@ from ticircuits.tasks import Episodes
 def _map(
     contrast: Contrast, site: str, places: Places, direction: str, metric: Metric, patches: Patches
 ) -> pd.DataFrame:
-    """With a row for each layer, head and place, in that order."""
+    """With a row for each layer, head and place, in that order. A site without heads is head 0."""
     graph = contrast.subject.graph
-    by, n_parts = ["layer"], graph.n_layers
-    if site in HEAD_SITES:
-        by, n_parts = ["layer", "head"], len(graph.heads)
-    levels, n_rows = [*by, *places.levels], n_parts * len(places)
-    table = effect_table(contrast, direction, metric, [site], levels, n_rows, patches)
-    return table.sort_values(by, kind="stable")
+    levels = ["layer", "head"]
+    table = effect_table(
+        contrast,
+        places,
+        patches,
+        direction=direction,
+        metric=metric,
+        sites=[site],
+        levels=levels,
+        n_parts=len(graph.heads) if site in HEAD_SITES else graph.n_layers,
+    )
+    table = table.sort_values(levels, kind="stable")
+    return table if site in HEAD_SITES else table.droplevel("head")
 
 
 @checked
@@ -60,40 +67,37 @@ def patch(
     Args:
         model: Any HookedTransformer.
         clean: Both runs are scored against these episodes' targets.
-        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
-            instead, see `ablate_each` or `patch_paths`.
-        site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
-            "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
-        by: "role", "position", or None for all tokens at once. Contexts are shuffled, so a position
-            means something different in each episode, and a role does not.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`.
+        site: As for `activations`, such as "z" for a head's output.
+        by: "role", "position" within each prompt, or None for all tokens at once.
         direction: "denoise" asks what suffices, and "noise" what is needed.
         metric: `margin`, `accuracy`, `output` or your own.
 
     Returns:
         By layer, head and place: the mean `effect` on the metric, its `stderr`, and `normalised`,
-        the effect's share of the gap between the clean and the corrupt run.
+        the effect's share of the gap between the clean and the corrupt run. All are over the `n`
+        episodes that have that place.
 
     Examples:
         >>> table = circuits.patch(model, episodes, circuits.flip_matching_label(episodes), "v")
         >>> table.normalised.idxmax()[2]
         'matching_label'
     """
-    contrast, places = Contrast(model, clean, corrupt), Places(clean, by)
-    subject = contrast.subject
+    contrast = Contrast(model, clean, corrupt)
+    subject, places = contrast.subject, Places(contrast, by)
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
         before = score(metric, base.outputs, episodes)
         for place, mask in places.masks(episodes).items():
             for key in subject.anatomy.sites(site):
-                change, layer = Patch(key, source[key], mask), key[1]
+                change = Patch(key, source[key], mask)
                 if site in HEAD_SITES:
                     heads = [[head] for head in range(subject.graph.n_heads)]
                     results = list(subject.each_head_set(base, change, heads))
                 else:
                     results = [subject.outputs_with(base, change)]
                 for head, outputs in enumerate(results):
-                    where = (layer, head, *place) if site in HEAD_SITES else (layer, *place)
-                    yield where, score(metric, outputs, episodes) - before
+                    yield (key[1], head), place, score(metric, outputs, episodes) - before
 
     return _map(contrast, site, places, direction, metric, patches)
 
@@ -117,10 +121,8 @@ def patch_together(
     Args:
         model: Any HookedTransformer.
         clean: Both runs are scored against these episodes' targets.
-        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
-            instead, see `ablate_each` or `patch_paths`.
-        site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
-            "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
+        corrupt: The same episodes with one thing changed, such as from `flip_links`.
+        site: As for `activations`, such as "z" for a head's output.
         layers: The layers to patch. By default, all.
         heads: The (layer, head)s to patch. By default, all of those layers'.
         roles: The tokens to patch. By default, all.
@@ -137,14 +139,15 @@ def patch_together(
     """
     if heads is not None and site not in HEAD_SITES:
         raise InputError(f"The site '{site}' has no heads. Choose from: {', '.join(HEAD_SITES)}.")
-    contrast, places = Contrast(model, clean, corrupt), Places(clean, roles=roles)
+    contrast = Contrast(model, clean, corrupt)
+    places = Places(contrast, roles=roles)
     subject, graph = contrast.subject, contrast.subject.graph
     chosen = None if heads is None else graph.check_heads(heads)
-    every = range(graph.n_layers)
-    keys = [subject.anatomy.site(site, layer) for layer in (every if layers is None else layers)]
+    layers = range(graph.n_layers) if layers is None else layers
+    keys = [subject.anatomy.site(site, layer) for layer in layers]
     for head in chosen or ():
         if (site, head.layer) not in keys:
-            raise InputError(f"The head {head!r} is not in one of the layers {list(layers or ())}.")
+            raise InputError(f"The head {head!r} is not in one of the layers {list(layers)}.")
 
     def of_heads(layer: int, mask: Tensor, n_shared: int) -> Tensor:
         on = mask.new_tensor([head in (chosen or ()) for head in graph.heads_of(layer)])
@@ -159,13 +162,21 @@ def patch_together(
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
         mask, changes = places.masks(episodes)[()], list[Patch]()
         for key in keys:
-            n_shared = position_first(site, source[key]).shape[2]
-            where = mask if chosen is None else of_heads(key[1], mask, n_shared)
+            where = mask if chosen is None else of_heads(key[1], mask, source[key].shape[2])
             changes.append(Patch(key, source[key], where))
         outputs = subject.outputs_with(base, *changes)
-        yield (site,), score(metric, outputs, episodes) - score(metric, base.outputs, episodes)
+        yield (site,), (), score(metric, outputs, episodes) - score(metric, base.outputs, episodes)
 
-    return effect_table(contrast, direction, metric, [site], ["site"], 1, patches)
+    return effect_table(
+        contrast,
+        places,
+        patches,
+        direction=direction,
+        metric=metric,
+        sites=[site],
+        levels=["site"],
+        n_parts=1,
+    )
 
 
 def gradients_of(
@@ -197,14 +208,11 @@ def attribution_patch(
     Args:
         model: Any HookedTransformer.
         clean: Both runs are scored against these episodes' targets.
-        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
-            instead, see `ablate_each` or `patch_paths`.
-        site: "z" (a head's output), "q", "k", "v", "pattern", or, without a head level,
-            "resid_pre", "attn_out", "resid_mid", "mlp_out" or "resid_post".
-        by: "role", "position", or None for all tokens at once. Contexts are shuffled, so a position
-            means something different in each episode, and a role does not.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`.
+        site: As for `activations`, such as "z" for a head's output.
+        by: "role", "position" within each prompt, or None for all tokens at once.
         direction: "denoise" asks what suffices, and "noise" what is needed.
-        metric: `margin`, `accuracy`, `output` or your own.
+        metric: `margin`, `output` or any other that has a gradient.
 
     Returns:
         The table of `patch`, estimated.
@@ -212,32 +220,27 @@ def attribution_patch(
     Examples:
         >>> corrupt = circuits.flip_links(episodes)
         >>> circuits.attribution_patch(model, episodes, corrupt, by=None).shape
-        (16, 3)
+        (16, 4)
     """
     require_gradients("Attribution patching")
-    contrast, places = Contrast(model, clean, corrupt), Places(clean, by)
-    subject = contrast.subject
+    contrast = Contrast(model, clean, corrupt)
+    subject, places = contrast.subject, Places(contrast, by)
     keys = subject.anatomy.sites(site)
 
     def patches(base: Cache, source: Cache, episodes: Episodes) -> Changes:
-        start = everywhere(EMBEDDING, base[EMBEDDING].detach().requires_grad_())
         with torch.enable_grad(), subject.ungrouped() if site in ("k", "v") else nullcontext():
-            cache = subject.run(base.episodes, [start], keys)
+            cache = subject.traced(base, keys)
             scores = score(metric, cache.outputs, episodes)
             wanted = [cache[key] for key in keys]
             gradients = gradients_of(scores, cache.outputs, wanted, torch.ones_like(scores))
         for key, gradient in zip(keys, gradients, strict=True):
             change = source[key] - base[key]
             change = subject.anatomy.per_head(change) if site in ("k", "v") else change
-            change = position_first(site, change * gradient).sum(dim=-1)
+            change = (change * gradient).sum(dim=-1)
             for place, mask in places.masks(episodes).items():
-                by_run = torch.einsum("bp,bp...->b...", mask.to(change), change)
-                values = by_run.unflatten(0, (-1, len(episodes.scored))).sum(dim=0)
-                if site in HEAD_SITES:
-                    for head, each in enumerate(values.T):
-                        yield (key[1], head, *place), each
-                else:
-                    yield (key[1], *place), values
+                values = torch.einsum("bp,bp...->b...", mask.to(change), change)
+                for head, each in enumerate(values.reshape(len(episodes), -1).T):
+                    yield (key[1], head), place, each
 
     return _map(contrast, site, places, direction, metric, patches)
 
@@ -251,8 +254,7 @@ def attribution_agreement(
     Args:
         model: Any HookedTransformer.
         clean: Both runs are scored against these episodes' targets.
-        corrupt: The same episodes with one thing changed, such as from `flip_links`. To ablate
-            instead, see `ablate_each` or `patch_paths`.
+        corrupt: The same episodes with one thing changed, such as from `flip_links`.
         options: Its `site`, `by`, `direction` and `metric`.
 
     Returns:

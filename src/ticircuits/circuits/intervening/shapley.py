@@ -31,10 +31,8 @@ def shapley_values(
         model: Any HookedTransformer.
         episodes: To score, and to take means or donors from.
         layer: Of at most 12 heads, since every subset is tried.
-        method: What they write instead. "zero" is the paper's method, but takes the model off its
-            distribution. "mean" is their mean at each position over `reference`, and "resample"
-            their output on one of those episodes.
-        metric: Accuracy, as in the paper. Patching defaults to the margin, which is finer.
+        method: What an ablated part writes: "zero", "mean" or "resample", as for `ablate`.
+        metric: `accuracy`, as in the paper, or `margin`, `output` or your own.
 
     Returns:
         By (layer, head), `shapley`. It sums to the intact metric minus that without the layer.

@@ -15,16 +15,16 @@ from ticircuits.tasks import Episodes
 
 
 def _parts(subject: Subject, chunk: Episodes, output: int | None) -> Float[Tensor, "batch part"]:
-    anatomy, ran = subject.anatomy, chunk.to_run()
-    whole = subject.run(ran, keep=anatomy.stream_sites)
-    cache = replace(whole, values={k: ran.at_answer(v)[:, None] for k, v in whole.values.items()})
-    subject.require_additive(cache, "Direct attribution")
-    final, answers = cache["resid_post", anatomy.last][:, 0], ran.answers
+    anatomy, answers = subject.anatomy, chunk.answers
+    whole = subject.run(chunk, anatomy.stream_sites)
+    cache = replace(whole, values={k: chunk.at_answer(v)[:, None] for k, v in whole.values.items()})
+    anatomy.require_additive(cache, "Direct attribution")
+    final = cache[anatomy.final][:, 0]
 
     def said(outputs: Tensor) -> Tensor:
         return answers.output(outputs) if output is None else outputs[:, output]
 
-    unembedding = anatomy.model.W_U
+    unembedding = anatomy.unembedding
     readout = answers.readout(unembedding) if output is None else unembedding[:, output]
     # With the norm's scale held at the value that it had, the readout is linear.
     readout = readout / anatomy.final_scale(final)
@@ -32,16 +32,13 @@ def _parts(subject: Subject, chunk: Episodes, output: int | None) -> Float[Tenso
     def share(written: Tensor) -> Tensor:
         return (anatomy.without_scale(None, written) * readout).sum(dim=1)
 
-    shares = [share(anatomy.written_by(node, cache)[:, 0]) for node in anatomy.graph.senders]
-    biases = torch.stack([anatomy.bias(layer, "o") for layer in range(anatomy.last + 1)])
+    shares = [share(anatomy.written_by(node, cache.values)[:, 0]) for node in anatomy.graph.senders]
+    biases = torch.stack([anatomy.bias(layer, "o") for layer in range(anatomy.graph.n_layers)])
     at_zero = anatomy.read_out(torch.zeros_like(final[:1])).expand(len(final), -1)
     parts = torch.stack([*shares, share(biases.sum(dim=0)) + said(at_zero)], dim=1)
     if ((parts.sum(dim=1) - said(cache.outputs)).abs() > 1e-4 * (1 + parts.abs().sum(dim=1))).any():
         raise InputError("The parts do not sum to the output: a hook changes the readout.")
-    if not chunk.removes_bias:
-        return parts
-    one_way, other_way = parts.chunk(2)
-    return (one_way - other_way) / 2 if output is None else one_way
+    return parts
 
 
 @checked
@@ -68,7 +65,7 @@ def contributions(model: Model, episodes: Episodes, output: int | None = None) -
     anatomy = subject.anatomy
     if output is not None and output not in range(anatomy.d_out):
         raise InputError(f"No output {output}: the model has {anatomy.d_out}.")
-    if anatomy.cfg.output_logits_soft_cap > 0:
+    if anatomy.caps_logits:
         raise InputError("This model caps its logits, so they are no sum of what its parts write.")
     parts = torch.cat(subject.map_chunks(episodes, lambda chunk: _parts(subject, chunk, output)))
     columns = anatomy.graph.index([*anatomy.graph.senders, BIAS])

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.boundary import checked
-from ticircuits.circuits.nodes import Graph, NodeLike
+from ticircuits.circuits.nodes import NodeLike
 from ticircuits.circuits.subject import Model, Subject, subject_for
 from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
@@ -23,11 +24,7 @@ def _previous_token(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "ba
     if episodes.is_label is not None:
         counted = counted & episodes.is_label[1:].to(counted.device)
     to_previous = patterns.diagonal(offset=-1, dim1=2, dim2=3) @ counted.to(patterns)[..., None]
-    return to_previous[..., 0] / counted.sum(dim=1, keepdim=True)
-
-
-def _from_query(patterns: Patterns, episodes: Episodes) -> Float[Tensor, "batch head key"]:
-    return episodes.at_answer(patterns.transpose(1, 2))
+    return (to_previous[..., 0] / counted.sum(dim=1, keepdim=True))[counted.any(dim=1)]
 
 
 def _preference_for(role: str) -> Scorer:
@@ -35,8 +32,9 @@ def _preference_for(role: str) -> Scorer:
         positions = torch.arange(patterns.shape[3], device=patterns.device)
         context = episodes.real_tokens & (positions < episodes.answer_at[:, None])
         wanted, others = (context & (episodes.role(role) == is_it) for is_it in (True, False))
-        attention = _from_query(patterns, episodes)
-        elsewhere = (attention * others[:, None]).sum(dim=2) / others.sum(dim=1, keepdim=True)
+        attention = episodes.at_answer(patterns.transpose(1, 2))
+        n_others = others.sum(dim=1, keepdim=True).clamp(min=1)
+        elsewhere = (attention * others[:, None]).sum(dim=2) / n_others
         return ((attention * wanted[:, None]).sum(dim=2) - elsewhere)[wanted.any(dim=1)]
 
     return scorer
@@ -53,16 +51,15 @@ def _applies(name: str, episodes: Episodes) -> bool:
 def _patterns(subject: Subject, chunk: Episodes) -> list[Patterns]:
     """Of each layer."""
     sites = subject.anatomy.sites("pattern")
-    cache = subject.run(chunk, keep=sites, finish=False)
-    return [cache[site] for site in sites]
+    values = subject.activations(chunk, sites)
+    return [values[site].transpose(1, 2) for site in sites]
 
 
 @torch.no_grad()
 def scores_by_episode(
-    model: Model, episodes: Episodes, names: Iterable[str] = SCORES
+    subject: Subject, episodes: Episodes, names: Iterable[str] = SCORES
 ) -> dict[str, Float[Tensor, "batch head"]]:
     """Those of the scores that these episodes can give."""
-    subject = subject_for(model, episodes)
     scorers = {name: SCORES[name] for name in names if _applies(name, episodes)}
 
     def scored(chunk: Episodes) -> dict[str, Float[Tensor, "batch head"]]:
@@ -77,11 +74,10 @@ def scores_by_episode(
 
 
 def _scores(model: Model, episodes: Episodes, names: list[str]) -> pd.DataFrame:
-    graph = Graph(len(model.blocks), model.cfg.n_heads, has_mlps=False)
-    found = scores_by_episode(model, episodes, names)
-    unknown = [torch.nan] * len(graph.heads)
-    means = {name: found[name].mean(dim=0).tolist() if name in found else unknown for name in names}
-    return pd.DataFrame(means, graph.index(graph.heads))
+    subject = subject_for(model, episodes)
+    graph, found = subject.graph, scores_by_episode(subject, episodes, names)
+    means = {name: scores.mean(dim=0).tolist() for name, scores in found.items()}
+    return pd.DataFrame(means, graph.index(graph.heads), names, dtype=float)
 
 
 def _one_score(model: Model, episodes: Episodes, name: str) -> pd.DataFrame:
@@ -178,8 +174,8 @@ def attention_by_role(model: Model, episodes: Episodes, attending: str = "query"
         attending: The role of the tokens that attend.
 
     Returns:
-        By layer, head and role: the mean `attention` to all the role's tokens together, that
-        `per_token`, and the mean number of `tokens` that the role has.
+        By layer, head and role, over the `n` episodes that have the role: the mean `attention` to
+        all its tokens together, that `per_token`, and the mean number of its `tokens`.
 
     Examples:
         >>> circuits.attention_by_role(model, episodes).attention[1, 0].sum().round(3).item()
@@ -197,12 +193,12 @@ def attention_by_role(model: Model, episodes: Episodes, attending: str = "query"
         return torch.einsum("bhk,rbk->hr", seen, masks).double().cpu()
 
     total = torch.stack(subject.map_chunks(episodes, summed)).sum(dim=0)
-    tokens = [episodes.roles[role].sum().item() / len(episodes) for role in roles]
+    sizes = torch.stack([episodes.roles[role].sum(dim=1) for role in roles]).cpu().double()
+    n, tokens = sizes.count_nonzero(dim=1), sizes.sum(dim=1)
+    columns = {"attention": total / n, "per_token": total / tokens, "tokens": tokens / n, "n": n}
     keys = [(*head, role) for head in subject.graph.heads for role in roles]
     index = pd.MultiIndex.from_tuples(keys, names=["layer", "head", "role"])
-    table = pd.DataFrame({"attention": total.flatten().numpy() / len(episodes)}, index)
-    counts = tokens * len(subject.graph.heads)
-    return table.assign(per_token=table.attention / counts, tokens=counts)
+    return pd.DataFrame({name: c.expand_as(total).flatten() for name, c in columns.items()}, index)
 
 
 @checked
@@ -231,16 +227,16 @@ def attention(
     chosen = subject.graph.heads if heads is None else subject.graph.check_heads(heads)
     if not chosen:
         raise InputError("Name at least one head.")
-    layers = _patterns(subject, episodes[episode].to(subject.anatomy.device))
+    run, row = (episodes, episode) if subject.needs_all_episodes else (episodes[episode], 0)
+    [layers] = [_patterns(subject, chunk) for chunk in subject.chunks(run)]
     real = episodes.real_tokens[episode].cpu()
-    names = [
-        n
-        for n, kept in zip(subject.anatomy.token_names(episodes, episode), real, strict=True)
-        if kept
-    ]
+    names = np.array(episodes.token_names(episode))
+    if model.tokenizer is not None and not episodes.tokens.is_floating_point():
+        names = np.array(model.to_str_tokens(episodes.tokens[episode]))
+    names = names[real.numpy()]
     tables = {
         (layer, head): pd.DataFrame(
-            layers[layer][0, head].cpu()[real][:, real].numpy(), names, names
+            layers[layer][row, head].cpu()[real][:, real].numpy(), names, names
         )
         for layer, head in chosen
     }

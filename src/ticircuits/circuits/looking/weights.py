@@ -44,7 +44,7 @@ def residual_blocks(model: Model) -> dict[str, slice]:
 def _reading(anatomy: Anatomy, layer: int, side: str) -> Float[Tensor, "head d_model d_head"]:
     """From the residual stream, through the linear part of the norm."""
     anatomy.require_no_later_norm("Reading a circuit from the weights")
-    if anatomy.cfg.clip_qkv is not None:
+    if anatomy.clips_heads:
         raise InputError("This model clips its queries, keys and values, so no matrix gives them.")
     if side != "v" and anatomy.is_rotary:
         raise InputError(
@@ -52,7 +52,7 @@ def _reading(anatomy: Anatomy, layer: int, side: str) -> Float[Tensor, "head d_m
             "two tokens, and so no one QK circuit. Its OV circuit and patching still apply."
         )
     weight = anatomy.weight(layer, side)
-    if side != "v" and anatomy.model.blocks[layer].attn.q_norm is not None:
+    if side != "v" and anatomy.normalises_keys(layer):
         raise InputError("This model normalises its queries and keys, so it has no QK matrix.")
     if not anatomy.has_norm:
         return weight
@@ -67,7 +67,7 @@ def _ov(anatomy: Anatomy, head: Head) -> Square:
 
 
 def _qk(anatomy: Anatomy, head: Head, through: Head | None) -> Square:
-    if anatomy.cfg.attn_scores_soft_cap > 0:
+    if anatomy.caps_scores:
         raise InputError("This model caps its attention scores, so no matrix gives them.")
     q, k = (_reading(anatomy, head.layer, side)[head.head] for side in "qk")
     circuit = q @ k.T / anatomy.scale(head.layer)
@@ -197,7 +197,7 @@ def ov_blocks(model: Model, blocks: Blocks | None = None) -> pd.DataFrame:
             for written, columns in blocks.items():
                 parts[*head, read, written] = circuit[rows, columns].clone()
             if anatomy.d_out <= _MOST_OUTPUTS:
-                said = anatomy.without_scale(None, circuit[rows]) @ model.W_U
+                said = anatomy.without_scale(None, circuit[rows]) @ anatomy.unembedding
                 if read == "label" and classes:
                     said = said.new_tensor(classes) @ said
                 parts[*head, read, "output"] = said
@@ -253,5 +253,5 @@ def composition_scores(model: Model, inputs: Sequence[str] = INPUTS) -> pd.DataF
                 ]
     table = pd.DataFrame(rows, columns=[*PATH_LEVELS, "composition"]).set_index(PATH_LEVELS)
     table = table.sort_values(PATH_LEVELS[:4], kind="stable")
-    table.attrs = {"chance": anatomy.cfg.d_model**-0.5}
+    table.attrs = {"chance": anatomy.d_model**-0.5}
     return table

@@ -11,12 +11,13 @@ from torch import Tensor
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.metrics import output, score
-from ticircuits.circuits.representations.geometry import correlation
-from ticircuits.circuits.subject import Model, Patch, Site, position_first, steady_subject
+from ticircuits.circuits.representations.geometry import correlation, require_features, role_mean
+from ticircuits.circuits.subject import Model, subject_for
+from ticircuits.circuits.subject.cache import Patch, Site
 from ticircuits.errors import InputError, require_choice
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting, generator
-from ticircuits.tasks import Episodes, correctness
+from ticircuits.tasks import Episodes, TaskEpisodes, correctness
 
 Basis = Float[Tensor, "feature rank"]
 CausalModel = Callable[[Episodes, Episodes], Float[Tensor, " batch"]]
@@ -27,7 +28,7 @@ _VARIABLES = {"first": (True, False), "second": (False, True), "difference": (Tr
 
 def _ranks(episodes: Episodes) -> Float[Tensor, "batch 2"]:
     """Of the query's two items. The top item has the highest."""
-    if episodes.origin is None:
+    if not isinstance(episodes, TaskEpisodes):
         raise InputError("Only episodes from `run.episodes` have ranks. Pass a causal model.")
     task, asked = episodes.origin.task, episodes.origin.batch.asked[:, 0]
     if not task.is_line:
@@ -54,49 +55,45 @@ class _Swaps:
     expected: Float[Tensor, " batch"]
 
     def __getitem__(self, rows: Tensor) -> "_Swaps":
-        return _Swaps(self.base[rows], self.source[rows], self.expected[rows])
+        return _Swaps(self.base.take(rows), self.source.take(rows), self.expected[rows])
 
 
 def _paired(episodes: Episodes, causal: CausalModel, random: torch.Generator) -> _Swaps:
-    source = episodes[torch.randperm(len(episodes), generator=random)]
+    source = episodes.take(torch.randperm(len(episodes), generator=random))
     expected = torch.as_tensor(causal(episodes, source)).float().cpu()
     if expected.shape != (len(episodes),) or (expected != 0).sum() < 2:
         raise InputError(
             f"A causal model must give one signed number for each of the {len(episodes)} pairs of "
             "episodes, and they cannot all be 0."
         )
-    return _Swaps(episodes, source, expected)[expected != 0]
+    return _Swaps(episodes, source, expected)[expected.nonzero()[:, 0]]
 
 
 class _Swapper:
     def __init__(self, model: Model, episodes: Episodes, site: Site, role: str) -> None:
-        self.subject, self.role = steady_subject(model, episodes), role
+        self.subject, self.role = subject_for(model, episodes), role
+        self.subject.require_free_order("interchange")
         self.site = self.subject.anatomy.site(*site)
         self.width = self._vectors(episodes[0].to(self.subject.anatomy.device)).shape[1]
 
-    def _mean(self, activation: Tensor, episodes: Episodes) -> Float[Tensor, "batch feature"]:
-        mask = episodes.role(self.role)[..., None]
-        values = position_first(self.site[0], activation).flatten(2)
-        return (values * mask).sum(dim=1) / mask.sum(dim=1)
-
     @torch.no_grad()
     def _vectors(self, episodes: Episodes) -> Float[Tensor, "batch feature"]:
-        cache = self.subject.run(episodes, keep=[self.site], finish=False)
-        return self._mean(cache[self.site], episodes)
+        values = self.subject.activations(episodes, [self.site])
+        return role_mean(values[self.site], episodes, self.role)
 
     def prepared(self, swaps: _Swaps) -> Callable[[Basis], Float[Tensor, " batch"]]:
         """A function from a subspace to the outputs with that subspace swapped."""
         device = self.subject.anatomy.device
-        base, source = (each.to(device).to_run() for each in (swaps.base, swaps.source))
+        base, source = swaps.base.to(device), swaps.source.to(device)
         with torch.no_grad():
             cache = self.subject.prepare(base, [self.site[0]])
-        difference = self._vectors(source) - self._mean(cache[self.site], base)
+        values = cache[self.site]
+        difference = self._vectors(source) - role_mean(values, base, self.role)
 
         def outputs(basis: Basis) -> Float[Tensor, " batch"]:
             moved = difference @ basis.to(difference) @ basis.to(difference).T
-            values = position_first(self.site[0], cache[self.site])
             swapped = values + moved.view(len(base), 1, *values.shape[2:])
-            patch = Patch(self.site, position_first(self.site[0], swapped), base.role(self.role))
+            patch = Patch(self.site, swapped, base.role(self.role))
             return score(output, self.subject.outputs_with(cache, patch), base).cpu()
 
         return outputs
@@ -133,7 +130,7 @@ class _Swapper:
 
 
 def _given(subspace: Tensor, width: int) -> Basis:
-    rows = torch.atleast_2d(torch.as_tensor(subspace).detach().float().cpu())
+    rows = torch.atleast_2d(subspace.detach().float().cpu())
     if rows.ndim != 2 or rows.shape[1] != width or torch.linalg.matrix_rank(rows) < len(rows):
         raise InputError(
             f"subspace should be one direction of {width} entries, or independent ones as rows; "
@@ -166,10 +163,9 @@ def interchange(
         variable: What is swapped: the rank of the query's "first" or "second" item, or their
             "difference". Or a function from base and source episodes to the signed answers expected
             after the swap, with 0 for those to leave out.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         layer: Negative ones count back from the last.
-        role: Whose tokens to average.
+        role: At whose tokens to swap. If it has several, their mean is swapped.
         subspace: Directions as rows, or the rank of a subspace to learn.
         steps: Of gradient descent, when it is learned.
         seed: Pairs the episodes, and draws the controls.
@@ -188,12 +184,14 @@ def interchange(
     """
     if len(episodes) < 8 or steps < 1:
         raise InputError("interchange needs at least 8 episodes and 1 step.")
-    episodes.require_role(role)
+    require_features(episodes, site, role)
     causal = _rank_model(variable) if isinstance(variable, str) else variable
     episodes = episodes.with_same_classes()
     random = generator(seed, "interchange")
     order = torch.randperm(len(episodes), generator=random)
-    train, test = (_paired(episodes[half], causal, random) for half in (order[::2], order[1::2]))
+    train, test = (
+        _paired(episodes.take(half), causal, random) for half in (order[::2], order[1::2])
+    )
     ours = _Swapper(model, episodes, (site, layer), role)
     control = _Swapper(
         ours.subject.anatomy.description.untrained(seed), episodes, (site, layer), role

@@ -3,8 +3,7 @@
 Where classes stand for the answers at random, every episode is first given the same two.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,16 +17,8 @@ from torch import Tensor
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.metrics import Metric, metric_name, output, score
-from ticircuits.circuits.subject import (
-    HEAD_SITES,
-    Anatomy,
-    Model,
-    Patch,
-    Site,
-    position_first,
-    steady_subject,
-    subject_for,
-)
+from ticircuits.circuits.subject import Anatomy, Model, subject_for
+from ticircuits.circuits.subject.cache import HEAD_SITES, Patch, Site
 from ticircuits.errors import InputError, require_choice
 from ticircuits.runtime import generator
 from ticircuits.tasks import Episodes
@@ -37,29 +28,43 @@ Vectors = Float[np.ndarray, "batch feature"]
 _FOLDS = 5
 
 
+def role_mean(values: Tensor, episodes: Episodes, role: str) -> Float[Tensor, "batch feature"]:
+    mask = episodes.role(role)
+    shares = mask.to(values) / mask.sum(dim=1, keepdim=True)
+    return (shares[:, None] @ values.flatten(2))[:, 0]
+
+
+def require_features(episodes: Episodes, site: str, role: str) -> None:
+    """Every episode must have a vector there, and its entries must mean the same in all."""
+    episodes.require_role(role)
+    if site == "pattern" and not episodes.real_tokens.all():
+        raise InputError(
+            "A pattern has an entry for each token, so as a vector it needs prompts of one length."
+        )
+
+
 @torch.no_grad()
 def role_vectors(
     model: Model, episodes: Episodes, sites: Sequence[Site], role: str, head: int | None = None
 ) -> list[Vectors]:
     """`site_vectors` for several sites, from one pass."""
-    only_answers = role == "query" and all(name in ("resid_pre", "resid_post") for name, _ in sites)
     subject = subject_for(model, episodes)
     keys = [subject.anatomy.site(*site) for site in sites]
-    for name, layer in keys if head is not None else ():
-        require_choice("site with heads", name, HEAD_SITES)
-        subject.graph.check_heads([(layer, head or 0)])
-    episodes.require_role(role)
+    for name, layer in keys:
+        require_features(episodes, name, role)
+        if head is not None:
+            require_choice("site with heads", name, HEAD_SITES)
+            subject.graph.check_heads([(layer, head)])
 
-    def means(chunk: Episodes) -> Iterator[Tensor]:
-        cache, mask = subject.run(chunk, keep=keys, finish=False), chunk.role(role)
-        for key in keys:
-            values = position_first(key[0], cache[key])
-            values = values if head is None else subject.anatomy.per_head(values)[:, :, head]
-            shares = mask.to(values) / mask.sum(dim=1, keepdim=True)
-            yield (shares[:, None] @ values.flatten(2))[:, 0]
+    def means(chunk: Episodes) -> list[Tensor]:
+        if role == "query" and all(name in ("resid_pre", "resid_post") for name, _ in keys):
+            return [each.cpu() for each in subject.streams_at_answer(chunk, keys)]
+        values = subject.activations(chunk, keys)
+        if head is not None:
+            values = {key: subject.anatomy.per_head(values[key])[:, :, head] for key in keys}
+        return [role_mean(values[key], chunk, role).cpu() for key in keys]
 
-    read = partial(subject.streams_at_answer, sites=keys) if only_answers else means
-    parts = subject.map_chunks(episodes, lambda chunk: [each.cpu() for each in read(chunk)])
+    parts = subject.map_chunks(episodes, means)
     return [torch.cat(found).double().numpy() for found in zip(*parts, strict=True)]
 
 
@@ -77,8 +82,7 @@ def site_vectors(
     Args:
         model: Any HookedTransformer.
         episodes: Each must have a token of that role.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         layer: Negative ones count back from the last.
         role: Whose tokens to average.
         head: At a site with heads, which one. By default they are joined.
@@ -120,8 +124,7 @@ def pca(
     Args:
         model: Any HookedTransformer.
         episodes: Each must have a token of that role.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         layer: Negative ones count back from the last.
         role: Whose tokens to average.
         head: At a site with heads, which one. By default they are joined.
@@ -151,10 +154,11 @@ def pca(
     fitted = PCA(n_components, svd_solver="full").fit(vectors.to_numpy())
     names = [f"PC{number + 1}" for number in range(n_components)]
     table = about.join(pd.DataFrame(fitted.transform(vectors.to_numpy()), about.index, names))
-    guide = table.get("signed_distance", table.target)
+    are_classes = episodes.foils is not None  # whose numbers are in no order
+    guide = table.get("signed_distance", table.target * (np.nan if are_classes else 1))
     if correlation(table.PC1, guide) < 0:  # a component's sign is arbitrary
         table["PC1"] *= -1
-    inner = table.group == "inner" if "group" in table else np.zeros(len(table), bool)
+    inner = table.group == "inner" if "group" in table else []
     explained = fitted.explained_variance_ratio_.tolist()
     order = {
         "r": correlation(table.PC1, guide),
@@ -213,8 +217,7 @@ def probe(
     Args:
         model: Any HookedTransformer.
         episodes: Each must have a token of that role.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         role: Whose tokens to average.
         values: One for each episode. By default signed distance, or your own episodes' targets.
         seed: For the controls.
@@ -258,8 +261,7 @@ def find_direction(
     Args:
         model: Any HookedTransformer.
         episodes: Each must have a token of that role.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         layer: Negative ones count back from the last.
         role: Whose tokens to average.
         values: One for each episode. By default signed distance, or your own episodes' targets.
@@ -275,17 +277,6 @@ def find_direction(
     centred = wanted - wanted.mean()
     vectors = site_vectors(model, episodes.with_same_classes(), site, layer, role)
     return torch.from_numpy(centred @ vectors / (centred @ centred)).float()
-
-
-def _pushed(site: Site, activation: Tensor, mask: Tensor, vector: Tensor) -> Patch:
-    values = position_first(site[0], activation)
-    if len(vector) != values[0, 0].numel():
-        raise InputError(
-            f"A direction at '{site[0]}' has {values[0, 0].numel()} entries, not {len(vector)}."
-        )
-    return Patch(
-        site, position_first(site[0], values + vector.to(values).view(values.shape[2:])), mask
-    )
 
 
 @checked
@@ -308,11 +299,10 @@ def steer(
         model: Any HookedTransformer.
         episodes: Each must have a token of that role.
         direction: Such as from `find_direction`.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         layer: Negative ones count back from the last.
         strengths: The multiples of it to add.
-        role: Whose tokens to average.
+        role: At whose tokens to add it.
         metric: By default the output, since steering pushes one way whatever the answer.
         seed: For the control.
 
@@ -324,20 +314,23 @@ def steer(
         (2, 2)
     """
     episodes = episodes.with_same_classes()
-    subject = steady_subject(model, episodes)
+    subject = subject_for(model, episodes)
     key, direction = subject.anatomy.site(site, layer), direction.flatten().float().cpu()
     noise = torch.randn(len(direction), generator=generator(seed, "steering"))
     vectors = {"steered": direction, "random": noise * direction.norm() / noise.norm()}
-    episodes.require_role(role)
+    require_features(episodes, site, role)
 
     def sums(chunk: Episodes) -> np.ndarray:
-        ran = chunk.to_run()
-        cache, totals = subject.prepare(ran, [site]), np.zeros((len(strengths), len(vectors)))
-        for row, column in np.ndindex(totals.shape):
-            vector = strengths[row] * list(vectors.values())[column]
-            outputs = subject.outputs_with(cache, _pushed(key, cache[key], ran.role(role), vector))
-            totals[row, column] = score(metric, outputs, ran).sum().item()
-        return totals
+        cache = subject.prepare(chunk, [site])
+        values = cache[key]
+        if len(direction) != (width := values[0, 0].numel()):
+            raise InputError(f"A direction at '{site}' has {width} entries, not {len(direction)}.")
+
+        def total(push: Tensor) -> float:
+            patch = Patch(key, values + push.to(values).view(values.shape[2:]), chunk.role(role))
+            return score(metric, subject.outputs_with(cache, patch), chunk).sum().item()
+
+        return np.array([[total(each * v) for v in vectors.values()] for each in strengths])
 
     means = sum(subject.map_chunks(episodes, sums)) / len(episodes)
     table = pd.DataFrame(means, pd.Index(strengths, name="strength"), list(vectors))

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
+from scipy.stats import rankdata
+from sklearn.model_selection import PredefinedSplit
 
 from ticircuits.boundary import checked
 from ticircuits.circuits.representations.geometry import (
@@ -47,8 +49,7 @@ def item_ranks(
     Args:
         model: Any HookedTransformer.
         episodes: From `run.episodes`, with pairs that link all the items.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         layer: Negative ones count back from the last.
         role: Whose tokens to average.
         head: At a site with heads, which one. By default they are joined.
@@ -93,19 +94,10 @@ def _arrangement(vectors: Vectors) -> tuple[Vectors, Float[np.ndarray, " pair_of
     """Scaled so that a product of two gives linear centred kernel alignment (Kornblith et al.,
     2019), and the rank correlation of their distances."""
     centred = vectors - vectors.mean(axis=0)
-    if centred.shape[1] > len(centred):  # the same arrangement in fewer coordinates
-        centred = np.linalg.qr(centred.T).R.T
-    distances, order = torch.pdist(torch.tensor(vectors).contiguous()).sort()
-    _, ties = distances.unique_consecutive(return_counts=True)
-    ranks = (ties.cumsum(0) - (ties + len(order)) / 2).repeat_interleave(ties)
-    ranked = torch.empty(len(order)).scatter_(0, order, ranks / (ranks.double().norm() or np.nan))
-    return centred / (np.linalg.norm(centred.T @ centred) ** 0.5 or np.nan), ranked.numpy()
-
-
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    """In pieces, since a float32 sum of millions loses digits."""
-    starts = range(0, len(first), 2**16)
-    return sum(float(first[at : at + 2**16] @ second[at : at + 2**16]) for at in starts)
+    ranks = rankdata(torch.pdist(torch.tensor(vectors).contiguous()))
+    ranks -= ranks.mean()
+    size = np.linalg.norm(centred.T @ centred) ** 0.5
+    return centred / (size or np.nan), ranks / (np.linalg.norm(ranks) or np.nan)
 
 
 def _queries(episodes: Episodes) -> tuple:
@@ -123,8 +115,7 @@ def similarity(
 
     Args:
         models: By name, a tuple of a HookedTransformer and its episodes.
-        site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+        site: As for `activations`.
         role: Whose tokens to average.
 
     Returns:
@@ -148,7 +139,7 @@ def similarity(
         ):
             layers[name, layer] = _arrangement(by_pair(rows, about).loc[list(order)].to_numpy())
     scores = {
-        (*a, *b): (float(((first.T @ second) ** 2).sum()), _dot(first_ranks, second_ranks))
+        (*a, *b): (((first.T @ second) ** 2).sum(), first_ranks @ second_ranks)
         for a, (first, first_ranks) in layers.items()
         for b, (second, second_ranks) in layers.items()
     }
@@ -177,11 +168,11 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
         >>> circuits.running_answers(model, episodes).shape
         (96, 2)
     """
-    anatomy, ran = Anatomy(model), episodes.to_run()
+    anatomy = Anatomy(model)
     if len(episodes) < 10:
         raise InputError("A lens needs at least 10 episodes.")
-    asked = ran.to(anatomy.device)
-    layers = role_vectors(model, ran, anatomy.sites("resid_post"), "query")
+    asked = episodes.to(anatomy.device)
+    layers = role_vectors(model, episodes, anatomy.sites("resid_post"), "query")
 
     def said(vectors: Vectors) -> np.ndarray:
         rows = torch.from_numpy(vectors).to(anatomy.device, anatomy.dtype)
@@ -189,9 +180,9 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
         outputs = [part.answers.output(anatomy.read_out(resid)) for part, resid in pieces]
         return torch.cat(outputs).double().cpu().numpy()
 
-    readouts, fold = [said(vectors) for vectors in layers], np.arange(len(ran)) % len(episodes) % 5
-    folds = [(np.flatnonzero(fold != n), np.flatnonzero(fold == n)) for n in range(5)]
-    if (classes := ran.answers.classes) is not None and len(classes.unique(dim=0)) > 1:
+    readouts = [said(vectors) for vectors in layers]
+    folds = list(PredefinedSplit(np.arange(len(episodes)) % 5).split())
+    if (classes := episodes.answers.classes) is not None and len(classes.unique(dim=0)) > 1:
         # Each episode is read along its own direction, so the lens predicts the whole stream.
         lenses = [said(held_out_predictions(vectors, layers[-1], folds)) for vectors in layers]
     else:
@@ -200,6 +191,4 @@ def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
         [range(len(episodes)), range(len(layers))], names=["episode", "layer"]
     )
     answers = np.stack([readouts, lenses], axis=2).transpose(1, 0, 2)
-    if episodes.removes_bias:
-        answers = (answers[: len(episodes)] - answers[len(episodes) :]) / 2
     return pd.DataFrame(answers.reshape(-1, 2), index, ["readout", "lens"])

@@ -1,6 +1,6 @@
 """What a model is made of. This is the one place where the analyses meet TransformerLens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import torch
@@ -21,8 +21,10 @@ from ticircuits.circuits.subject.cache import (
     Cache,
     Resid,
     Site,
+    Values,
 )
 from ticircuits.errors import InputError, require_choice
+from ticircuits.files import checksum
 from ticircuits.model.description import describe
 from ticircuits.model.hook_points import is_hooked
 from ticircuits.model.matmul import project
@@ -44,17 +46,24 @@ class Anatomy:
 
     def __init__(self, model: Model) -> None:
         require_full_precision(model)
-        self.model, self.cfg, self.description = model, model.cfg, describe(model)
-        cfg = model.cfg
+        self.model = model
+        self.cfg = cfg = model.cfg
+        self.description = describe(model)
         self.graph = Graph(len(model.blocks), cfg.n_heads, not cfg.attn_only, cfg.parallel_attn_mlp)
         self.last = self.graph.n_layers - 1
-        self.device, self.dtype, self.d_out = model.W_U.device, model.W_U.dtype, model.W_U.shape[1]
+        self.final: Site = "resid_post", self.last
+        self.unembedding = model.W_U.detach()
+        self.d_model, self.d_out = self.unembedding.shape
+        self.device, self.dtype = self.unembedding.device, self.unembedding.dtype
         self.has_norm = cfg.normalization_type is not None
         self.has_norms_after = (
             cfg.use_normalization_before_and_after
             or cfg.original_architecture in POST_NORM_ARCHITECTURES
         )
         self.is_rotary = cfg.positional_embedding_type == "rotary"
+        self.clips_heads = cfg.clip_qkv is not None
+        self.caps_scores = cfg.attn_scores_soft_cap > 0
+        self.caps_logits = cfg.output_logits_soft_cap > 0
         self.has_stock_pass = type(model).forward is HookedTransformer.forward
         # A stock model has no way to embed vectors, so they are its first residual stream.
         self.has_stock_entry = (
@@ -63,12 +72,19 @@ class Anatomy:
             and type(model.embed) is Embed
         )
 
+    def checksum(self) -> str:
+        return checksum(dict(self.model.named_parameters()))
+
+    def has_site(self, name: str) -> bool:
+        if name == "resid_mid":
+            return self.graph.has_mlps and not self.graph.parallel
+        return name in SITES and (self.graph.has_mlps or name not in MLP_SITES)
+
     def site(self, name: str, layer: int) -> Site:
-        if name in MLP_SITES and not self.graph.has_mlps:
-            raise InputError(f"This model has no MLPs, and so no site '{name}'.")
-        if name == "resid_mid" and self.graph.parallel:
-            raise InputError("This model's MLPs run beside its heads, so it has no 'resid_mid'.")
         require_choice("site", name, SITES)
+        if not self.has_site(name):
+            why = "has its MLPs beside its heads" if self.graph.has_mlps else "has no MLPs"
+            raise InputError(f"This model {why}, and so no site '{name}'.")
         return name, self.graph.layer(layer)
 
     def sites(self, *names: str) -> list[Site]:
@@ -78,11 +94,27 @@ class Anatomy:
         name, layer = site
         return f"blocks.{layer}.{'attn.' if name in HEAD_SITES else ''}hook_{name}"
 
+    def hook_point(self, site: Site) -> nn.Module:
+        """By the model's live attributes: its `hook_dict` still lists a point that was replaced."""
+        try:
+            return self.model.get_submodule(self.hook_name(site))
+        except AttributeError:
+            raise InputError(f"This model has no hook point {self.hook_name(site)}.") from None
+
     def site_of(self, node: Node) -> Site:
         """Where a node's output can be read or replaced."""
         if isinstance(node, str):
             return EMBEDDING
         return ("mlp_out" if isinstance(node, MLP) else "z"), node.layer
+
+    def by_site(self, nodes: Iterable[Node]) -> dict[Site, list[Node]]:
+        groups: dict[Site, list[Node]] = {}
+        for node in nodes:
+            groups.setdefault(self.site_of(node), []).append(node)
+        return groups
+
+    def normalises_keys(self, layer: int) -> bool:
+        return self.model.blocks[layer].attn.k_norm is not None
 
     def weight(self, layer: int, side: str, heads: Heads = ALL) -> Float[Tensor, "head in out"]:
         """Of "q", "k", "v" or "o". Heads that share keys and values each get their own copy."""
@@ -114,48 +146,54 @@ class Anatomy:
         return self.model.hook_pos_embed(positions).detach()
 
     def project(self, layer: int, side: str, streams: ByHead, heads: Heads = ALL) -> ByHead:
-        """Into q, k or v, without the bias, from a stream for each of those heads."""
+        """Through "q", "k", "v" or "o", without the bias, from an input for each of those heads."""
         rows = streams.flatten(0, 1).transpose(0, 1) @ self.weight(layer, side, heads)
         return rows.transpose(0, 1).unflatten(0, streams.shape[:2])
-
-    def written(self, layer: int, z: ByHead, heads: Heads = ALL) -> ByHead:
-        """What each of those heads adds to the residual stream. `z` is theirs alone."""
-        return self.project(layer, "o", z, heads)
 
     def written_together(self, layer: int, z: ByHead, heads: Heads = ALL) -> Resid:
         return project(z.flatten(2), self.weight(layer, "o", heads).flatten(0, 1))
 
-    def written_by(self, node: Node, cache: Cache) -> Resid:
-        values = cache[self.site_of(node)]
+    def written_by(self, node: Node, activations: Values) -> Resid:
+        values = activations[self.site_of(node)]
         if isinstance(node, Head):
-            self.require_no_later_norm("What one head writes")
             return self.written_together(node.layer, values[:, :, [node.head]], [node.head])
         return values
+
+    def _attn_out(self, layer: int, values: Values) -> Resid:
+        return self.written_together(layer, values["z", layer]) + self.bias(layer, "o")
+
+    def require_heads_add_up(self, layer: int, values: Values) -> None:
+        self.require_no_later_norm("What one head writes")
+        if not agree(self._attn_out(layer, values), values["attn_out", layer]):
+            raise InputError(
+                f"A hook changes what the heads of layer {layer} write, after their z, so one "
+                "head's share of it is not known."
+            )
 
     @property
     def stream_sites(self) -> list[Site]:
         """Those that `stream_at` and `written_by` need."""
         mlps = ["mlp_out"] if self.graph.has_mlps else []
-        return [*self.sites("resid_pre", "z", "attn_out", *mlps), ("resid_post", self.last)]
+        return [*self.sites("resid_pre", "z", "attn_out", *mlps), self.final]
 
     def stream_at(self, node: Node, cache: Cache) -> Resid:
         """The residual stream as a node reads it."""
         if isinstance(node, str):
-            return cache[EMBEDDING if node == EMBED else ("resid_post", self.last)]
+            return cache[EMBEDDING if node == EMBED else self.final]
         resid = cache["resid_pre", node.layer]
         reads_heads = isinstance(node, MLP) and not self.graph.parallel
         return resid + cache["attn_out", node.layer] if reads_heads else resid
 
-    def summed(self, written: dict[Site, Tensor]) -> dict[Site, Tensor]:
+    def summed(self, written: Values) -> Values:
         """All the `stream_sites`, if the nodes wrote that."""
         values, total = dict(written), written[EMBEDDING]
         for layer in range(self.graph.n_layers):
-            attn_out = self.written_together(layer, written["z", layer]) + self.bias(layer, "o")
+            attn_out = self._attn_out(layer, written)
             values |= {("resid_pre", layer): total, ("attn_out", layer): attn_out}
             total = total + attn_out
             if self.graph.has_mlps:
                 total = total + written["mlp_out", layer]
-        return values | {("resid_post", self.last): total}
+        return values | {self.final: total}
 
     def require_no_later_norm(self, analysis: str) -> None:
         if self.has_norms_after:
@@ -167,8 +205,7 @@ class Anatomy:
     def require_additive(self, cache: Cache, analysis: str) -> None:
         """Whether a hook edits the stream can be known only from the pass itself."""
         self.require_no_later_norm(analysis)
-        final = "resid_post", self.last
-        if not agree(self.summed(cache.values)[final], cache[final]):
+        if not agree(self.summed(cache.values)[self.final], cache[self.final]):
             raise InputError(
                 f"{analysis} needs a residual stream that is the sum of what the heads and MLPs "
                 "write. In this model a hook edits the stream. Patching and ablation work on it."
@@ -205,8 +242,3 @@ class Anatomy:
         resid = resid[:, None]
         logits = self.model.unembed(self.model.ln_final(resid) if self.has_norm else resid)
         return apply_softcap(logits[:, 0], self.cfg.output_logits_soft_cap)
-
-    def token_names(self, episodes: Episodes, episode: int) -> list[str]:
-        if episodes.tokens.is_floating_point() or self.model.tokenizer is None:
-            return episodes.token_names(episode)
-        return [self.model.tokenizer.decode([token]) for token in episodes.tokens[episode].tolist()]

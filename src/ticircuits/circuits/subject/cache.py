@@ -1,4 +1,7 @@
-"""The names of activations, those of one forward pass, and changes to them."""
+"""The names of activations, those of one forward pass, and changes to them.
+
+Every activation here is (batch, pos, ...). A pattern's position is the token that attends.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,17 +19,25 @@ MLP_SITES = ("resid_mid", "mlp_out")
 SITES = ("resid_pre", *HEAD_SITES, "attn_out", *MLP_SITES, "resid_post")  # in the order of a pass
 
 Site = tuple[str, int]  # a name from above, and a layer
-Edit = tuple[Site, Callable[[Tensor], Tensor | None]]
+Values = dict[Site, Tensor]
+Edit = tuple[Site, Callable[[Tensor], Tensor | None]]  # of an activation as hooks see it
 Outputs = Float[Tensor, "batch d_out"]
 Resid = Float[Tensor, "batch pos d_model"]
 AtAnswer = Float[Tensor, "batch d_model"]
 ByHead = Float[Tensor, "batch pos head d_head"]
+Pattern = Float[Tensor, "batch pos head key"]
 EMBEDDING: Site = ("resid_pre", 0)
 
 
-def position_first(site: str, activation: Tensor) -> Tensor:
-    """(batch, pos, ...) for every site. A pattern's position is the token that attends."""
-    return activation.transpose(1, 2) if site == "pattern" else activation
+def turned(name: str, activation: Tensor) -> Tensor:
+    """From our order of axes to that of hooks, or back. Only a pattern's differ."""
+    return activation.transpose(1, 2) if name == "pattern" else activation
+
+
+def depth(site: Site) -> tuple[int, int]:
+    """A change at one site can reach only deeper ones."""
+    name, layer = site
+    return layer, SITES.index("v" if name in ("q", "k") else name)
 
 
 def first_true(anywhere: Bool[Tensor, "batch pos *rest"]) -> int:
@@ -39,7 +50,7 @@ def first_true(anywhere: Bool[Tensor, "batch pos *rest"]) -> int:
 class Cache:
     episodes: Episodes
     outputs: Outputs  # at each episode's answer position
-    values: dict[Site, Tensor]
+    values: Values
 
     def __getitem__(self, site: Site) -> Tensor:
         return self.values[site]
@@ -53,15 +64,14 @@ class Patch:
     value: Tensor
     where: Bool[Tensor, "#batch #pos"] | Bool[Tensor, "#batch #pos head"]
 
-    def spread(self) -> tuple[Bool[Tensor, "batch pos *rest"], Float[Tensor, "batch pos *rest"]]:
-        """`where` and `value`, with the position first and as many axes as each other."""
-        value = position_first(self.site[0], self.value)
-        where = self.where.reshape(self.where.shape + (1,) * (value.ndim - self.where.ndim))
-        return where.expand(*value.shape[:2], *where.shape[2:]), value
+    @property
+    def mask(self) -> Bool[Tensor, "batch pos *rest"]:
+        """`where`, with as many axes as `value`."""
+        where = self.where.reshape(self.where.shape + (1,) * (self.value.ndim - self.where.ndim))
+        return where.expand(*self.value.shape[:2], *where.shape[2:])
 
     def __call__(self, activation: Tensor) -> Tensor:
-        name = self.site[0]
-        return position_first(name, torch.where(*self.spread(), position_first(name, activation)))
+        return torch.where(self.mask, self.value, activation)
 
 
 def everywhere(site: Site, value: Tensor) -> Patch:
@@ -69,8 +79,7 @@ def everywhere(site: Site, value: Tensor) -> Patch:
 
 
 def at_heads(site: Site, value: Tensor, heads: Sequence[int]) -> Patch:
-    n_heads = position_first(site[0], value).shape[2]
-    chosen = torch.tensor([head in heads for head in range(n_heads)], device=value.device)
+    chosen = torch.tensor([head in heads for head in range(value.shape[2])], device=value.device)
     return Patch(site, value, chosen[None, None])
 
 
@@ -82,10 +91,6 @@ class Wiring(Protocol):
 
     start: int
     earlier: Cache
-
-    def narrow(self, rows: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        """Only the answers' tokens matter from here on, which `rows` picks. It returns what picks
-        the rows that it now wants to be given."""
 
     def runs(self, node: Node) -> bool:
         """Whether anything reads this node."""

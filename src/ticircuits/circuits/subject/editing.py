@@ -13,18 +13,10 @@ from ticircuits.circuits.nodes import INPUTS, MLP, READOUT, Head, Reader
 from ticircuits.circuits.subject.anatomy import Anatomy, Model
 from ticircuits.circuits.subject.cache import ByHead, Edit, Resid, Site
 from ticircuits.errors import InputError
-from ticircuits.model.hook_points import Bookkeeping, Declared
+from ticircuits.model.hook_points import Bookkeeping, Episodewise
 from ticircuits.tasks.rows import Rows, rows_of_call
 
 Read = Callable[[list[Reader]], Float[Tensor, "batch pos reader d_model"]]
-
-
-def _find(model: nn.Module, name: str) -> nn.Module:
-    """By the model's live attributes: its `hook_dict` still lists a point that was replaced."""
-    try:
-        return model.get_submodule(name)
-    except AttributeError:
-        raise InputError(f"This model has no hook point {name}.") from None
 
 
 def never_fires(anatomy: Anatomy, site: Site) -> InputError:
@@ -43,7 +35,7 @@ def editing(anatomy: Anatomy, edits: Iterable[Edit], first: bool = False) -> Ite
             fired.add(site)
             return change(activation)
 
-        return Declared(edit) if isinstance(change, Declared) else edit
+        return type(change)(edit) if isinstance(change, Episodewise) else edit
 
     def check(block: nn.Module, site: Site) -> Bookkeeping:
         def after_block(module: nn.Module, *_: Any) -> None:
@@ -58,7 +50,7 @@ def editing(anatomy: Anatomy, edits: Iterable[Edit], first: bool = False) -> Ite
         undo.enter_context(torch.compiler.set_stance("force_eager"))
         sites = set()
         for site, change in edits:
-            point = _find(model, anatomy.hook_name(site))
+            point = anatomy.hook_point(site)
             undo.enter_context(
                 point.register_forward_hook(hook(point, site, change), prepend=first)
             )
@@ -98,10 +90,24 @@ def reading(anatomy: Anatomy, read: Read, readers: Iterable[Reader]) -> Iterator
             if (reader := Reader(MLP(layer), "in")) in chosen:
                 undo.enter_context(block.ln2.register_forward_pre_hook(partial(own_stream, reader)))
         if READOUT in chosen:
-            edits.append((("resid_post", anatomy.last), partial(own_stream, READOUT)))
+            edits.append((anatomy.final, partial(own_stream, READOUT)))
         notes = [(site, partial(note_stream, site[1])) for site in anatomy.sites("resid_pre")]
         with editing(anatomy, notes), editing(anatomy, edits, first=True):
             yield
+
+
+def _unpadded(tokens: Tensor, pad_token: int | None) -> Tensor | None:
+    """The mask that TransformerLens leaves out when it pads strings on the right."""
+    if pad_token is None or tokens.is_floating_point():
+        return None
+    is_real = (tokens != pad_token).flip(1).cumsum(dim=1).flip(1) > 0
+    is_real[:, 0] = True
+    if not is_real[:, -1].any():
+        raise InputError(
+            "Every prompt ends with the model's padding token, so an ablation cannot tell where "
+            "they end. Give the model an attention_mask."
+        )
+    return is_real
 
 
 @contextmanager
@@ -115,11 +121,17 @@ def watching_calls(model: Model) -> Iterator[Callable[[], Rows]]:
     def note_call(_: nn.Module, inputs: tuple[Resid], options: dict[str, Any]) -> None:
         seen["call"] = seen.pop("next", inputs[0]).detach(), options.get("attention_mask")
 
+    def rows() -> Rows:
+        tokens, mask = seen["call"]
+        if mask is None:
+            mask = _unpadded(tokens, getattr(model.tokenizer, "pad_token_id", None))
+        return rows_of_call(tokens, mask)
+
     with (
         model.embed.register_forward_pre_hook(Bookkeeping(note_tokens)),
         model.blocks[0].register_forward_pre_hook(Bookkeeping(note_call), with_kwargs=True),
     ):
-        yield lambda: rows_of_call(*seen["call"])
+        yield rows
 
 
 @contextmanager

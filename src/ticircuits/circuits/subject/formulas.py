@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from torch import Tensor, nn
 
 from ticircuits.circuits.subject.anatomy import Anatomy, centres
-from ticircuits.circuits.subject.cache import AtAnswer, ByHead, Outputs, Resid
+from ticircuits.circuits.subject.cache import AtAnswer, ByHead, Outputs, Pattern, Resid
 from ticircuits.circuits.subject.plain import finite
 from ticircuits.model.hook_points import through
 from ticircuits.model.matmul import project
+from ticircuits.tasks import Episodes
 
-Pattern = Float[Tensor, "batch head row key"]
 # TransformerLens spells these out in eight passes over memory.
 _FUSED = {"gelu_new": partial(F.gelu, approximate="tanh")}
 
@@ -28,39 +28,19 @@ def normed(norm: Any, resid: Tensor) -> Tensor:
     return F.rms_norm(resid, resid.shape[-1:], gain, norm.eps)
 
 
-class _NormOfCopies(torch.autograd.Function):
-    """Many readers of one stream: it is normalised once, and each gets a gradient of its own."""
-
-    @staticmethod
-    def forward(ctx: Any, copies: ByHead, norm: nn.Module) -> ByHead:
-        ctx.stream, ctx.norm = copies[:, :, :1], norm
-        return normed(norm, ctx.stream).expand_as(copies)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: ByHead) -> tuple[ByHead, None]:
-        """A norm removes the part along the stream itself, and the mean if it centres."""
-        stream, norm = ctx.stream, ctx.norm
-        stream = stream - stream.mean(dim=3, keepdim=True) if centres(norm) else stream
-        shrink = (stream.square().mean(dim=3, keepdim=True) + norm.eps).rsqrt()
-        removed = [stream * shrink, torch.ones_like(stream)] if centres(norm) else [stream * shrink]
-        basis = torch.cat(removed, dim=2).flatten(0, 1)
-        scaled = (gradient * (shrink * getattr(norm, "w", 1))).flatten(0, 1)
-        scaled.baddbmm_(scaled @ basis.mT, basis, alpha=-1 / stream.shape[3])
-        return scaled.view_as(gradient), None
-
-
-def normed_for_each(norm: nn.Module, streams: ByHead) -> ByHead:
-    if streams.stride(2) == 0 and not isinstance(norm, nn.Identity):
-        return _NormOfCopies.apply(streams, norm)
-    return normed(norm, streams)
-
-
 class Formulas:
     """It keeps weights rearranged for one product, so it lasts for one analysis only."""
 
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy, self.blocks = anatomy, anatomy.model.blocks
         self._side_by_side: dict[tuple[int, str, int], tuple[Tensor, Tensor]] = {}
+
+    def embedded(self, episodes: Episodes) -> Resid:
+        tokens, embed = episodes.tokens, self.anatomy.model.input_to_embed
+        if not tokens.is_floating_point():
+            return embed(tokens, attention_mask=episodes.real_tokens.long())[0].detach()
+        tokens = tokens.to(self.anatomy.dtype)
+        return tokens if self.anatomy.has_stock_entry else embed(tokens)[0].detach()
 
     def read(self, layer: int, side: str, stream: Resid) -> ByHead:
         """Into q, k or v, as the model's hooks see them."""
@@ -89,10 +69,10 @@ class Formulas:
         hidden = hidden[0] if mask is None else hidden.repeat_interleave(q.shape[2], dim=0)[:, 0]
         scores = torch.baddbmm(hidden, queries, keys.mT, alpha=1 / self.anatomy.scale(layer))
         pattern = scores.softmax(dim=-1).unflatten(0, (len(q), -1))
-        return pattern if mask is None else pattern * sees_any
+        return (pattern if mask is None else pattern * sees_any).transpose(1, 2)
 
     def mixed(self, pattern: Pattern, v: ByHead) -> ByHead:
-        return (pattern @ v.transpose(1, 2)).transpose(1, 2)
+        return (pattern.transpose(1, 2) @ v.transpose(1, 2)).transpose(1, 2)
 
     def z_at_answer(
         self,

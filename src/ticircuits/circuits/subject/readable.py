@@ -2,7 +2,7 @@
 
 from ticircuits.circuits.subject.anatomy import Anatomy
 from ticircuits.errors import InputError
-from ticircuits.tasks import Episodes
+from ticircuits.tasks import Episodes, TaskEpisodes
 
 
 def require_readable(anatomy: Anatomy, episodes: Episodes) -> None:
@@ -10,7 +10,7 @@ def require_readable(anatomy: Anatomy, episodes: Episodes) -> None:
     if theirs is not None and theirs is not ours:
         if ours is None or ours.get_vocab() != theirs.get_vocab():
             raise InputError("These episodes are text in the tokens of another model.")
-    elif episodes.origin is not None:
+    elif isinstance(episodes, TaskEpisodes):
         anatomy.description.require_own(episodes.origin)
     if (classes := episodes.answers.classes) is not None and classes.max() >= anatomy.d_out:
         raise InputError(f"These episodes name output {classes.max()} of {anatomy.d_out}.")

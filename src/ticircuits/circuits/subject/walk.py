@@ -1,176 +1,175 @@
-"""One pass that computes only what a change can reach.
+"""One pass that computes only what is asked for, and only what a change can reach.
 
-Under causal attention the tokens before the first change stay as they were, so their keys and
-values are borrowed from an earlier pass. So is all that comes before the first changed site. In
-the last layer only the answer's token matters.
+Under causal attention the tokens before the first change stay as they were, and so do the sites
+before the first patch. Both are borrowed from an earlier pass. In the last layer only the answer's
+token matters.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from ticircuits.circuits.subject.cache import (
-    SITES,
-    AtAnswer,
-    ByHead,
-    Cache,
-    Patch,
-    Resid,
-    Site,
-    position_first,
-)
-from ticircuits.circuits.subject.formulas import Formulas, Pattern, normed
+from ticircuits.circuits.subject.cache import AtAnswer, ByHead, Patch, Resid, Site, depth, turned
+from ticircuits.circuits.subject.formulas import Formulas, normed
 from ticircuits.model.hook_points import is_hooked, through
 from ticircuits.tasks import Episodes
-
-_BEFORE_Z = ("q", "k", "v", "pattern")
-
-
-class Done(Exception):
-    """The walk has kept all that was wanted of it."""
-
-
-def in_order(site: Site) -> tuple[int, int]:
-    return site[1], SITES.index(site[0])
 
 
 class Walk:
     """Its rows are the tokens from `start` on, of `copies` copies of the episodes.
 
-    `earlier` has the tokens before `start`: for each episode, or once for all. It also has these
-    very rows at every site up to `same_until`.
+    Args:
+        earlier: The activations of an earlier pass, for the tokens before `start`: of each episode,
+            or of one for all.
+        patches: Changes to that pass, which is then of these very episodes.
+        given: Activations of these rows, to go on from.
+        keep: The sites that `kept` gives.
     """
 
     def __init__(
         self,
         formulas: Formulas,
         episodes: Episodes,
+        *,
         start: int = 0,
-        earlier: Cache | None = None,
-        same_until: Site | None = None,
+        earlier: Mapping[Site, Tensor] = {},
         patches: Sequence[Patch] = (),
+        given: Mapping[Site, Tensor] = {},
         keep: Collection[Site] = (),
-        stop_when_kept: bool = False,
         copies: int = 1,
     ) -> None:
-        self.formulas, self.anatomy = formulas, formulas.anatomy
-        self.start, self._earlier, self._same_until = start, earlier, same_until
-        self._patches, self._keep, self._stop_when_kept = patches, keep, stop_when_kept
-        self.kept: dict[Site, Tensor] = {}
+        self._formulas = formulas
+        self._anatomy = formulas.anatomy
+        self._episodes = episodes
+        self._start = start
+        self._earlier = earlier
+        self._patches = patches
+        self._values = dict(given)
+        self._keep = keep
         self._size = len(episodes) * copies
-        self._answer_at = self.tiled(episodes.answer_at)
-        real, positions = episodes.real_tokens, self.anatomy.shortformer_positions(episodes)
-        self.mask = None if real.all() else self.tiled(real.long())
-        self.positions = None if positions is None else self.tiled(positions)
-        last = self.anatomy.last
-        needs_rows = any(layer == last and name != "resid_pre" for name, layer in keep)
-        self._narrows = not needs_rows and not is_hooked(*formulas.blocks[last].modules())
+        self._answer_at = self._tiled(episodes.answer_at)
+        self.mask = None if episodes.real_tokens.all() else self._tiled(episodes.real_tokens.long())
+        positions = self._anatomy.shortformer_positions(episodes)
+        self._positions = None if positions is None else self._tiled(positions)
+        last = self._anatomy.last
+        needs_every_row = any(depth(site) > depth(("resid_pre", last)) for site in keep)
+        self._narrows = not needs_every_row and not is_hooked(*formulas.blocks[last].modules())
 
-    def tiled(self, values: Tensor) -> Tensor:
+    def _computed(self, name: str, layer: int) -> Tensor:
+        """A layer, from top to bottom. Each site asks for those that it is made of."""
+        formulas, graph, at = self._formulas, self._anatomy.graph, self._at
+        match name:
+            case "resid_pre" if layer == 0:
+                return formulas.embedded(self._episodes)[:, self._start :]
+            case "resid_pre":
+                return at("resid_post", layer - 1)
+            case "normed":
+                return normed(formulas.blocks[layer].ln1, at("resid_pre", layer))
+            case "q" | "k":
+                return formulas.read(layer, name, self.with_positions(at("normed", layer)))
+            case "v":
+                return formulas.read(layer, name, at("normed", layer))
+            case "pattern":
+                return formulas.pattern(layer, at("q", layer), self._seen("k", layer), self.mask)
+            case "z" if self._attends_at_answer_alone(layer):
+                return self._z_at_answer(layer)
+            case "z":
+                z = formulas.mixed(at("pattern", layer), self._seen("v", layer))
+                return self._narrowed(layer, z)
+            case "attn_out":
+                return formulas.attn_out(layer, at("z", layer))
+            case "resid_mid":
+                return self._narrowed(layer, at("resid_pre", layer)) + at("attn_out", layer)
+            case "mlp_out" if graph.parallel:
+                return formulas.mlp(layer, self._narrowed(layer, at("resid_pre", layer)))
+            case "mlp_out":
+                return formulas.mlp(layer, at("resid_mid", layer))
+            case "resid_post" if graph.has_mlps:
+                return at("resid_mid", layer) + at("mlp_out", layer)
+        return at("resid_mid", layer)
+
+    def _at(self, name: str, layer: int) -> Tensor:
+        """A site's rows, after the model's hooks and then the patches."""
+        site = name, layer
+        if site in self._values:
+            return self._values[site]
+        if self._is_as_before(site):
+            value = self.rows(site, self._earlier[site])
+        else:
+            value = self._computed(name, layer)
+            if self._anatomy.has_site(name):
+                value = turned(name, through(self._anatomy.hook_point(site), turned(name, value)))
+        for patch in self._patches:
+            if patch.site == site:
+                value = self.rows(site, patch.value).where(self.rows(site, patch.mask), value)
+        if name == "resid_post":  # nothing else of this layer is read again
+            self._values.clear()
+        self._values[site] = value
+        return value
+
+    def kept(self) -> dict[Site, Tensor]:
+        """For all the tokens."""
+        return {site: self._whole(*site) for site in sorted(self._keep, key=depth)}
+
+    def final(self) -> AtAnswer:
+        """The last residual stream. Ask for `kept` first, or it is computed twice."""
+        return self.at_answer(self._at(*self._anatomy.final))[:, 0]
+
+    # What is borrowed
+
+    def _is_as_before(self, site: Site) -> bool:
+        if not self._patches or site not in self._earlier:
+            return False
+        return depth(site) <= min(depth(patch.site) for patch in self._patches)
+
+    def _tiled(self, values: Tensor) -> Tensor:
         if len(values) in (1, self._size):
             return values.expand(self._size, *values.shape[1:])
         return torch.cat([values] * (self._size // len(values)))
 
-    def at_answer(self, values: Tensor, start: int = 0) -> Tensor:
-        """With a position axis of length 1. Values that have one already are at the answer."""
-        if values.shape[1] == 1:
-            return values
-        episodes = torch.arange(len(values), device=values.device)
-        return values[episodes, self._answer_at[: len(values)] - start][:, None]
-
-    def rows(self, site: Site, whole: Tensor) -> Tensor:
-        """Those of an activation that this walk computes. Both have the position first."""
-        is_narrowed = self._narrows and in_order(site) >= in_order(("z", self.anatomy.last))
-        return self.at_answer(whole) if is_narrowed else whole[:, self.start :]
-
-    def whole(self, site: Site, rows: Tensor) -> Tensor:
-        """With the earlier tokens put back in front."""
-        if not self.start or self._earlier is None:
+    def _whole(self, name: str, layer: int) -> Tensor:
+        """With the tokens before `start` put back in front."""
+        rows = self._at(name, layer)
+        if not self._start:
             return rows
-        name = site[0]
-        before = position_first(name, self._earlier[site])[:, : self.start]
-        return position_first(name, torch.cat([self.tiled(before), position_first(name, rows)], 1))
+        return torch.cat([self._tiled(self._earlier[name, layer][:, : self._start]), rows], dim=1)
 
-    def at(self, site: Site, compute: Callable[[], Tensor]) -> Tensor:
-        """A site's activation, after the model's hooks and then the patches."""
-        name, layer = site
-        earlier, block = self._earlier, self.formulas.blocks[layer]
-        is_same = self._same_until is not None and in_order(site) <= in_order(self._same_until)
-        if is_same and earlier is not None and site in earlier.values:
-            value = self.rows(site, position_first(name, earlier[site]))
-        else:
-            point = getattr(block.attn if name in (*_BEFORE_Z, "z") else block, f"hook_{name}")
-            value = position_first(name, through(point, compute()))
-        for patch in self._patches:
-            if patch.site == site:
-                where, patched = (self.rows(site, each) for each in patch.spread())
-                value = torch.where(where, patched, value)
-        value = position_first(name, value)
-        if site in self._keep:
-            self.kept[site] = self.whole(site, value)
-            if self._stop_when_kept and len(self.kept) == len(self._keep):
-                raise Done
-        return value
+    def _seen(self, side: str, layer: int) -> ByHead:
+        """The keys or values of every token, for every head."""
+        return self._anatomy.per_head(self._whole(side, layer))
 
-    def keyed(self, stream: Tensor) -> Tensor:
-        """What queries and keys read: a shortformer adds its positions to the last tokens given."""
-        if self.positions is None:
+    def with_positions(self, stream: Resid | ByHead) -> Tensor:
+        """A shortformer adds them to what queries and keys read. `stream` is of the last tokens."""
+        if self._positions is None:
             return stream
-        positions = self.positions[:, -stream.shape[1] :]
+        positions = self._positions[:, -stream.shape[1] :]
         return stream + (positions if stream.ndim == 3 else positions[:, :, None])
 
-    def _read(self, layer: int, side: str, stream: Resid) -> ByHead:
-        """Queries for these rows, and keys or values for all the tokens and every head."""
-        site, stream = (side, layer), stream if side == "v" else self.keyed(stream)
-        rows = self.at(site, lambda: self.formulas.read(layer, side, stream))
-        if side == "q":
+    # The last layer, which from `z` on has one row: the answer's
+
+    def at_answer(self, rows: Tensor) -> Tensor:
+        """With a position axis of length 1. Rows that have one already are at the answer."""
+        if rows.shape[1] == 1:
             return rows
-        return self.anatomy.per_head(
-            self.kept[site] if site in self.kept else self.whole(site, rows)
-        )
+        episodes = torch.arange(len(rows), device=rows.device)
+        return rows[episodes, self._answer_at - self._start][:, None]
 
-    def z(self, layer: int, resid: Resid) -> ByHead:
-        formulas, norm = self.formulas, self.formulas.blocks[layer].ln1
-        is_narrowed = self._narrows and layer == self.anatomy.last
-        is_patched = any(p.site[0] in _BEFORE_Z and p.site[1] == layer for p in self._patches)
-        if is_narrowed and not is_patched and not self.anatomy.is_rotary:
-            stream = normed(norm, self.whole(("resid_pre", layer), resid))
-            return formulas.z_at_answer(
-                layer, self.keyed(stream), stream, self._answer_at, self.mask
-            )
-        stream = normed(norm, resid)
+    def _narrowed(self, layer: int, rows: Tensor) -> Tensor:
+        return self.at_answer(rows) if self._narrows and layer == self._anatomy.last else rows
 
-        def pattern() -> Pattern:
-            q, k = (self._read(layer, side, stream) for side in "qk")
-            return formulas.pattern(layer, q, k, self.mask)
+    def rows(self, site: Site, whole: Tensor) -> Tensor:
+        """Those of an activation that this walk computes."""
+        rows, layer = whole[:, self._start :], site[1]
+        return self._narrowed(layer, rows) if depth(site) >= depth(("z", layer)) else rows
 
-        z = formulas.mixed(self.at(("pattern", layer), pattern), self._read(layer, "v", stream))
-        return self.at_answer(z, self.start) if is_narrowed else z
+    def _attends_at_answer_alone(self, layer: int) -> bool:
+        if layer != self._anatomy.last or not self._narrows or self._anatomy.is_rotary:
+            return False
+        attention = [(name, layer) for name in ("q", "k", "v", "pattern")]
+        return not any(patch.site in attention for patch in self._patches)
 
-    def after_heads(self, layer: int, pre: Resid, attn_out: Resid) -> Resid:
-        """The stream after a layer, from that before it and what its heads write."""
-        graph, resid = self.anatomy.graph, pre + attn_out
-        if graph.has_mlps:
-            mid = resid if graph.parallel else self.at(("resid_mid", layer), lambda: resid)
-            read = pre if graph.parallel else mid
-            resid = mid + self.at(("mlp_out", layer), lambda: self.formulas.mlp(layer, read))
-        return self.at(("resid_post", layer), lambda: resid)
-
-    def layer(self, layer: int, resid: Resid) -> Resid:
-        pre = self.at(("resid_pre", layer), lambda: resid)
-
-        def attn_out() -> Resid:
-            return self.formulas.attn_out(layer, self.at(("z", layer), lambda: self.z(layer, pre)))
-
-        written = self.at(("attn_out", layer), attn_out)
-        is_narrowed = self._narrows and layer == self.anatomy.last
-        return self.after_heads(
-            layer, self.at_answer(pre, self.start) if is_narrowed else pre, written
-        )
-
-    def finish(self, first: int, resid: Resid) -> AtAnswer:
-        """The final stream, from the stream before the layer `first`."""
-        for layer in range(first, self.anatomy.graph.n_layers):
-            resid = self.layer(layer, resid)
-        return self.at_answer(resid, self.start)[:, 0]
+    def _z_at_answer(self, layer: int) -> ByHead:
+        stream = normed(self._formulas.blocks[layer].ln1, self._whole("resid_pre", layer))
+        keyed = self.with_positions(stream)
+        return self._formulas.z_at_answer(layer, keyed, stream, self._answer_at, self.mask)

@@ -120,7 +120,7 @@ def flip_links(episodes: TaskEpisodes, *links: str) -> TaskEpisodes:
         6
     """
     batch, task = episodes.origin.batch, episodes.origin.task
-    pairs = [torch.tensor(pair) for pair in task.select(*links)] if links else [batch.asked]
+    pairs = [torch.tensor(pair) for pair in task.select(links)] if links else [batch.asked]
     return _flip(episodes, torch.stack([_showing_link(batch, pair) for pair in pairs]).any(dim=0))
 
 
