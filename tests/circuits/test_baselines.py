@@ -26,9 +26,26 @@ def test_a_donor_is_another_episode_of_the_same_length():
     assert torch.allclose(stand_ins(model, episodes, "resample", episodes)[real], own.flip(0)[real])
 
 
+def test_the_longest_episode_takes_the_next_longest_and_a_short_one_any():
+    model, episodes = stock(), of_lengths(8, 6, 4)
+    own = circuits.activations(model, episodes, "z", 1)[:, :, 0]
+    given = stand_ins(model, episodes, "resample", episodes)
+    assert torch.allclose(given[0], own[1, [2, 3, 4, 5, 6, 7, 7, 7]])
+    short = stand_ins(model, of_lengths(2, 2), "mean", episodes)[0, -2:]
+    assert torch.allclose(short, (own[0, :2] + own[1, 2:4] + own[2, 4:6]) / 3)
+
+
+def test_many_copies_of_one_episode_do_not_crowd_out_the_other_donors():
+    model, two = stock(), of_lengths(8, 8)
+    own = circuits.activations(model, two, "z", 1)[:, :, 0]
+    assert torch.allclose(
+        stand_ins(model, two, "resample", two[torch.arange(2200) % 2]), own.flip(0)
+    )
+
+
 @pytest.mark.parametrize("method", ["mean", "resample"])
 def test_a_position_that_no_reference_reaches_is_refused(method):
-    with pytest.raises(tic.InputError, match="have 3 to 5 tokens, and one here 8"):
+    with pytest.raises(tic.InputError, match="have at most 5 tokens, and one here 8"):
         stand_ins(stock(), of_lengths(8, 3), method, of_lengths(3, 5, 5, 3))
 
 

@@ -129,6 +129,13 @@ def test_padding_changes_no_answer(model, pair):
         assert margin.item() == pytest.approx((logits[row] - logits[row + 7]).item(), abs=1e-8)
 
 
+def test_equal_tokens_that_are_padded_otherwise_share_no_opening(model, pair):
+    mask = torch.ones(N, LENGTH)
+    mask[1:, 0] = 0
+    same = pair[0].replace(tokens=pair[0].tokens[[0] * N], attention_mask=mask, answer_at=-1)
+    assert torch.allclose(circuits.per_episode(model, same, "margin"), margins(model, same))
+
+
 @pytest.mark.parametrize("site", SITES)
 def test_patching(model, pair, site):
     clean, corrupt = pair

@@ -119,10 +119,13 @@ def test_a_metric_finds_its_rows_in_a_search_and_in_its_test():
     assert found.performance["intact"] == pytest.approx(expected.mean().item())
 
 
-def test_r2_under_a_divergence_is_the_share_of_it_that_is_removed():
+@pytest.mark.parametrize("name", ["kl", "margin", "output"])
+def test_r2_under_a_divergence_is_the_share_of_it_that_is_removed(name):
     model, (clean, corrupt) = stock(), even_pair(12)
+    metric = kl_from(model, clean)
+    metric.__name__ = name
     edges = [(["embed", *HEADS[:-1]], [*HEADS[:-1], "output"], [*"qkv", "readout"])]
-    table = circuits.run_circuit(model, clean, edges, corrupt, kl_from(model, clean))
+    table = circuits.run_circuit(model, clean, edges, corrupt, metric)
     expected = 1 - (table.circuit**2).sum() / (table["empty"] ** 2).sum()
     assert 0 < circuits.circuit_agreement(table).r2 == pytest.approx(expected)
 

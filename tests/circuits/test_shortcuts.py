@@ -6,8 +6,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import outputs, quick, stock
-from random_cases import text_pair
+from helpers import outputs, quick, stock, untrained
+from random_cases import POINTS, hooks_of, squash, text_pair
 
 import ticircuits as tic
 from ticircuits import circuits
@@ -43,6 +43,19 @@ def test_the_log_says_which_route_ran_and_why(icl, routes):
         circuits.ablate_each(icl.model, episodes)
     assert len(routes.messages) == 2
     assert all("plain_passes() is on" in message for message in routes.messages)
+
+
+@pytest.mark.parametrize("point", [point for point in POINTS if "scores" not in point])
+@pytest.mark.parametrize("layer", [0, 1])
+def test_the_shared_pass_runs_a_declared_hook_at_any_point(point, layer, routes):
+    run = untrained(mlp=True)
+    bare = tic.evaluate(run, 2).outputs
+    with run.model.hooks(hooks_of(run.model, [(layer, point, squash, True)])):
+        ours = tic.evaluate(run, 2).outputs
+        assert all(message.startswith("Running") for message in routes.messages)
+        with tic.plain_passes():
+            assert np.allclose(ours, tic.evaluate(run, 2).outputs, atol=1e-4)
+    assert not np.array_equal(ours, bare)
 
 
 def test_an_option_that_no_formula_covers_is_named(routes):

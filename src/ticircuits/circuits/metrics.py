@@ -114,4 +114,6 @@ def score(metric: Metric, outputs: Outputs, episodes: Episodes) -> PerEpisode:
 
 
 def metric_name(metric: Metric) -> str:
-    return getattr(metric, "__name__", "metric").replace("<lambda>", "metric")
+    """Tables know our metrics by their names, so no other may have one of those."""
+    name = getattr(metric, "__name__", "metric").replace("<lambda>", "metric")
+    return name if _OURS.get(name, metric) is metric else f"own_{name}"

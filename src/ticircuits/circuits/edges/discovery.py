@@ -78,13 +78,10 @@ def _require_behaviour(bench: Bench, metric: Metric) -> None:
     gains = bench.model - bench.empty, correctness(bench.model) - correctness(bench.empty)
     is_clear = any(each.mean().abs() > 3 * each.std() / len(each) ** 0.5 for each in gains)
     if not bench.scale or (metric is margin and not is_clear):
-        hint = (
-            " To explain outputs that are at chance, pass metric='output'." if bench.scale else ""
-        )
         raise InputError(
-            f"The heads add nothing here: the model's mean {metric_name(metric)} is "
+            f"The heads add nothing clear: the model's mean {metric_name(metric)} is "
             f"{bench.model.mean():.3f} on these episodes, and {bench.empty.mean():.3f} with every "
-            f"edge cut.{hint}"
+            "edge cut. Give more episodes or, for outputs that are at chance, metric='output'."
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
@@ -52,6 +53,7 @@ class Baseline:
         subject, references = subject_for(anatomy.model, reference), reference.balanced()
         self._numbers = torch.cat([each.numbers for each in references]).cpu()
         self._lengths = torch.cat([each.real_tokens.sum(dim=1) for each in references]).cpu()
+        self._longest = int(self._lengths.max())
         if len(self._numbers.unique()) < 2:
             raise InputError(f"{method} ablation needs at least two different reference episodes.")
         passes = self._passes(subject, references, set(map(anatomy.site_of, nodes)))
@@ -59,7 +61,8 @@ class Baseline:
             self._stored = self._means(passes)
             return
         self._prints = torch.cat([each.fingerprints for each in references]).cpu()
-        donors = scrambled(self._prints).argsort()[:MAX_DONORS].sort().values
+        _, firsts = np.unique(scrambled(self._prints), return_index=True)
+        donors = torch.tensor(sorted(firsts[:MAX_DONORS]))
         self._stored = self._of_donors(passes, donors)
         self._prints = self._prints[donors]
         self._numbers = self._numbers[donors]
@@ -80,7 +83,7 @@ class Baseline:
             totals = {site: totals.get(site, 0) + each.sum(dim=0) for site, each in values.items()}
         # No episode may be its own baseline, so the last position that two of them reach serves on.
         is_other = self._numbers != self._numbers[self._lengths.argmax()]
-        places = torch.arange(int(self._lengths.max())).clamp(max=self._lengths[is_other].max() - 1)
+        places = torch.arange(self._longest).clamp(max=self._lengths[is_other].max() - 1)
         counts = (places < self._lengths[:, None]).sum(dim=0)
         return {
             site: (total[places].movedim(0, -1) / counts.to(total)).movedim(-1, 0)[None]
@@ -100,30 +103,25 @@ class Baseline:
 
     def _donor_rows(self, rows: Rows, seed: int) -> Int[Tensor, " batch"]:
         """Each episode draws lots with every other, by their numbers. So it gets the same donor in
-        any order or batch, and so does its counterfactual. One of its own length comes first."""
+        any order or batch, and so does its counterfactual. One of its own length comes first, then
+        a longer one, and then the longest that there is."""
         lengths = rows.real_tokens.sum(dim=1, keepdim=True)
+        fit = 2 * self._lengths.minimum(lengths) + (self._lengths == lengths)
         lots = scrambled(scrambled(rows.numbers + seed)[:, None] ^ self._prints) & (2**40 - 1)
-        lots = lots + 2**40 * (self._lengths == lengths)
-        can_give = (self._lengths >= lengths) & (self._numbers != rows.numbers[:, None])
-        if not can_give.any(dim=1).all():
-            raise InputError(
-                "Resample ablation needs, for each episode, another reference episode that is at "
-                "least as long. Add one, or use method='mean'."
-            )
-        return lots.masked_fill(~can_give, -1).argmax(dim=1)
+        is_itself = self._numbers == rows.numbers[:, None]
+        return (lots + 2**40 * fit).masked_fill(is_itself, -1).argmax(dim=1)
 
     def _stand_ins(self, rows: Rows, seed: int) -> Callable[[Site], Tensor]:
-        lengths = rows.real_tokens.sum(dim=1)
-        shortest, longest = int(self._lengths.min()), int(self._lengths.max())
-        if lengths.min() < shortest or lengths.max() > longest:
-            theirs = str(shortest) if shortest == longest else f"{shortest} to {longest}"
-            ours = int(lengths.max() if lengths.max() > longest else lengths.min())
-            raise InputError(f"The reference episodes have {theirs} tokens, and one here {ours}.")
+        places = rows.places
+        if places.max() >= self._longest:
+            raise InputError(
+                f"The reference episodes have at most {self._longest} tokens, and one here "
+                f"{places.max() + 1}."
+            )
+        sources = torch.zeros(1, 1, dtype=torch.long)
         if self.method == "resample":
             sources = self._donor_rows(rows, seed)[:, None]
-        else:
-            sources = torch.zeros(1, 1, dtype=torch.long)
-        places = rows.places
+            places = places.minimum(self._lengths[sources] - 1)
         return lambda site: self._stored[site][sources, places]
 
     def _patches(
