@@ -190,7 +190,9 @@ def mock_cuda():
     stand_ins = {
         "device_count": lambda: 1,
         "mem_get_info": lambda device: (2**36, 2**36),
-        "get_rng_state": torch.get_rng_state,
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda state, device: torch.set_rng_state(state),
+        "manual_seed": torch.default_generator.manual_seed,
         "device": nullcontext,
         "stream": nullcontext,
         "graph": rules.capture,

@@ -8,7 +8,7 @@ import pandas as pd
 
 import ticircuits as tic
 from ticircuits import viz
-from ticircuits.intervals import mean_interval
+from ticircuits.study.measures import seed_interval
 
 COLUMNS = ["cell", "model", "measure", "name", "value", "low", "high", "seeds"]
 
@@ -59,7 +59,9 @@ def over_seeds(results: list[dict]) -> pd.DataFrame:
         for name, value in dict(numbers).items()
     ]
     values = pd.DataFrame(rows, columns=COLUMNS[:5]).dropna().groupby(COLUMNS[:4], sort=False).value
-    means = [(*key, *mean_interval(each.to_numpy(float)), len(each)) for key, each in values]
+    means = [
+        (*key, *seed_interval(each.to_numpy(float), "own", ""), len(each)) for key, each in values
+    ]
     table = pd.DataFrame(means, columns=COLUMNS)
     print(table.drop(columns="model").round(3).to_string(index=False))
     return table

@@ -24,6 +24,8 @@ def sample_relu(world, n_contexts, generator):
 
 study = Study(__file__, __doc__)
 presets = study.sweep(["regression", "nonlinear"])
-relu = study.sweep({"relu": tic.preset("regression")}, folder="relu", sampler=sample_relu)
+relu = study.sweep(
+    {"relu": tic.preset("regression")}, folder="relu", sampler=sample_relu, resume=True
+)
 table = pd.concat([presets.table, relu.table])
 study.publish(table, viz.panels({"Pre-training": viz.group_plot(table)}, letters=""))

@@ -24,6 +24,10 @@ class RunFolderError(TicircuitsError):
     """A run folder is missing, damaged, in use, or holds a different run."""
 
 
+class KeptFileError(RunFolderError):
+    """A file of the user's is in the way."""
+
+
 class DivergedError(TicircuitsError):
     """Training blew up."""
 

@@ -17,7 +17,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ticircuits.errors import RunFolderError
+from ticircuits.errors import KeptFileError, RunFolderError
 
 PathLike = str | Path
 PACKAGE = Path(__file__).resolve().parent
@@ -69,8 +69,8 @@ def _record_of(path: Path) -> Path:
     return path.parent / _RECORD / f"{path.name}.sha256"
 
 
-def require_writable(path: Path, overwrite: bool = False) -> None:
-    """Refuse now, before the work, whatever `write` would refuse after it."""
+def require_writable(path: Path) -> None:
+    """Refuse now, before the work, a place where nothing can be written."""
     with _writing(path):
         place = next(folder for folder in path.absolute().parents if folder.exists())
         if not place.is_dir():
@@ -79,36 +79,36 @@ def require_writable(path: Path, overwrite: bool = False) -> None:
             raise RunFolderError(f"{path} is a folder, not a file.")
         if not os.access(place, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        if overwrite or not path.exists():
-            return
-        if not (record := _record_of(path)).exists():
-            why = "ticircuits has no record of writing it"
-        elif _digest(path.read_bytes()).encode() not in record.read_bytes():
-            why = "it has been changed since ticircuits wrote it"
-        else:
-            return
-    raise RunFolderError(f"{path} is kept, since {why}. Move or delete it, or write elsewhere.")
 
 
 def write(path: Path, content: bytes | str, overwrite: bool = False) -> None:
-    """Write a page, figure or table. It replaces only what we wrote there, as we wrote it."""
-    require_writable(path, overwrite)
+    """Write a page, figure or table. It changes only what we wrote there, as we wrote it."""
+    require_writable(path)
     content = content.encode() if isinstance(content, str) else content
     record, digests = _record_of(path), [_digest(content)]
-    if path.exists() and not overwrite:  # it stays ours if we are killed before it is replaced
-        digests.append(_digest(path.read_bytes()))
+    if path.exists() and not overwrite:
+        with _writing(path):
+            present = _digest(path.read_bytes())
+            is_ours = record.exists() and present.encode() in record.read_bytes()
+        if not is_ours and present not in digests:
+            raise KeptFileError(
+                f"{path} is kept, since ticircuits has no record of writing it as it now is. Move "
+                "or delete it, or write elsewhere."
+            )
+        digests.append(present)  # it stays ours if we are killed before it is replaced
     write_atomically(record.with_name(".gitignore"), "*\n")
     write_atomically(record, "\n".join(digests))
     write_atomically(path, content)
 
 
-def set_aside_unrecorded(path: Path) -> None:
-    """Keep a file of which we have no record under a free name, such as results.earlier-1.csv."""
-    if not path.is_file() or _record_of(path).exists():
-        return
-    names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in count(1))
-    with _writing(path):
+def write_beside_any_other(path: Path, content: str) -> None:
+    """A file that `write` would keep gets a free name, such as results.earlier-1.csv."""
+    try:
+        write(path, content)
+    except KeptFileError:
+        names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in count(1))
         path.rename(next(name for name in names if not name.exists()))
+        write(path, content)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -157,10 +157,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """What a folder holds, apart from locks, half-written files and a file manager's litter."""
-    litter = ("thumbs.db", "desktop.ini")
-    return sorted(p for p in folder.glob("[!.]*") if p.name.lower() not in litter)
+def require_empty(folder: Path) -> None:
+    """Apart from locks, half-written files and a file manager's litter."""
+    if {path.name.lower() for path in folder.glob("[!.]*")} - {"thumbs.db", "desktop.ini"}:
+        raise RunFolderError(f"{folder} holds other files. Choose a new or empty folder.")
 
 
 def _acquire(folder: Path) -> filelock.AcquireReturnProxy:

@@ -16,17 +16,18 @@ def mean_interval(values: Float[np.ndarray, " sample"]) -> Interval:
     return mean, mean - half, mean + half
 
 
-def share_interval(values: Float[np.ndarray, " sample"]) -> Interval:
+def share_interval(values: Float[np.ndarray, " sample"], answers_each: int = 1) -> Interval:
     """Wilson's interval, which keeps a width at 0 and 1.
 
-    A value may be the mean of several answers. It then counts as the number of independent
-    answers that would vary as little (Kish's effective sample size).
+    A value may be the mean of several answers. It then counts as the number of independent answers
+    that would vary as little, and at 0 and 1 as all those that it has (Korn and Graubard's rule).
     """
-    mean, count, z = float(values.mean()), float(len(values)), 1.959964
-    if 0 < mean < 1 and count > 1:
+    mean, count, z = float(values.mean()), float(len(values) * answers_each), 1.959964
+    if 0 < mean < 1:
         # One more sample of the widest spread keeps a few equal values from looking certain.
         widest = mean * (1 - mean)
-        count *= widest / ((values.var() * count + widest) / (count + 1))
+        variance = (values.var() * len(values) + widest) / (len(values) + 1)
+        count = len(values) * widest / variance
     centre = (mean + z**2 / (2 * count)) / (1 + z**2 / count)
     half = z * (mean * (1 - mean) / count + (z / count) ** 2 / 4) ** 0.5 / (1 + z**2 / count)
     return mean, float(np.clip(centre - half, 0, mean)), float(np.clip(centre + half, mean, 1))

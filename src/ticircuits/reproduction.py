@@ -49,8 +49,9 @@ def _check_destination(out: Path) -> None:
 
 
 def _check_run(folder: RunFolder, config: Config, stimuli: Stimuli | None) -> None:
-    identity = Identity(config, prepare_items(stimuli, config).digest)
-    if folder.manifest.exists() and (differences := folder.identity().differences(identity)):
+    items = prepare_items(stimuli, config)
+    identity = Identity(config, items.digest)
+    if folder.has_weights and (differences := folder.identity().differences(identity)):
         out = folder.path.parent
         raise RunFolderError(
             f"{folder.path} holds a different run ({'; '.join(differences[:3])}), from other "
@@ -58,7 +59,7 @@ def _check_run(folder: RunFolder, config: Config, stimuli: Stimuli | None) -> No
             f"To train anew, move {out} away, or choose another folder: `ticircuits reproduce "
             "--out runs/new`, or `make reproduce ARGS='--out runs/new'`."
         )
-    folder.check_usable(identity)
+    folder.check_usable(identity, items)
 
 
 @checked

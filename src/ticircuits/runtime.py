@@ -42,6 +42,18 @@ def generator(seed: int, purpose: str, index: int = 0, device: Device = "cpu") -
     return torch.Generator(device).manual_seed(int(sequence.generate_state(1)[0]))
 
 
+@contextmanager
+def global_stream(like: torch.Generator, device: torch.device) -> Iterator[None]:
+    """For one block, PyTorch's global random numbers have that generator's seed."""
+    is_gpu = device.type == "cuda"
+    with torch.random.fork_rng([device] if is_gpu else []):
+        torch.default_generator.manual_seed(like.initial_seed())
+        if is_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(like.initial_seed())
+        yield
+
+
 @cache
 def reuse_freed_memory() -> None:
     """Until it has freed one large block, glibc hands activations back to the system after every

@@ -137,3 +137,13 @@ def test_nan_is_never_half_right(icl):
 def test_a_reference_model_beside_iwl_is_shown_its_training_pairs():
     evaluation = tic.evaluate(tic.load("iwl"), 4, predictor=tic.reference.ridge())
     assert evaluation.by_group().accuracy["adjacent"] == 1
+
+
+@pytest.mark.parametrize("n_contexts", [2, 24, 1024])
+def test_an_interval_does_not_widen_when_the_last_wrong_answer_becomes_right(icl, n_contexts):
+    answers = tic.evaluate(icl, 1).answers
+    outputs, lows = np.tile(answers, (n_contexts, 1)) * 1.0, []
+    for sign in (-1, 1):
+        outputs[0, 0] = sign * answers[0]
+        lows.append(tic.Evaluation(icl.task, outputs, answers).by_group().accuracy_low["adjacent"])
+    assert lows[0] < lows[1] < 1

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import QUICK, browser
+from helpers import QUICK, browser, quick
 from playwright.sync_api import expect, sync_playwright
 from tiny_language import save_language_model
 
@@ -40,7 +40,12 @@ def lm(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def paths(tmp_path_factory, explained, lm):
+def with_mlps():
+    return quick(mlp=True, n_heads=4, n_items=4, lr=0.05)
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory, explained, lm, with_mlps):
     folder = tmp_path_factory.mktemp("pages")
     (folder / "runs.html").write_text(run_page({"icl": explained, "twin": explained}), "utf-8")
     sweep = tic.sweep(
@@ -56,6 +61,7 @@ def paths(tmp_path_factory, explained, lm):
     return {
         "runs": folder / "runs.html",
         "language": tic.report(lm, folder / "language.html"),
+        "mlps": tic.report(with_mlps, folder / "mlps.html"),
         "sweep": tic.report(sweep),
         "figure": viz.save(viz.plot(explained.history, "loss"), folder / "figure.html"),
     }
@@ -207,13 +213,17 @@ def test_a_language_models_answer_has_its_words_and_both_outputs(visit, lm):
     assert said == pytest.approx(expected, abs=0.007)
 
 
-def test_where_heads_do_not_add_up_one_is_off_at_a_time(visit, lm):
-    tab = visit("language").locator("#model-1")
+def test_a_language_model_has_no_switches(visit):
+    assert not visit("language").get_by_role("checkbox").count()
+
+
+def test_where_heads_do_not_add_up_one_is_off_at_a_time(visit, with_mlps):
+    tab = visit("mlps").locator("#model-1")
     for head in (0, 2):
         tab.get_by_role("checkbox", name=f"L1H{head}").uncheck()
     assert tab.get_by_role("checkbox", name="L1H0").is_checked()
-    with circuits.ablate(lm.model, [(1, 2)]):
-        assert_bars_are(tab, tic.evaluate(lm))
+    with circuits.ablate(with_mlps.model, [(1, 2)]):
+        assert_bars_are(tab, tic.evaluate(with_mlps))
 
 
 def test_a_head_has_one_role_on_the_page(tab, explained):

@@ -10,10 +10,8 @@ from typer.testing import CliRunner
 import ticircuits as tic
 from ticircuits import circuits
 from ticircuits.cli import app
-from ticircuits.config import TaskSettings
 from ticircuits.pages.explanation import explain
 from ticircuits.pages.run_page import run_page
-from ticircuits.pages.task_box import task_box
 
 
 @pytest.mark.parametrize(
@@ -34,7 +32,9 @@ def test_the_report_works_on_other_tasks_and_architectures(tmp_path, name, chang
     run = quick(name, out=tmp_path, **changes)
     page = tic.report(tmp_path, device="cpu").read_text(encoding="utf-8")
     assert f"{tic.evaluate(run).by_group().accuracy.iloc[0]:.3f} [" in page
-    assert "claims are not about it" in page
+    assert "claims are not about it" in page and "It was tested on" in page
+    for verdict in ("It infers", "not infer", "did not learn", "always wins", "was trained for"):
+        assert verdict not in page.partition("What the words mean")[0] + page.partition("<h2>")[2]
     assert "Switch off heads" in page and "Ask it a pair" in page
 
 
@@ -74,36 +74,9 @@ def test_a_report_keeps_a_users_file_and_gets_past_a_diverged_run(tmp_path):
     with pytest.raises(tic.RunFolderError, match="is kept"):
         tic.report(tmp_path)
     assert (tmp_path / "report.html").read_text() == "my notes"
-    (tmp_path / "report.html").unlink()
-    page = tic.report(tmp_path).read_text(encoding="utf-8")
+    page = tic.report(tmp_path, overwrite=True).read_text(encoding="utf-8")
     assert "<b>bad</b> is left out" in page
-    assert "good: Learning in context" in page
-
-
-@pytest.mark.parametrize(
-    ("changes", "chains", "said", "unsaid"),
-    [
-        ({}, ["ABCDEFG"], ["Only neighbours", "G always loses", "as BD", "A beats C?"], []),
-        (
-            {"max_distance": 2},
-            ["ABCDEFG"],
-            ["up to 2 steps", "as BE"],
-            ["neighbours", "A beats C?"],
-        ),
-        ({"n_items": 4}, ["ABCD"], ["D always loses", "no inner pairs"], ["G always"]),
-        ({"paradigm": "ring"}, ["ABCDEFGA"], ["no inner pairs"], ["always", "infer that"]),
-        ({"paradigm": "two_lists"}, ["ABC", "DEFG"], ["C always loses and D always wins"], []),
-        ({"relations": "BA,AC", "n_items": 3}, ["BAC"], ["B beats C?", "B always wins"], []),
-        ({"label_noise": 0.1, "both_orders": False}, ["ABCDEFG"], ["10%", "one order"], []),
-    ],
-)
-def test_the_task_is_told_from_the_task(changes, chains, said, unsaid):
-    settings = TaskSettings(**changes)
-    box = task_box(settings.build(), settings)
-    text = f"{box.question} {box.shown} {box.test}"
-    assert box.chains == chains
-    assert len(box.examples) == settings.n_examples
-    assert [words for words in said + unsaid if words in text] == said
+    assert "good: Not the paper" in page
 
 
 def test_a_changed_run_never_replaces_the_report_of_the_stored_one(tmp_path):
@@ -112,6 +85,8 @@ def test_a_changed_run_never_replaces_the_report_of_the_stored_one(tmp_path):
         tic.report(run.at_step(0))
     with circuits.ablate(run.model, [(0, 0)]), pytest.raises(tic.InputError, match="differs"):
         tic.report(run)
+    with pytest.raises(tic.InputError, match="differs"):
+        tic.report(tic.load(tmp_path, hooks=[circuits.clamp_to_previous_token(0, 0)]))
     assert tic.report(run) == tmp_path / "report.html"
     run.model.W_U.data *= 2
     with pytest.raises(tic.InputError, match="differs"):

@@ -42,7 +42,7 @@ def test_a_sweep_from_start_to_report(tmp_path):
     finished = {path: path.stat().st_mtime_ns for path in runs[0].folder.rglob("*.*")}
     shutil.rmtree(runs[1].folder)
     assert sweep().table.value.tolist() == pytest.approx(result.table.value.tolist(), abs=2e-3)
-    assert set(sweep(seeds=1).by_seed.seed) == {0}
+    assert set(sweep(seeds=1).by_seed.seed) == {0, 1}
     assert set(sweep(seeds=3).by_seed.seed) == {0, 1, 2}
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
 
@@ -161,8 +161,9 @@ def test_a_verdict_rests_on_the_seeds_that_learned_and_counts_the_others(tmp_pat
     assert verdict()[1] == "did not learn"
     path = tmp_path / "runs/icl/seed_0/measures.json"
     learned = {"final_loss": 0.01, "adjacent": 0.99}
-    rows = json.loads(path.read_text())
-    path.write_text(json.dumps([r | {"value": learned.get(r["name"], r["value"])} for r in rows]))
+    stored = json.loads(path.read_text())
+    rows = [row | {"value": learned.get(row["name"], row["value"])} for row in stored["rows"]]
+    path.write_text(json.dumps(stored | {"rows": rows}))
     assert verdict() == ["0.990", "unclear (1 of 2 seeds did not learn)"]
 
 

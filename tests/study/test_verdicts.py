@@ -9,12 +9,13 @@ import torch
 from helpers import quick
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import ticircuits as tic
 from ticircuits import circuits
 from ticircuits.folder import Identity
 from ticircuits.pages.story import sentence
-from ticircuits.study.measures import measure_run, over_seeds
+from ticircuits.study.measures import measure_run, over_pairs, over_seeds
 from ticircuits.study.verdicts import departure, judge, judge_seeds
 
 SCORES = pd.DataFrame({"induction": [0.1, 0.49]})
@@ -55,7 +56,7 @@ def test_a_verdict_reads_the_whole_interval(preset, claim, number, interval, ver
 @given(st.floats(0.4, 0.7), st.floats(0, 0.2))
 def test_a_claim_its_denial_and_the_headline_agree(low, width):
     interval = ("accuracy", "inner", low, low + width)
-    row = {"accuracy": low + width / 2, "accuracy_low": low, "accuracy_high": low + width}
+    row = {"value": low + width / 2, "low": low, "high": low + width}
     said = (
         verdicts("iwl", *interval)["Infers transitively"],
         verdicts("icl", *interval)["Does not infer transitively"],
@@ -68,12 +69,11 @@ def test_a_claim_its_denial_and_the_headline_agree(low, width):
     }
 
 
-def test_a_sentence_says_what_was_measured_and_what_was_trained():
-    row = {"accuracy": 0.9, "accuracy_low": 0.88, "accuracy_high": 0.92}
+def test_a_sentence_says_what_was_measured():
+    row = {"value": 0.9, "low": 0.88, "high": 0.92}
     groups = pd.DataFrame(row, ["inner"])
     assert "On this task no head acts as an induction head" in sentence(groups, SCORES)
     assert "1 of its 2 heads acts" in sentence(groups, SCORES + 0.01)
-    assert "as it was trained to" in sentence(groups.assign(trained="on other items"), SCORES)
     assert "infer" not in sentence(groups, SCORES, learned=False)
 
 
@@ -108,6 +108,29 @@ def test_few_seeds_do_not_make_a_claim_of_no_effect_hold(values, losses, verdict
 def test_an_interval_over_seeds_stays_in_its_range(measure, name, low, high):
     row = over_seeds(by_seed(measure, name, [0.1, 0.9])).iloc[0]
     assert (row.low, row.high) == pytest.approx((low, high), abs=1e-3)
+
+
+def test_a_share_of_seeds_has_wilsons_interval():
+    for measure, name in (("own", "infers"), ("ablation", "essential_heads")):
+        row = over_seeds(by_seed(measure, name, [1] * 8 + [0] * 2)).iloc[0]
+        expected = stats.binomtest(8, 10).proportion_ci(method="wilson")
+        assert (row.low, row.high) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("is_antisymmetric", [False, True])
+def test_fixed_answers_from_a_coin_seldom_infer_or_show_an_effect(is_antisymmetric):
+    task, random = tic.preset("iwl").task.build(), np.random.default_rng(0)
+    answers, holds = np.array([task.answer(pair) for pair in task.pairs]), []
+    for _ in range(100):
+        coins = random.normal(size=(7, 7))
+        coins = coins - coins.T if is_antisymmetric else coins
+        outputs = np.tile([coins[pair] for pair in task.pairs], (2, 1))
+        intervals = over_pairs(tic.Evaluation(task, outputs, answers))
+        lows = [intervals[key][1] for key in (("accuracy", "inner"), ("effect", "terminal"))]
+        holds.append([lows[0] >= 0.55, lows[1] > 0])
+    assert np.max(np.mean(holds, axis=0)) <= 0.06
+    perfect = over_pairs(tic.Evaluation(task, np.tile(answers, (2, 1)) * 1.0, answers))
+    assert perfect["accuracy", "inner"] == pytest.approx((1, 0.61, 1), abs=0.001)
 
 
 def test_only_a_plain_run_on_the_papers_task_is_the_papers_kind():

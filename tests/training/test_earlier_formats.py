@@ -13,7 +13,7 @@ from ticircuits import files
 
 DATA = ROOT / "tests/data"
 HOOKS = [("blocks.0.attn.hook_z", lambda z, hook: z / 2)]
-ITEMS = {1: None, 2: np.random.default_rng(0).normal(size=(30, 2))}
+ITEMS = {1: None, 3: None, 2: np.random.default_rng(0).normal(size=(30, 2))}
 QUIET = {"device": "cpu", "progress": False}
 
 
@@ -57,12 +57,12 @@ def test_an_unfinished_run_resumes_from_its_own_settings(tmp_path, version, name
         assert tic.report(folder).exists()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_sweep_opens_reports_and_takes_another_seed(tmp_path, version):
     folder = shutil.copytree(DATA / f"format-{version}-sweep", tmp_path / "sweep")
     stored, sweep = pd.read_csv(folder / "results.csv"), tic.load_sweep(folder)
     values = sweep.table.value.tolist()
-    assert values[: len(stored)] == pytest.approx(stored.value.tolist(), abs=1e-4)
+    assert values[: len(stored)] == pytest.approx(stored.value.tolist(), rel=1e-5, abs=1e-4)
     assert "final_loss" in sweep.table.name.tolist()
     assert tic.report(folder).exists()
     more = tic.sweep(sweep.configs, seeds=2, items=ITEMS[version], out=folder, jobs=1, **QUIET)

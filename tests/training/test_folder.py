@@ -99,8 +99,8 @@ def test_damage_is_named(saved, name, damage):
 
 def test_a_newer_format_is_refused(saved):
     stored = json.loads((saved / "config.json").read_text())
-    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 4}), "utf-8-sig")
-    with pytest.raises(tic.RunFolderError, match="version 4, newer"):
+    (saved / "config.json").write_text(json.dumps({**stored, "format_version": 99}), "utf-8-sig")
+    with pytest.raises(tic.RunFolderError, match="version 99, newer"):
         tic.load(saved)
 
 

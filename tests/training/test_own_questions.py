@@ -24,11 +24,6 @@ def test_what_is_recorded_equals_the_same_measure_at_checkpoints(tmp_path):
     assert later.value.nunique() == 3
     assert tic.load(tmp_path).history.equals(run.history)
     assert list(viz.plot(run.history, "size").data[0].y) == later.value.tolist()
-    with pytest.raises(tic.RunFolderError, match="without recording 'other'"):
-        quick(record=lambda at: {"other": 1}, out=tmp_path)
-    assert quick(record=lambda at: {"size": size(at)}, out=tmp_path).history.equals(run.history)
-    with pytest.raises(tic.RunFolderError, match="another record"):
-        quick(record=lambda at: {"size": -1}, out=tmp_path)
     with pytest.raises(tic.InputError, match="already has 'loss'"):
         quick(record=lambda at: {"loss": 1})
 
@@ -51,10 +46,10 @@ def test_a_sweeps_own_measure_is_taken_anew_without_training(tmp_path):
     assert first.value.item() == pytest.approx(np.mean([size(run).item() for run in runs]))
     both = tic.sweep("icl", measure=lambda run: {"tiny": 3e-22}, **options).select("own")
     assert both.to_dict("list") == {"value": [first.value.item()], "tiny": [3e-22]}
-    failed = tic.sweep("icl", measure=lambda run: "text", **options)
-    assert len(failed.failures) == 2 and failed.select("own").equals(both)
     # Seed 0 fails, and its number from the first measure must not be pooled with the new one's.
-    half = tic.sweep("icl", measure=lambda run: 1 / run.config.seed, **options)
+    with pytest.raises(tic.InputError, match=r"failed on icl/0\. ZeroDivisionError"):
+        tic.sweep("icl", measure=lambda run: 1 / run.config.seed, **options)
+    half = tic.load_sweep(tmp_path)
     assert half.by_seed.query("name == 'value'")[["seed", "value"]].values.tolist() == [[1, 1]]
 
 
@@ -110,7 +105,7 @@ def test_what_is_saved_opens(tmp_path):
 def test_a_run_with_a_random_hook_or_record_opens_with_the_same_call(tmp_path):
     hooks = [("blocks.0.attn.hook_z", lambda z, hook: torch.nn.functional.dropout(z, 0.1))]
     options = {"hooks": hooks, "record": lambda run: torch.rand(()), "out": tmp_path}
-    assert same_weights(quick(**options), quick(**options))
+    assert same_weights(quick(**options), quick(**options, resume=True))
 
 
 def test_a_hook_that_follows_a_schedule_is_known_as_it_ended(tmp_path):

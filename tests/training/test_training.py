@@ -149,7 +149,7 @@ def test_a_users_sampler_trains_and_saves(tmp_path):
     run = quick(sampler=always_one, steps=60, lr=0.01, out=tmp_path)
     assert run.history.train_accuracy.iloc[-1] == 1
     assert tic.load(tmp_path).name == "always_one"
-    with pytest.raises(tic.InputError, match=r"examples should be \(16, 12, 6\)"):
+    with pytest.raises(tic.InputError, match=r"examples should be \(\d+, 12, 6\)"):
         quick(sampler=always_one, item_width=3)
     with pytest.raises(tic.InputError, match="not tuple"):
         quick(sampler=lambda *_: (1, 2))

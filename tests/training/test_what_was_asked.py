@@ -55,7 +55,23 @@ def test_a_users_sampler_asks_about_the_fixed_items(plain):
 
 def test_a_users_sampler_asks_about_new_items():
     run = quick(sampler=asking((0, 5), source="context"))
-    assert trained(run)["on other items"] == ["AF", "BG"]
+    tuned = tic.train("icl", start=run, steps=1, records=1, progress=False)
+    assert list(trained(run)) == ["unknown"]
+    assert list(trained(tuned)) == ["on other items", "unknown"]
+    assert set(tic.evaluate(run, 1).by_group().trained) == {"unknown"}
+
+
+@pytest.mark.parametrize("source", ["weights", "agree", "conflict"])
+def test_a_model_without_trained_items_is_not_asked_about_them(icl, source):
+    with pytest.raises(tic.InputError, match="has none that are known"):
+        tic.evaluate(icl, 1, source=source)
+
+
+def test_after_reversal_learning_the_later_order_gives_the_groups():
+    options = {"steps": 1, "records": 1, "progress": False}
+    run = tic.train("iwl", start=quick("iwl"), relations="CA,AB,BD,DE,EG,GF", **options)
+    assert tic.evaluate(run, 1).by_pair().group[["AD", "CF"]].tolist() == ["inner", "both_terminal"]
+    assert {"BC", "CD", "EF"} < set(trained(run)["yes"])
 
 
 @pytest.mark.parametrize(

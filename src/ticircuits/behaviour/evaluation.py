@@ -8,14 +8,14 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from ticircuits.behaviour.effects import effect_weights
 from ticircuits.boundary import checked
 from ticircuits.config import GROUPS, Task
 from ticircuits.errors import InputError, NotFiniteError
-from ticircuits.intervals import Interval, mean_interval, share_interval
+from ticircuits.intervals import mean_interval, share_interval
 from ticircuits.items import ItemSource
 from ticircuits.runtime import counting, generator, reuse_freed_memory
 from ticircuits.tasks import PairBatch, World, correctness
@@ -54,7 +54,7 @@ class Evaluation:
     task: Task
     outputs: Float[np.ndarray, "context pair"]
     answers: Float[np.ndarray, " pair"]  # 0 where the pair is undetermined
-    trained: tuple[str, ...] = ()  # for each pair: "yes", "on other items" or "no"
+    trained: tuple[str, ...] = ()  # for each pair: "yes", "on other items", "no" or "unknown"
 
     @property
     def limit(self) -> float:
@@ -77,17 +77,6 @@ class Evaluation:
         pairs = zip(self.task.pairs, self.answers, strict=True)
         return [self.task.group(pair) if answer else "undetermined" for pair, answer in pairs]
 
-    def _unit_means(self, chosen: Bool[np.ndarray, " pair"]) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's accuracy and margin over some pairs."""
-        margins = self.margins[:, chosen]
-        return correctness(margins).mean(axis=1), margins.mean(axis=1)
-
-    def _share_interval(self, values: np.ndarray) -> Interval:
-        return share_interval(values)
-
-    def _pair_margins(self) -> Float[np.ndarray, "unit pair"]:
-        return self.margins
-
     def _distances(self) -> list[float]:
         return [abs(self.task.signed_distance(pair)) or np.nan for pair in self.task.pairs]
 
@@ -95,9 +84,9 @@ class Evaluation:
         rows, of_pairs = {}, np.array(keys)
         for key in order:
             if (chosen := of_pairs == key).any():
-                correct, margins = self._unit_means(chosen)
-                if len(correct):
-                    rows[key] = (*self._share_interval(correct), *mean_interval(margins))
+                margins = self.margins[:, chosen]
+                accuracy = share_interval(correctness(margins).mean(axis=1), chosen.sum())
+                rows[key] = (*accuracy, *mean_interval(margins.mean(axis=1)))
         columns = [f"{m}{end}" for m in ("accuracy", "margin") for end in ("", "_low", "_high")]
         table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis(level)
         if self._tests_trained_pairs():
@@ -145,17 +134,17 @@ class Evaluation:
         table.insert(0, "group", np.array(self.groups)[first])
         table.insert(1, "distance", np.array(self._distances())[first])
         if ordered:
-            outputs = [mean_interval(c[~np.isnan(c)]) for c in self.limited_outputs.T[first]]
+            outputs = [mean_interval(column) for column in self.limited_outputs.T[first]]
             table[["output", "output_low", "output_high"]] = outputs
         return table
 
     def effects(self) -> pd.DataFrame:
         """The symbolic distance, terminal item and memorisation effects, in units of margin."""
-        rows, margins = {}, self._pair_margins()
+        rows = {}
         for name, weights in effect_weights(self.task).items():
-            values = margins[:, weights != 0] @ weights[weights != 0]
-            if (has_every_pair := ~np.isnan(values)).any():
-                rows[name] = mean_interval(values[has_every_pair])
+            values = self.margins[:, weights != 0] @ weights[weights != 0]
+            if not np.isnan(values).any():
+                rows[name] = mean_interval(values)
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "low", "high"])
         return table.rename_axis("effect")
 

@@ -13,10 +13,11 @@ def report(
     folder: Annotated[str, typer.Argument(help="A run, a folder of runs, or a sweep.")],
     out: Annotated[Path | None, typer.Option(help="By default, FOLDER/report.html.")] = None,
     device: Device = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file.")] = False,
 ) -> None:
     """Write one HTML page that works offline."""
     with plain_errors():
-        print(f"Report: {tic.report(folder, out, device=device)}")
+        print(f"Report: {tic.report(folder, out, device=device, overwrite=overwrite)}")
 
 
 def language_model(

@@ -18,6 +18,7 @@ class Experience(Section):
     # The step of this run at which each pair or distance that was new to the model first came.
     first_asked: tuple[tuple[Pair | int, int], ...] = ()
     step: int | None = None  # of a checkpoint, which has not been asked what came later
+    is_complete: bool = True  # a user's sampler may have asked more than could be seen
 
     @classmethod
     def at_start(cls, config: Config, past: "Experience | None" = None) -> "Experience":
@@ -29,34 +30,37 @@ class Experience(Section):
             filler=past.filler if config.rules.source == "weights" else config.task,
             in_weights=past._so_far(past.in_weights),
             distances=past._so_far(past.distances),
+            is_complete=past.is_complete,
         )
 
     @classmethod
     def of(cls, config: Config, past: "Experience | None" = None) -> "Experience":
         """What the settings mean training to ask. It stands in until training has asked."""
-        task, trains_on = config.task.build(), config.rules.trains_on
         start = cls.at_start(config, past)
         contexts = [start.filler] if config.rules.source == "weights" else config.training_tasks
-        in_weights = config.trained_pairs if "weights" in trains_on else ()
-        in_context = config.trained_pairs if "context" in trains_on else ()
+        in_weights = config.trained_pairs if "weights" in config.rules.trains_on else ()
         return start.after(
             [context.n_examples for context in contexts],
             dict.fromkeys(in_weights, 0),
-            dict.fromkeys(map(task.signed_distance, in_context), 0),
+            dict.fromkeys(config.trained_distances(config.task), 0),
         )
 
     def after(
         self, lengths: Iterable[int], pairs: Mapping[Pair, int], distances: Mapping[int, int]
     ) -> "Experience":
         """`pairs` and `distances` give the step at which each was first asked."""
-        known = {*self.in_weights, *self.distances}
+        # After reversal learning, the later order is the one that counts.
+        later = Task(1 + max(map(max, [*pairs, *self.in_weights]), default=0), tuple(pairs))
+        earlier = [pair[::-1] if later.answer(pair) < 0 else pair for pair in self.in_weights]
+        known = {*earlier, *self.distances}
         firsts: list[tuple[Pair | int, int]] = [*pairs.items(), *distances.items()]
         return Experience(
             lengths=_union(self.lengths, lengths),
             filler=self.filler,
-            in_weights=_union(self.in_weights, pairs),
+            in_weights=_union(earlier, pairs),
             distances=_union(self.distances, distances),
             first_asked=tuple((asked, step) for asked, step in firsts if asked not in known),
+            is_complete=self.is_complete,
         )
 
     def _so_far(self, asked: tuple) -> tuple:
@@ -66,14 +70,16 @@ class Experience(Section):
         return tuple(each for each in asked if each not in to_come)
 
     def trained(self, task: Task, source: str) -> tuple[str, ...]:
-        """For each pair, whether training asked it: "yes", "on other items" or "no"."""
+        """For each pair, whether training asked it: "yes", "on other items", "no" or "unknown"."""
         pairs = () if source == "context" else self._so_far(self.in_weights)
         distances = () if source == "weights" else self._so_far(self.distances)
 
         def state(pair: Pair) -> str:
             if pair in pairs or pair[::-1] in pairs:
                 return "yes"
-            return "on other items" if abs(task.signed_distance(pair)) in distances else "no"
+            if abs(task.signed_distance(pair)) in distances:
+                return "on other items"
+            return "no" if self.is_complete else "unknown"
 
         return tuple(map(state, task.pairs))
 

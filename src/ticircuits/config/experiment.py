@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Experiment:
     changes: dict[str, Any]  # the keys that the user set, as opposed to the preset
     items: list[str | Path] | None = None
     start: str | Path | None = None
+    stored: dict[str, Any] = field(default_factory=dict)  # the config.json that it is from
 
     def check(self, own_sampler: bool = False) -> None:
         """Refuse a change that would do nothing. A user's sampler may read what it likes."""
@@ -30,6 +31,15 @@ class Experiment:
         if own_sampler:
             changed = [key for key in changed if SECTION_OF.get(key) != "sampler"]
         require_effect(self.config, changed)
+
+    def require_given(self, digest: str, **given: Any) -> None:
+        """A config.json only names what else made its run. `digest` is of the items at hand."""
+        needed = {**self.stored, "items": self.stored.get("items", digest) != digest}
+        if lacking := [name for name, value in given.items() if needed.get(name) and not value]:
+            raise InputError(
+                f"The run of this config.json had its own {' and '.join(lacking)}, which that file "
+                "does not hold. Give that again, or pass the run's `config` for its settings alone."
+            )
 
     def continuing(self, earlier: Config) -> Config:
         """Fine-tuning keeps the architecture and the items' form, whatever the preset says."""
@@ -97,29 +107,38 @@ def _from_file(path: Path, changes: dict[str, Any]) -> Experiment:
         entries = items if isinstance(items, list) else [items]
         items = [beside_file(entry, ("gaussian", "omniglot")) for entry in entries]
     base, changes = preset(name), {**values, **changes}
+    if start in SHIPPED and (path.parent / start).exists():
+        raise InputError(
+            f"{path}: '{start}' is both a shipped model and a folder beside this file. Write "
+            f"'./{start}' or '{SHIPPED_PREFIX}{start}'."
+        )
     start = start and beside_file(start, (*SHIPPED, *(SHIPPED_PREFIX + n for n in SHIPPED)))
     return Experiment(base.updated(changes), base, changes, items, start)
 
 
-def _stored_config(path: Path) -> Config:
+def _from_run(path: Path, changes: dict[str, Any]) -> Experiment:
     try:
-        return Config.parse(json.loads(path.read_bytes())["config"])
+        stored = json.loads(path.read_bytes())
+        base = Config.parse(stored["config"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} as a run's config.json: {error}.") from None
+    return Experiment(base.updated(changes), base, changes, stored=stored)
 
 
 def resolve(recipe: str | Path | Config, /, **changes: Any) -> Experiment:
     if not isinstance(recipe, Config) and Path(recipe).suffix.lower() == ".json":
-        recipe = _stored_config(Path(recipe).expanduser())
+        return _from_run(Path(recipe).expanduser(), changes)
     if not isinstance(recipe, Config) and Path(recipe).suffix.lower() == ".toml":
         return _from_file(Path(recipe).expanduser(), changes)
     base = recipe if isinstance(recipe, Config) else preset(str(recipe))
     return Experiment(base.updated(changes), base, changes)
 
 
-def deal_out(recipes: Sequence[str | Path | Config], changes: dict[str, Any]) -> list[dict]:
+def deal_out(
+    recipes: Sequence[str | Path | Config], changes: dict[str, Any], /, **of_all: Any
+) -> list[dict]:
     """Deal out settings given for several recipes, each to those that read it."""
-    configs = [resolve(recipe, **changes).config for recipe in recipes]
+    configs = [resolve(recipe, **changes, **of_all).config for recipe in recipes]
     dealt = [{k: v for k, v in changes.items() if not config.why_unread(k)} for config in configs]
     unread = {key: value for key, value in changes.items() if not any(key in d for d in dealt)}
     return [{**each, **unread} for each in dealt]  # what nobody reads is left to be refused

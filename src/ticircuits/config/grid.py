@@ -72,14 +72,12 @@ def plan(
     if not 1 <= n_runs <= MAX_RUNS:
         raise InputError(f"A sweep takes 1 to {MAX_RUNS:,} runs, and this one has {n_runs:,}.")
     cells = []
-    shares = deal_out([recipe for _, recipe in named], changes) if len(named) > 1 else [changes]
-    for ((name, recipe), share), values in product(
-        zip(named, shares, strict=True), product(*grid.values())
-    ):
+    for (number, (name, recipe)), values in product(enumerate(named), product(*grid.values())):
         if not re.fullmatch(r"\w.*", name):
             raise InputError(f"A recipe's name must start with a letter or a digit, not {name!r}.")
         chosen = dict(zip(grid, values, strict=True))
         try:
+            share = deal_out([each for _, each in named], changes, **chosen)[number]
             experiment = resolve(recipe, **share, **chosen)
             experiment.check(own_sampler)
         except InputError as error:
@@ -89,5 +87,8 @@ def plan(
     checked = [Config().replace(seed=seed).seed for seed in seeds]
     folders = {cell.folder_name.lower() for cell in cells}
     if len(folders) < len(cells) or len(set(checked)) < len(checked):
-        raise InputError("This sweep lists a recipe, a grid value or a seed twice.")
+        raise InputError(
+            "This sweep lists a recipe's name, a grid value or a seed twice. To give recipes names "
+            "of their own, pass a dictionary."
+        )
     return cells, checked

@@ -127,6 +127,12 @@ class Config(Section):
         near = () if self.far_share == 1 else task.shown
         return near + (task.far if self.far_share else ())
 
+    def trained_distances(self, size: TaskSettings) -> set[int]:
+        # Those that the regime's own sampler asks of new items, in one of its `training_tasks`.
+        if "context" not in self.rules.trains_on or self.sampler.in_weights_share == 1:
+            return set()
+        return set(map(size.build().signed_distance, self.asking(vars(size)).trained_pairs))
+
     @property
     def guessing_loss(self) -> float:
         """Targets have variance 1. A guess at a class can at least be one that the context has."""

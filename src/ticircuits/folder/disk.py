@@ -18,6 +18,7 @@ from ticircuits.errors import RunFolderError
 from ticircuits.folder.identity import Identity
 from ticircuits.folder.versions import FORMAT_VERSION, read_versioned, upgraded_notes
 from ticircuits.items import Items
+from ticircuits.items.prepare import are_named_alike
 from ticircuits.model import Transformer
 from ticircuits.model.precision import agree
 
@@ -115,28 +116,46 @@ class RunFolder:
     def _write_tensors(self, path: Path, tensors: Mapping[str, Tensor], **notes: Any) -> None:
         files.write_tensors(path, tensors, run=self._stamp, **notes)
 
-    def check_usable(self, identity: Identity) -> None:
-        """The folder must be empty, or hold this very run."""
-        if self.manifest.exists():
-            if differences := self.identity().differences(identity):
-                raise RunFolderError(
-                    f"{self.path} holds a different run ({'; '.join(differences[:3])}). "
-                    "Choose another folder, or give its config.json as the recipe to go on with it."
-                )
-        elif files.visible_entries(self.path):
-            raise RunFolderError(f"{self.path} holds other files. Choose a new or empty folder.")
+    @property
+    def has_weights(self) -> bool:
+        """Trained ones. Those of step 0 follow from the settings."""
+        return self.finished or self._resume.exists() or any(self.checkpoints())
 
-    def claim(self, identity: Identity, items: Items) -> Items:
-        """Start or rejoin a run. A resumed run goes on with the very vectors it began with."""
-        self.check_usable(identity)
+    def check_usable(self, identity: Identity, items: Items) -> None:
+        """The folder must hold this very run, or no trained weights and nothing of the user's."""
         if not self.manifest.exists():
-            files.write_json(
-                self.manifest, {"format_version": FORMAT_VERSION, **identity.as_json()}
+            files.require_empty(self.path)
+            return
+        stored = self.identity()
+        if not self.has_weights:
+            return
+        differences = stored.differences(identity)
+        if not differences and not are_named_alike(self.read_items(), items):
+            differences = ["its items have other names"]
+        way_out = "Choose another folder, or give its config.json as the recipe to go on with it."
+        if stored.config.differences(identity.config) == ["steps"]:
+            way_out = (
+                f"To train it for more steps, choose another folder and pass start='{self.path}'."
             )
-        if not self._items.exists():
-            notes = {key: value for key, value in vars(items).items() if key != "vectors"}
-            self._write_tensors(self._items, {"vectors": items.vectors}, **notes)
-        return self.read_items()
+        if differences:
+            raise RunFolderError(
+                f"{self.path} holds a different run ({'; '.join(differences[:3])}). {way_out}"
+            )
+
+    def claim(self, identity: Identity, items: Items) -> "RunFolder":
+        """Start or rejoin a run. It gives the folder as it then is."""
+        folder = RunFolder(self.path)
+        folder.check_usable(identity, items)
+        if folder.has_weights:
+            return folder
+        for step in folder.checkpoints():
+            self._checkpoint(step).unlink()
+        files.write_json(self.manifest, {"format_version": FORMAT_VERSION, **identity.as_json()})
+        folder = RunFolder(self.path)
+        tensors = {name: each for name, each in vars(items).items() if isinstance(each, Tensor)}
+        notes = {name: each for name, each in vars(items).items() if name not in tensors}
+        folder._write_tensors(self._items, tensors, **notes)
+        return folder
 
     def read_items(self) -> Items:
         tensors, notes = self.read_tensors(self._items), self._notes(self._items)
@@ -148,6 +167,8 @@ class RunFolder:
                 notes["digest"],
                 notes["description"],
                 tuple(notes["trained_on"]),
+                tensors.get("projection"),
+                tuple(notes.get("keys", ())),
             )
 
     def read_history(self) -> History:
@@ -167,8 +188,11 @@ class RunFolder:
         stored = self.read_tensors(self._hooked)
         return agree(model(stored["tokens"].to(model.W_U))[:, -1].cpu(), stored["outputs"], 1e-3)
 
+    def _checkpoint(self, step: int) -> Path:
+        return self._checkpoints / f"step_{step:08}.safetensors"
+
     def write_checkpoint(self, step: int, weights: Weights) -> None:
-        self._write_tensors(self._checkpoints / f"step_{step:08}.safetensors", weights)
+        self._write_tensors(self._checkpoint(step), weights)
 
     def checkpoints(self) -> dict[int, Callable[[], Weights]]:
         paths = sorted(self._checkpoints.glob(f"step_{'[0-9]' * 8}.safetensors"))
@@ -188,6 +212,13 @@ class RunFolder:
         except RunFolderError as error:
             way_out = f"Delete {self._resume.name} to train this run again from its first step."
             raise RunFolderError(f"{str(error).rstrip('.')}. {way_out}") from None
+
+    def lacks_record(self) -> bool:
+        """Formats before 4 do not say."""
+        return "record" not in self._stored.get("user_code", ["record"])
+
+    def weights_checksum(self) -> str | None:
+        return files.read_notes(self.model)["sha256"] if self.finished else None
 
     def steps_saved(self) -> int:
         try:

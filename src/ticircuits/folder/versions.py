@@ -7,8 +7,7 @@ from ticircuits import files
 from ticircuits.config import Config, Experience
 from ticircuits.errors import RunFolderError
 
-FORMAT_VERSION = 3
-_SAMPLER_PROBE = 16  # formats 1 and 2 went on with the model's outputs
+FORMAT_VERSION = 4
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -27,9 +26,14 @@ def upgraded_identity(stored: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2:
         experience = Experience.of(Config.parse(stored["config"]))
         stored = {"experience": experience.model_dump(), "edited": None, **stored}
-    if version < 3:
-        probe = stored["probe"][:_SAMPLER_PROBE] if stored["sampler"] else []
-        stored = {"hook_probe": [], **stored, "probe": probe}
+    if version < 4:
+        experience = stored["experience"]
+        # After reversal learning it had a pair in both orders, of which the later one counts.
+        later = [asked for asked, _ in experience.get("first_asked", ())]
+        pairs = [pair for pair in experience["in_weights"] if pair[::-1] not in later]
+        experience = experience | {"in_weights": pairs, "is_complete": not stored["sampler"]}
+        added = {"hook_probe": [], "frozen": [], "user_code": ["sampler"] * bool(stored["sampler"])}
+        stored = added | stored | {"experience": experience}
     return stored
 
 
@@ -41,15 +45,23 @@ def upgraded_notes(notes: dict[str, Any], version: int, stamp: str) -> dict[str,
     return notes
 
 
-def upgraded_measures(rows: list[dict[str, Any]], run: Path) -> list[dict[str, Any]]:
-    """A sweep's measures.json. In format 1 the final loss is in the run's history alone."""
-    if any(row["name"] == "final_loss" for row in rows) or not (run / "history.json").exists():
-        return rows
-    if read_versioned(run / "config.json")["sampler"]:  # its loss has no known scale
-        return rows
-    loss = files.read_json(run / "history.json")["curves"][-1]["loss"]
-    about = {"model": "transformer", "measure": "learning", "name": "final_loss"}
-    return [*rows, {**about, "value": loss}]
+def upgraded_sweep(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Before format 4, all the cells had the same seeds."""
+    cells = [{"seeds": manifest.get("seeds"), **cell} for cell in manifest["cells"]]
+    return {"calls": 0, "measured_by": None, **manifest, "cells": cells}
+
+
+def upgraded_measures(stored: Any, run: Path) -> dict[str, Any]:
+    """A measures.json. Before format 4 it had rows alone, and in format 1 no final loss."""
+    if isinstance(stored, dict):
+        return stored
+    history = run / "history.json"
+    can_add_loss = all(row["name"] != "final_loss" for row in stored) and history.exists()
+    # The loss under a user's sampler has no known scale.
+    if can_add_loss and not read_versioned(run / "config.json")["sampler"]:
+        about = {"model": "transformer", "measure": "learning", "name": "final_loss"}
+        stored = [*stored, {**about, "value": files.read_json(history)["curves"][-1]["loss"]}]
+    return {"measured_by": None, "weights": None, "rows": stored}
 
 
 def upgraded_own_measures(stored: dict[str, Any]) -> dict[str, list[Any]]:

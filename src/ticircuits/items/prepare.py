@@ -11,7 +11,7 @@ from torch import Tensor
 from ticircuits.config import Config
 from ticircuits.errors import InputError, unknown
 from ticircuits.items.images import IMAGE_SUFFIXES
-from ticircuits.items.projection import project_items
+from ticircuits.items.projection import Projection, fit_projection, project_items, random_map
 from ticircuits.items.stimuli import GAUSSIAN, Stimuli
 from ticircuits.runtime import generator
 
@@ -28,6 +28,8 @@ class Items:
     digest: str
     description: str
     trained_on: tuple[str, ...] = ()  # keys or names of all that any of its training has seen
+    projection: Projection | None = None  # that made them from the user's features
+    keys: tuple[str, ...] = ()  # of the content that each of the `names` stands for
 
     @property
     def train(self) -> Float[Tensor, "item width"]:
@@ -36,6 +38,11 @@ class Items:
     @property
     def held_out(self) -> Float[Tensor, "item width"]:
         return self.vectors[self.n_train :]
+
+
+def are_named_alike(stored: Items, items: Items) -> bool:
+    """A folder from before format 4 has no keys."""
+    return stored.names == items.names and stored.keys in ((), items.keys)
 
 
 def _gaussian(config: Config) -> Items:
@@ -143,11 +150,33 @@ def prepare_items(stimuli: Stimuli | None, config: Config, earlier: Items | None
     train = ranked + [item for item in order if item not in excluded]
 
     names = tuple(stimuli.names[item] for item in train + held_out)
-    vectors = project_items(stimuli.features[train + held_out], names, len(train), config)
-    keys = {*(earlier.trained_on if earlier else ()), *(stimuli.keys[item] for item in train)}
+    features = stimuli.features[train + held_out]
+    projection = None if config.stimuli.raw_items else fit_projection(features, len(train), config)
+    vectors = project_items(features, names, projection, config)
+    keys = tuple(stimuli.keys[item] for item in train + held_out)
+    trained_on = tuple(sorted({*(earlier.trained_on if earlier else ()), *keys[: len(train)]}))
     description = stimuli.description + ("" if fills_contexts else ", after Gaussian contexts")
-    items = Items(vectors, len(train), names, stimuli.digest, description, tuple(sorted(keys)))
+    items = Items(
+        vectors, len(train), names, stimuli.digest, description, trained_on, projection, keys
+    )
     return items if fills_contexts else _with_fillers(items, config)
+
+
+def _as_in_training(d_in: int, trained: Items, config: Config) -> Projection | None:
+    if config.stimuli.raw_items:
+        return None
+    if trained.digest == GAUSSIAN:  # which were only brought to one length
+        return F.pad(random_map(d_in, config.stimuli.item_width, config.seed), (1, 0))
+    if trained.projection is None:
+        raise InputError(
+            "This run was stored before 0.4.0, without the projection of its items, so others "
+            "cannot be prepared as they were. Train it again."
+        )
+    if len(trained.projection) != d_in:
+        raise InputError(
+            f"These items have {d_in} features, and the run's had {len(trained.projection)}."
+        )
+    return trained.projection
 
 
 def prepare_test_items(stimuli: Stimuli | None, trained: Items, config: Config) -> Items:
@@ -158,6 +187,6 @@ def prepare_test_items(stimuli: Stimuli | None, trained: Items, config: Config) 
     elif len(stimuli.names) < config.task.n_items:
         raise _too_few(len(stimuli.names), config.task.n_items, config.task.n_items)
     else:
-        count = len(stimuli.names)
-        vectors = project_items(stimuli.features, stimuli.names, count, config, spread=True)
+        projection = _as_in_training(stimuli.features.shape[1], trained, config)
+        vectors = project_items(stimuli.features, stimuli.names, projection, config)
     return replace(trained, vectors=torch.cat([trained.train, vectors]))

@@ -14,6 +14,7 @@ from ticircuits.errors import InputError
 from ticircuits.runtime import generator
 
 Vectors = Float[Tensor, "item width"]
+Projection = Float[Tensor, "d_in centre_and_d_out"]  # its first column is the centre
 _RAW_LENGTHS = (1e-3, 1e4)
 
 
@@ -24,21 +25,30 @@ def random_map(d_in: int, d_out: int, seed: int) -> Float[Tensor, "d_in d_out"]:
     return basis if d_in >= d_out else basis.T
 
 
-def _narrowed(centred: Vectors, n_train: int, config: Config) -> Vectors:
+def _narrowing(centred: Vectors, n_train: int, config: Config) -> Float[Tensor, "d_in d_out"]:
     width, d_in = config.stimuli.item_width, centred.shape[1]
     with threadpool_limits(1):  # the same bits in a worker as in the main process
         pca = PCA(min(width, d_in, n_train - 1), svd_solver="full").fit(centred[:n_train].numpy())
-        # Whitening an empty direction would only blow up rounding errors.
-        used = pca.explained_variance_ratio_ > 1e-10
-        components = torch.from_numpy(pca.transform(centred.numpy())[:, used])
-    kept = components.square().sum(dim=1) / centred.square().sum(dim=1)
+    # Whitening an empty direction would only blow up rounding errors.
+    used = pca.explained_variance_ratio_ > 1e-10
+    axes = torch.from_numpy(pca.components_[used].T)
+    kept = (centred @ axes).square().sum(dim=1) / centred.square().sum(dim=1)
     if (kept[n_train:] < 0.1 * used.sum() / d_in).any():
         # Held-out items lie outside all that training spans, as one-hot vectors do. A random
         # map, no wider than the training items can fill, treats both kinds alike.
-        return centred @ random_map(d_in, min(width, max(2, n_train // 2)), config.seed)
+        return random_map(d_in, min(width, max(2, n_train // 2)), config.seed)
     if d_in <= width:
-        return centred
-    return components / torch.from_numpy(pca.explained_variance_[used] ** 0.5)
+        return torch.eye(d_in, dtype=torch.float64)
+    return axes / torch.from_numpy(pca.explained_variance_[used] ** 0.5)
+
+
+def fit_projection(features: Vectors, n_train: int, config: Config) -> Projection:
+    """It centres and narrows, going by the first `n_train` items alone."""
+    scale = features.double().abs().max()
+    vectors = features.double() / scale
+    centre = vectors[:n_train].mean(dim=0)
+    matrix = _narrowing(vectors - centre, n_train, config)
+    return torch.cat([centre[:, None] * scale, matrix / scale], dim=1)
 
 
 def _directions(vectors: Vectors, names: Sequence[str]) -> Vectors:
@@ -74,19 +84,13 @@ def _raw(features: Vectors, width: int) -> Vectors:
 
 
 def project_items(
-    features: Vectors, names: Sequence[str], n_train: int, config: Config, spread: bool = False
+    features: Vectors, names: Sequence[str], projection: Projection | None, config: Config
 ) -> Vectors:
-    """Centre, narrow and scale, going by the first `n_train` items alone.
-
-    `spread` turns narrow vectors so that they use every coordinate, as a trained model expects.
-    """
+    """Under `raw_items` there is no projection."""
     settings, vectors = config.stimuli, features.double()
-    if settings.raw_items:
+    if projection is None:
         vectors = _raw(vectors, settings.item_width)
     else:
-        vectors = vectors / vectors.abs().max()
-        vectors = _narrowed(vectors - vectors[:n_train].mean(dim=0), n_train, config)
+        vectors = (vectors - projection[:, 0]) @ projection[:, 1:]
         vectors = _directions(vectors, names) * settings.item_length
-        if spread:
-            vectors = vectors @ random_map(vectors.shape[1], settings.item_width, config.seed)
     return F.pad(vectors, (0, settings.item_width - vectors.shape[1])).float().contiguous()

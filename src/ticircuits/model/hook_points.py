@@ -27,6 +27,10 @@ class Declared(Episodewise):
     """A hook that does not need whole sequences either."""
 
 
+class Ours(Declared):
+    """A hook of this package, whose code a user does not edit."""
+
+
 class Bookkeeping(Declared):
     """A hook of ours that changes nothing, and that only the model's own pass needs."""
 

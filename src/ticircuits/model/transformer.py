@@ -1,7 +1,7 @@
 """A `HookedTransformer` that reads vectors and writes one number, or a logit for each class."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -131,6 +131,10 @@ class Transformer(HookedTransformer):
             )
         if not origin.extrapolate:
             self.experience.require_length(origin.batch.shown.shape[1])
+
+    def freeze(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.get_parameter(name).requires_grad_(False)
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the parameters, on the CPU."""

@@ -20,7 +20,7 @@ from ticircuits.pages.switches import Switchboard
 from ticircuits.run import Run
 from ticircuits.runtime import counting
 from ticircuits.study.measures import Measures, measure_run, without_huge
-from ticircuits.study.verdicts import COLUMNS, departure, has_learned, inference, judge
+from ticircuits.study.verdicts import COLUMNS, accuracies, departure, has_learned, inference, judge
 from ticircuits.tasks import TaskEpisodes
 
 _EPISODES, _PATCHED_EPISODES = 120, 48
@@ -32,7 +32,6 @@ class Explanation:
 
     name: str
     config: Config
-    sampler: str | None  # the name of a user's
     departure: str | None  # how it differs from the paper's kind of model, if it does
     items: str
     item_names: dict[str, str]
@@ -59,7 +58,7 @@ class Explanation:
 
 def _pairs_to_explain(measures: Measures) -> str:
     """Inference where the model shows any, and otherwise what it was shown."""
-    groups = measures.evaluation.by_group().dropna(subset="accuracy")
+    groups = accuracies(measures.table())
     return "inner" if inference(groups) == HOLDS else next(iter(groups.index), "adjacent")
 
 
@@ -115,7 +114,6 @@ def explain(run: Run) -> Explanation:
     return Explanation(
         name=run.name,
         config=run.config,
-        sampler=run.sampler_name,
         departure=departure(identity, run.is_edited, has_hooks(run.model)),
         items=run.items.description,
         item_names=run.item_names if run.experience.in_weights else {},

@@ -2,13 +2,10 @@
 
 from ticircuits import circuits, viz
 from ticircuits.behaviour.evaluation import Evaluation, evaluate
-from ticircuits.config import TaskSettings
 from ticircuits.language import LanguageModel
 from ticircuits.pages.explorer import explorer
 from ticircuits.pages.parts import TERMS, Figure, Section, behaviour_tables, optional, report_page
 from ticircuits.pages.story import headline, sentence
-from ticircuits.pages.switches import Switchboard
-from ticircuits.pages.task_box import task_box
 
 _TOP = 12
 _CAPTION = (
@@ -34,15 +31,15 @@ def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
 
 def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, Evaluation]:
     """The page, and the evaluation that it shows."""
-    board = Switchboard(lm)
-    evaluation = evaluate(board, contexts)
-    shown, groups = lm.episodes(24, "adjacent"), evaluation.by_group()
+    evaluation = evaluate(lm, contexts)
+    shown = lm.episodes(24, "adjacent")
+    groups = evaluation.by_group().iloc[:, :3].set_axis(["value", "low", "high"], axis=1)
     scores = circuits.head_scores(lm.model, shown)
     plots = {
         "Margin for each pair": viz.plot(evaluation.by_pair(ordered=False)),
         "The heads with the best induction scores": viz.plot(scores.nlargest(_TOP, "induction")),
     }
-    explored = switched = None
+    explored = None
     first, why_first = scores.induction.idxmax(), "it has the best induction score"
     left_out: dict[str, str] = {}
     with optional("The plot of direct effects", left_out):
@@ -54,20 +51,17 @@ def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, 
         why_first = "it has the largest direct effect on adjacent pairs"
     with optional("The explorer", left_out):
         explored = explorer(lm, evaluation, scores, first, why_first)
-    with optional("Switching heads off", left_out):
-        switched = board.switches(evaluation)
     section = Section(
         name=lm.name,
         title="A pretrained language model",
         headline=headline(groups),
         sentence=sentence(groups, scores),
         about=_about(lm, evaluation),
-        task=task_box(evaluation.task, TaskSettings()),
+        is_plain=True,
         evaluation=evaluation,
         tables=behaviour_tables(evaluation),
         figures=[Figure("What it answers, and which heads look up the answer", plots, _CAPTION)],
         explorer=explored,
-        switches=switched,
         left_out=left_out,
         prompt=lm.prompt(),
     )

@@ -9,9 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.behaviour.evaluation import Evaluation
-from ticircuits.config import TaskSettings
 from ticircuits.errors import InputError
-from ticircuits.pages.task_box import ANY_TASK, TaskBox, task_box
 from ticircuits.study.verdicts import with_interval
 from ticircuits.trials.macaques import CREDIT, macaques
 from ticircuits.viz.behaviour import profile_plot
@@ -60,13 +58,13 @@ class Section:
     headline: str
     sentence: str
     about: str
-    task: TaskBox
+    is_plain: bool  # of the paper's kind, and so on the paper's task
     evaluation: Evaluation
     tables: list[pd.DataFrame]
     figures: list[Figure]
     explorer: dict[str, Any] | None
-    switches: dict[str, Any] | None
     left_out: Mapping[str, str]  # the reason, by the name of the part
+    switches: dict[str, Any] | None = None
     item_names: Mapping[str, str] = field(default_factory=dict)
     settings: pd.DataFrame | None = None
     prompt: str = ""
@@ -105,26 +103,21 @@ def behaviour_tables(evaluation: Evaluation) -> list[pd.DataFrame]:
 def report_page(
     sections: Sequence[Section], terms: Sequence[str], left_out: Mapping[str, str] | None = None
 ) -> str:
-    macaques_task = task_box(TaskSettings().build(), TaskSettings())
     profiles = [
         profile_plot(
             section.evaluation.by_pair(ordered=False),
-            macaques() if section.task == macaques_task else None,
+            macaques() if section.is_plain else None,
         )
         for section in sections
     ]
-    with_macaques = any(section.task == macaques_task for section in sections)
     present = {group for section in sections for group in section.evaluation.groups}
-    is_one_task = all(section.task == sections[0].task for section in sections)
     return render(
         "report.html",
         sections=sections,
         profiles=profiles,
         terms=[*terms, *group_terms(present)],
         plot_style=TEMPLATE.to_plotly_json(),
-        task=sections[0].task if is_one_task else None,
-        question=sections[0].task.question if is_one_task else ANY_TASK,
         colours={group: colour for group, colour in GROUP_COLOURS.items() if group in present},
-        macaques=CREDIT if with_macaques else "",
+        macaques=CREDIT if any(section.is_plain for section in sections) else "",
         left_out=left_out or {},
     )

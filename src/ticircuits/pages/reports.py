@@ -14,7 +14,8 @@ from ticircuits.pages.run_page import run_page
 from ticircuits.pages.sweep_page import sweep_page
 from ticircuits.run import Run
 from ticircuits.runtime import Device
-from ticircuits.study.sweep_results import MANIFEST, Sweep, load_sweep
+from ticircuits.study.sweep_folder import MANIFEST
+from ticircuits.study.sweep_results import Sweep, load_sweep
 from ticircuits.training.api import load, locate
 from ticircuits.trials import Comparison, Trials
 
@@ -40,9 +41,11 @@ def _folder_page(folder: Path, device: Device) -> str:
 
 def _is_as_stored(run: Run) -> bool:
     """It has the weights that its folder holds, and no hooks but those that it was trained with."""
-    stored = (run.identity and run.identity.edited) or run.trained_weights
+    if run.identity is None:
+        return False
+    stored = run.identity.edited or run.trained_weights
     n_hooks = sum(len(module._forward_hooks) for module in run.model.modules())
-    return n_hooks == len(run.hooks) and files.checksum(run.model.weights()) == stored
+    return n_hooks == len(run.identity.hooks) and files.checksum(run.model.weights()) == stored
 
 
 def _default_path(source: Run | Sweep | Comparison | Trials | LanguageModel | Path) -> Path:
@@ -63,6 +66,7 @@ def report(
     out: files.PathLike | None = None,
     *,
     device: Device = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write one page that works offline.
 
@@ -72,9 +76,10 @@ def report(
         out: The page's path. By default report.html in that folder, or for a shipped model
             NAME-report.html here. A checkpoint, or a run that you have changed, needs one.
         device: For the runs of a folder. CUDA when present, else the CPU.
+        overwrite: Also replace a file that ticircuits did not write, or that has changed since.
 
     Returns:
-        The page's path. A file there that you wrote or changed is never replaced.
+        The page's path.
 
     Examples:
         >>> tic.report(tic.load("icl"))  # doctest: +SKIP
@@ -96,5 +101,5 @@ def report(
         page = sweep_page(source)
     else:
         page = _folder_page(source, device)
-    files.write(path, page)
+    files.write(path, page, overwrite)
     return path

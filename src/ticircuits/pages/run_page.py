@@ -16,9 +16,16 @@ from ticircuits.pages.parts import (
     behaviour_tables,
     report_page,
 )
-from ticircuits.pages.story import headline, sentence, training
-from ticircuits.pages.task_box import task_box
+from ticircuits.pages.story import (
+    TESTED_ON,
+    headline,
+    sentence,
+    shares_right,
+    training,
+    what_was_tested,
+)
 from ticircuits.study.measures import HEAD_EPISODES, Measures
+from ticircuits.study.verdicts import accuracies
 from ticircuits.viz.figures import effect_panels, figure5_panels, learning_panels
 
 
@@ -105,14 +112,17 @@ def _mechanism(run: Explanation) -> list[Figure]:
 
 
 def _about(run: Explanation) -> str:
-    about = f"{training(run.config, run.sampler)} Items: {run.items}. Seed {run.config.seed}."
+    made_of = f"Items: {run.items}. Seed {run.config.seed}."
     if run.departure:
-        return f"{about} It was {run.departure}, so the paper's claims are not about it."
+        return f"{what_was_tested(run.config, run.departure)} {made_of}"
+    about = f"{training(run.config)} {made_of}"
     if not run.learned:
         return (
             f"{about} It did not learn its training task: its loss is "
             f"{run.measures.final_loss:.2f} of a guesser's. No claim is judged on it."
         )
+    if run.measures.ignores_context:
+        about += " It ignores its context, so the intervals of its verdicts are over pairs."
     return about
 
 
@@ -142,7 +152,13 @@ def _settings(config: Config) -> pd.DataFrame:
 
 def _section(label: str, run: Explanation) -> Section:
     measures = run.measures
-    groups = measures.evaluation.by_group()
+    groups = accuracies(measures.table())
+    if run.departure:
+        title, words = "Not the paper's kind of run", shares_right(groups)
+        summary = f"It {words}, on {TESTED_ON[run.config.rules.source]}."
+    else:
+        title, words = run.config.rules.title, headline(groups, run.learned)
+        summary = sentence(groups, measures.scores, run.learned)
     fits = measures.fits.r2.rename("fit (R²)").rename_axis("reference_model").reset_index()
     probes = [
         as_text(probe.by_group().rename_axis(f"source: {source}"), "accuracy")
@@ -150,11 +166,11 @@ def _section(label: str, run: Explanation) -> Section:
     ]
     return Section(
         name=label,
-        title=f"Trained by {run.sampler}" if run.sampler else run.config.rules.title,
-        headline=headline(groups, run.learned),
-        sentence=sentence(groups, measures.scores, run.learned),
+        title=title,
+        headline=words,
+        sentence=summary,
         about=_about(run),
-        task=task_box(measures.evaluation.task, run.config.task),
+        is_plain=not run.departure,
         evaluation=measures.evaluation,
         tables=[*behaviour_tables(measures.evaluation), fits, *probes],
         figures=[*_paper_figures(run), *_mechanism(run)],

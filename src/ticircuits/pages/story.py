@@ -1,27 +1,41 @@
-"""What a model does, in sentences that are written from its verdicts and settings."""
+"""What a model does, in sentences. Only the paper's kind of run gets a verdict in words."""
 
 import pandas as pd
 
 from ticircuits.config import Config
 from ticircuits.config.claims import ABOVE_CHANCE, FAILS, HOLDS, ROLE_SCORE, UNCLEAR
-from ticircuits.study.verdicts import NOT_MEASURED, inference
+from ticircuits.study.verdicts import inference
 
 _HEADLINES = {
     HOLDS: "infers",
     FAILS: "does not infer",
     UNCLEAR: "may or may not infer",
-    NOT_MEASURED: "has no inner pairs to infer",
+}
+TESTED_ON = {
+    "context": "new items, whose relations each context shows",
+    "weights": "the run's fixed items, after contexts that show other items",
 }
 
 
 def headline(groups: pd.DataFrame, learned: bool = True) -> str:
-    """The words that follow a model's name. `groups` is as from `by_group`."""
-    if not learned:
-        return "did not learn its training task"
-    verdict = inference(groups)
-    if verdict == HOLDS and groups.loc["inner"].get("trained", "no") != "no":
-        return "answers inner pairs, as it was trained to"
-    return _HEADLINES[verdict]
+    """The words that follow a model's name. `groups` are its `accuracies`."""
+    return _HEADLINES[inference(groups)] if learned else "did not learn its training task"
+
+
+def shares_right(groups: pd.DataFrame) -> str:
+    """As `headline`, with no verdict."""
+    named = groups.value.filter(["inner", "adjacent"])
+    shares = (named if len(named) else groups.value).items()
+    parts = [f"{share:.1%} of {group} pairs".replace("_", " ") for group, share in shares]
+    return f"gets {' and '.join(parts) or 'no pairs'} right"
+
+
+def what_was_tested(config: Config, departure: str) -> str:
+    return (
+        f"It was {departure}, so the paper's claims are not about it. It was tested on "
+        f"{TESTED_ON[config.rules.source]}. If a table has a column “trained”, that says whether "
+        "training asked those pairs."
+    )
 
 
 def _induction(scores: pd.Series) -> str:
@@ -34,33 +48,27 @@ def _induction(scores: pd.Series) -> str:
 
 
 def sentence(groups: pd.DataFrame, scores: pd.DataFrame, learned: bool = True) -> str:
-    """From `by_group` and `head_scores`."""
-    parts = [f"It {headline(groups, learned)}."]
-    shares = groups.accuracy.filter(["inner", "adjacent"]).dropna()
-    if right := " and ".join(f"{share:.1%} of {group} pairs" for group, share in shares.items()):
-        parts.append(f"It gets {right} right.")
+    """From `accuracies` and `head_scores`."""
+    parts = [f"It {headline(groups, learned)}. It {shares_right(groups)}."]
     if learned and inference(groups) == UNCLEAR:
-        low, high = groups.loc["inner", ["accuracy_low", "accuracy_high"]]
+        low, high = groups.loc["inner", ["low", "high"]]
         parts.append(
             f"The interval for inner pairs, {low:.1%} to {high:.1%}, spans the "
             f"{ABOVE_CHANCE.at_least:.0%} that counts as inference."
         )
-    if scores.induction.notna().any():
-        parts.append(_induction(scores.induction))
-    return " ".join(parts)
+    return " ".join([*parts, _induction(scores.induction)])
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' if number != 1 else ''}"
 
 
-def training(config: Config, sampler: str | None = None) -> str:
+def training(config: Config) -> str:
     """The model, and how it was trained."""
     model = config.model
     kind = "transformer with MLPs" if model.mlp else "attention-only transformer"
     heads = _count(model.n_heads, "linear head" if model.attention == "linear" else "head")
-    task = "on a task of the user's" if sampler else config.rules.training
     return (
         f"This {kind} has {_count(model.n_layers, 'layer')} of {heads}. It was trained for "
-        f"{_count(config.training.steps, 'step')} {task}."
+        f"{_count(config.training.steps, 'step')} {config.rules.training}."
     )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -11,15 +10,16 @@ from ticircuits import viz
 from ticircuits.config import GROUPS
 from ticircuits.errors import RunFolderError
 from ticircuits.pages.parts import RUN_TERMS, group_terms
-from ticircuits.pages.story import headline, training
+from ticircuits.pages.story import headline, shares_right, training, what_was_tested
 from ticircuits.study.measures import over_seeds
 from ticircuits.study.sweep_results import Sweep
-from ticircuits.study.verdicts import that_learned, with_interval
+from ticircuits.study.verdicts import accuracies, that_learned, with_interval
 from ticircuits.viz.pages import render
 from ticircuits.viz.sweeps import grid_panels
 
 _TABLES = {
     "accuracy": "Accuracy by group",
+    "trained": "The share of seeds whose training asked a group's pairs",
     "own": "Your own measures",
     "effect": "Effects, in units of margin",
     "heads": "Head scores",
@@ -43,25 +43,17 @@ def interval_table(table: pd.DataFrame, measure: str, index: list[str]) -> pd.Da
     wide = rows.assign(text=texts).pivot_table("text", index, "name", aggfunc="first", sort=False)
     order = sorted(wide, key=lambda name: (*GROUPS, name).index(name))
     titles = {} if measure == "own" else _COLUMNS
-    return wide[order].fillna("–").reset_index().rename(columns=titles)
-
-
-def _groups(rows: pd.DataFrame) -> pd.DataFrame:
-    """One cell's accuracies, in the form of `Evaluation.by_group`."""
-    ours = rows[rows.model == "transformer"]
-    table = ours[ours.measure == "accuracy"].set_index("name")
-    trained = ours.name[(ours.measure == "trained") & (ours.value > 0)]
-    return pd.DataFrame({"accuracy_low": table.low, "accuracy_high": table.high}).assign(
-        trained=np.where(table.index.isin(trained), "yes", "no")
-    )
+    return wide[order].fillna("–").rename(columns=titles).reset_index(allow_duplicates=True)
 
 
 def _cell(sweep: Sweep, name: str, claims: pd.DataFrame) -> dict[str, Any]:
     rows = sweep.by_seed[sweep.by_seed.cell == name]
-    learned = that_learned(rows)
-    about = training(sweep.configs[name], sweep.samplers[name])
+    config, learned = sweep.configs[name], that_learned(rows)
+    cell = {"name": name, "claims": claims[claims.run == name]}
     if why := sweep.departures[name]:
-        about += f" It was {why}, so the paper's claims are not about it."
+        words = shares_right(accuracies(over_seeds(rows)))
+        return cell | {"headline": words, "about": what_was_tested(config, why)}
+    about = training(config)
     if 0 < learned.seed.nunique() < rows.seed.nunique():
         about += (
             f" Only {learned.seed.nunique()} of its {rows.seed.nunique()} finished seeds learned "
@@ -69,12 +61,8 @@ def _cell(sweep: Sweep, name: str, claims: pd.DataFrame) -> dict[str, Any]:
         )
     if learned.seed.nunique() == 1:
         about += " One seed says nothing of how seeds differ, so no verdict on it is clear."
-    return {
-        "name": name,
-        "headline": headline(_groups(over_seeds(learned)), len(learned) > 0),
-        "about": about,
-        "claims": claims[claims.run == name],
-    }
+    words = headline(accuracies(over_seeds(learned)), len(learned) > 0)
+    return cell | {"headline": words, "about": about}
 
 
 def _by_pair(sweep: Sweep, column: str, references: Sequence[str] = ()) -> dict[str, go.Figure]:

@@ -17,7 +17,6 @@ from transformer_lens import HookedTransformer
 from ticircuits.behaviour.evaluation import Evaluation, Predictor
 from ticircuits.circuits import Head
 from ticircuits.errors import InputError
-from ticircuits.language import LanguageModel
 from ticircuits.model import has_hooks
 from ticircuits.model.hook_points import Declared
 from ticircuits.run import Run
@@ -27,16 +26,6 @@ Stream = Float[Tensor, "answer d_model"]
 Heads = Float[Tensor, "answer head d_head"]
 # The first state is the intact model, and each of the others has one head off.
 States = Float[np.ndarray, "context pair state"]
-
-
-def _obstacle(model: HookedTransformer) -> str | None:
-    """Why the answering tokens cannot be taken on from the last attention by themselves."""
-    after = [model.blocks[-1], model.unembed]
-    if model.cfg.normalization_type:
-        after.append(model.ln_final)
-    if any(map(has_hooks, after)):
-        return "This model has hooks in its last layer, or after it."
-    return "This model caps its logits." if model.cfg.output_logits_soft_cap > 0 else None
 
 
 def _adds_up(model: HookedTransformer) -> bool:
@@ -65,15 +54,6 @@ def _outputs(
     return torch.stack([(final * readout).sum(dim=1) for final in finals], dim=1) + bias
 
 
-def _answers(learner: Run | LanguageModel, batch: PairBatch) -> Answers:
-    """With one row for each query of each context."""
-    classes = batch.answers.classes
-    if isinstance(learner, LanguageModel):
-        words = torch.tensor(learner.layout.skeleton(batch.shown.shape[1]).answer_ids)
-        classes = words.to(batch.targets.device).expand(*batch.targets.shape, 2)
-    return Answers(batch.targets.flatten(), None if classes is None else classes.flatten(0, 1))
-
-
 def _by_pair(states: States, evaluation: Evaluation) -> list[dict[str, Any]]:
     """The mean margin and each head's change to it, and how those vary together over contexts."""
     task, n_contexts, intact = evaluation.task, len(states), states[..., :1]
@@ -96,24 +76,25 @@ def _by_pair(states: States, evaluation: Evaluation) -> list[dict[str, Any]]:
 class Switchboard:
     """It stands for a learner in one call of `evaluate`, and then gives that call's `switches`."""
 
-    def __init__(self, learner: Run | LanguageModel) -> None:
+    def __init__(self, learner: Run) -> None:
         self._learner, self._model = learner, learner.model
         self.source, self.usual_contexts = learner.source, learner.usual_contexts
         self.world, self.trained = learner.world, learner.trained
-        self._obstacle = _obstacle(self._model)
+        after = self._model.blocks[-1], self._model.unembed, getattr(self._model, "ln_final", None)
+        self._is_hooked = any(has_hooks(part) for part in after if part)
         self._states: dict[str, list[Tensor]] = {}  # by the queries that were asked together
 
     def answerer(self, sample: PairBatch) -> tuple[Predictor, int]:
         answer, size = self._learner.answerer(sample)
-        return answer if self._obstacle else partial(self._watching, answer), size
+        return answer if self._is_hooked else partial(self._watching, answer), size
 
     def _watching(self, answer: Predictor, batch: PairBatch) -> Tensor:
         n_contexts, n_queries = batch.targets.shape
         block, entered, seen = self._model.blocks[-1], [], []
 
         def at_answers(values: Tensor) -> Tensor:
-            """A sequence ends with one query, or in a run's fast pass with all of its context's."""
-            is_shared = isinstance(self._learner, Run) and len(values) == n_contexts
+            """A sequence ends with one query, or in the fast pass with all of its context's."""
+            is_shared = len(values) == n_contexts
             return values[:, -n_queries:].flatten(0, 1) if is_shared else values[:, -1]
 
         def keep_stream(_: Any, __: Any, stream: Tensor) -> None:
@@ -128,18 +109,18 @@ class Switchboard:
         ):
             said = answer(batch)
         stream, z = map(torch.cat, zip(*seen, strict=True))
-        outputs = _outputs(self._model, stream, z, _answers(self._learner, batch.to(z.device)))
+        classes = batch.answers.classes
+        flat = None if classes is None else classes.flatten(0, 1).to(z.device)
+        outputs = _outputs(self._model, stream, z, Answers(batch.targets.flatten(), flat))
         found = self._states.setdefault(str(batch.asked[0].tolist()), [])
         found.append(outputs.unflatten(0, batch.targets.shape).cpu())
         return said
 
     def switches(self, evaluation: Evaluation) -> dict[str, Any]:
-        if self._obstacle:
-            raise InputError(self._obstacle)
-        learner, cfg, pairs = self._learner, self._model.cfg, evaluation.task.pairs
+        if self._is_hooked:
+            raise InputError("This model has hooks in its last layer, or after it.")
+        cfg = self._model.cfg
         states = torch.cat([*map(torch.cat, self._states.values())], dim=1).double().numpy()
-        if isinstance(learner, LanguageModel) and learner.removes_bias:
-            states = (states - states[:, [pairs.index(pair[::-1]) for pair in pairs]]) / 2
         if not np.allclose(states[..., 0], evaluation.outputs, rtol=1e-2, atol=2e-3):
             raise InputError("Its outputs do not follow from its last layer and unembedding alone.")
         return {

@@ -76,9 +76,9 @@ def _history(run: "Run") -> History:
 def save(run: "Run", target: RunFolder) -> "Run":
     require_storable(run)
     identity, history, weights = _identity(run), _history(run), run.model.weights()
-    target.check_usable(identity)
+    target.check_usable(identity, run.items)
     with files.locked(target.path):
-        target.claim(identity, run.items)
+        target = target.claim(identity, run.items)
         if not target.finished:
             for step, read in run.checkpoints.items():
                 target.write_checkpoint(step, read())

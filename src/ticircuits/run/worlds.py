@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 def _check_source(run: "Run", source: str, config: Config, items: ItemSource) -> None:
     require_choice("source", source, SOURCES)
+    if source != "context" and run.source != "weights" and not run.experience.in_weights:
+        raise InputError(
+            f"source='{source}' asks about the items that a model was trained on, and this one has "
+            "none that are known. Use source='context', with `items` for any of your own."
+        )
     held = max(run.task.n_items, len(run.model.hierarchy))
     if source != "context" and config.task.n_items > held:
         raise InputError(f"This model holds only {held} items in its weights.")

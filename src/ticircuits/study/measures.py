@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from ticircuits import circuits
 from ticircuits.behaviour import reference
+from ticircuits.behaviour.effects import effect_weights
 from ticircuits.behaviour.evaluation import Evaluation, evaluate
 from ticircuits.config.claims import ROLE_SCORE
-from ticircuits.intervals import mean_interval
+from ticircuits.intervals import Interval, mean_interval, share_interval
 from ticircuits.run import Run
 from ticircuits.tasks import SAMPLERS, SOURCES, TaskEpisodes
 from ticircuits.training.recording import score_episodes
@@ -35,13 +37,14 @@ class Measures:
     probes: dict[str, Evaluation]  # of a mixture, by where the answer lies
     losses: pd.Series  # through training, as shares of a guesser's loss
     final_loss: float  # in the same unit, or NaN after a sampler of the user's
+    ignores_context: bool
 
     @property
     def evaluation(self) -> Evaluation:
         return self.evaluations["transformer"]
 
     def table(self) -> pd.DataFrame:
-        """One row for each number. Intervals are over contexts, where there is one."""
+        """One row for each number, with the interval that a verdict on it uses, if it has one."""
         return self._table.copy()
 
     @cached_property
@@ -59,7 +62,11 @@ class Measures:
         }
         for measure, numbers in plain.items():
             rows += [("transformer", measure, *item, np.nan, np.nan) for item in numbers.items()]
-        return pd.DataFrame(rows, columns=COLUMNS).dropna(subset="value").reset_index(drop=True)
+        keyed = {row[:3]: row for row in rows}
+        for key, interval in (over_pairs(self.evaluation) if self.ignores_context else {}).items():
+            keyed["transformer", *key] = ("transformer", *key, *interval)
+        table = pd.DataFrame(keyed.values(), columns=COLUMNS)
+        return table.dropna(subset="value").reset_index(drop=True)
 
 
 def _rows(table: pd.DataFrame, column: str, prefix: str = "") -> list[Row]:
@@ -76,8 +83,28 @@ def _behaviour(evaluation: Evaluation) -> list[Row]:
     }
     rows = [r for p, t in tables.items() for c in ("accuracy", "margin") for r in _rows(t, c, p)]
     for group, state in tables[""].get("trained", pd.Series()).items():
-        rows.append(("trained", group, float(state != "no"), np.nan, np.nan))
+        if state != "unknown":
+            rows.append(("trained", group, float(state != "no"), np.nan, np.nan))
     return rows + [("effect", *row) for row in evaluation.effects().itertuples()]
+
+
+def over_pairs(evaluation: Evaluation) -> dict[tuple[str, str], Interval]:
+    """A model that ignores its context gives one answer for each pair, however often it is asked.
+
+    An effect's interval comes from how the margins of like pairs scatter.
+    """
+    task, pairs = evaluation.task, evaluation.by_pair(ordered=False).dropna(subset="accuracy")
+    groups = pairs.groupby("group", sort=False).accuracy
+    intervals = {("accuracy", str(g)): share_interval(each.to_numpy()) for g, each in groups}
+    alike = pairs.groupby([pairs.distance, pairs.group.str.contains("terminal")]).margin
+    freedom = len(pairs) - alike.ngroups
+    scatter = ((pairs.margin - alike.transform("mean")) ** 2).sum() / (freedom or np.nan)
+    values = evaluation.effects().value
+    for name, weights in effect_weights(task).items():
+        half = stdtrit(freedom, 0.975) * (2 * scatter * weights @ weights) ** 0.5  # both orders
+        if name in values:
+            intervals["effect", name] = values[name], values[name] - half, values[name] + half
+    return intervals
 
 
 def _head_numbers(scores: pd.DataFrame) -> dict[str, float]:
@@ -139,7 +166,7 @@ def measure_run(run: Run) -> Measures:
         ablations = ablated, circuits.keep_each(run.model, episodes, beside)
     n_pairs, fits = len(run.task.pairs), reference.fit(run)
     n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
-    sources = SOURCES if len(run.config.rules.trains_on) > 1 else ()
+    sources = SOURCES if len(run.config.rules.trains_on) > 1 and run.experience.in_weights else ()
     final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
     evaluations = reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs))
     limit = evaluations["transformer"].limit
@@ -152,6 +179,7 @@ def measure_run(run: Run) -> Measures:
         probes={source: evaluate(run, source=source) for source in sources},
         losses=run.history.get("loss", pd.Series()).dropna() / run.config.guessing_loss,
         final_loss=final_loss / run.config.guessing_loss,
+        ignores_context=run.source == "weights",
     )
 
 
@@ -167,14 +195,24 @@ def _range(measure: str, name: str) -> tuple[float, float]:
     return 0 if measure in ("learning", "ablation", "fit") else -np.inf, np.inf
 
 
+def seed_interval(values: np.ndarray, measure: str, name: str) -> Interval:
+    """Of the mean over seeds, inside its range."""
+    is_yes_or_no = measure in ("own", "trained") or name.startswith("essential_")
+    if is_yes_or_no and len(values) > 1 and np.isin(values, (0, 1)).all():
+        return share_interval(values)
+    mean, low, high = mean_interval(values)
+    least, most = _range(measure, name)
+    # Users' numbers have no known range, and linear attention's scores can pass 1.
+    if measure != "own" and least <= values.min() and values.max() <= most:
+        low, high = np.clip([low, high], least, most)
+    return mean, low, high
+
+
 def over_seeds(by_seed: pd.DataFrame, keys: Sequence[str] = ()) -> pd.DataFrame:
-    """The mean of each number, for each value of `keys`, with an interval inside its range."""
-    rows, by = [], [*keys, *COLUMNS[:3]]
-    for key, values in by_seed.groupby(by, sort=False).value:
-        mean, low, high = mean_interval(values.to_numpy())
-        measure, name = map(str, key[-2:])
-        # Users' numbers have no known range, and linear attention's scores can pass 1.
-        if measure != "own" and values.between(*_range(measure, name)).all():
-            low, high = np.clip([low, high], *_range(measure, name))
-        rows.append((*key, mean, low, high, len(values)))
+    """The mean of each number, for each value of `keys`."""
+    by = [*keys, *COLUMNS[:3]]
+    rows = [
+        (*key, *seed_interval(values.to_numpy(float), *map(str, key[-2:])), len(values))
+        for key, values in by_seed.groupby(by, sort=False).value
+    ]
     return pd.DataFrame(rows, columns=[*by, *COLUMNS[3:], "seeds"])

@@ -1,5 +1,6 @@
-"""A sweep's folder, and its results as tables."""
+"""A sweep's results as tables."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,12 @@ import pandas as pd
 from ticircuits import files
 from ticircuits.boundary import checked
 from ticircuits.config import Config, Task
-from ticircuits.errors import RunFolderError, require_choice
-from ticircuits.folder import Identity, read_versioned
-from ticircuits.folder.versions import upgraded_measures, upgraded_own_measures
+from ticircuits.errors import require_choice
 from ticircuits.study.measures import COLUMNS, over_seeds
+from ticircuits.study.sweep_folder import SweepFolder, SweptRun
 from ticircuits.study.verdicts import departure, judge_seeds, stacked
 
-MANIFEST, MEASURES, FAILURES = "sweep.json", "measures.json", "failures.json"
-OWN_MEASURES = "own_measures.json"
 _UNFINISHED = "Not finished."
-
-
-def run_path(sweep_folder: Path, cell_folder: str, seed: int) -> Path:
-    return sweep_folder / "runs" / cell_folder / f"seed_{seed}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,23 +81,11 @@ class Sweep:
         return judge_seeds(self.configs[cell], rows, n_seeds=len({*rows.seed, *failed.seed}))
 
 
-def cell_identities(manifest: dict[str, Any]) -> dict[str, Identity]:
-    version = manifest["format_version"]
-    return {cell["label"]: Identity.from_json(cell, version) for cell in manifest["cells"]}
-
-
-def read_own_measures(run: Path) -> dict[str, list[Any]]:
-    path = run / OWN_MEASURES
-    with files.reading(path):
-        return upgraded_own_measures(files.read_json(path)) if path.exists() else {}
-
-
-def _read_measures(run: Path) -> list[list[Any]]:
-    """Rows of a model, a measure, a name, a value, and the call that took it."""
-    with files.reading(run / MEASURES):
-        stored = upgraded_measures(files.read_json(run / MEASURES), run)
-        rows = [[*(row[key] for key in COLUMNS[:4]), 0] for row in stored]
-    own = read_own_measures(run)
+def _rows(run: SweptRun, measured_by: str | None) -> list[list[Any]]:
+    """Of a model, a measure, a name, a value, and the call that took it."""
+    with files.reading(run.measures_path):
+        rows = [[*(row[key] for key in COLUMNS[:4]), 0] for row in run.measures(measured_by)]
+    own = run.own_measures() if rows else {}
     return rows + [["transformer", "own", name, *taken] for name, taken in own.items()]
 
 
@@ -115,7 +97,7 @@ def _latest(rows: pd.DataFrame) -> pd.DataFrame:
 
 @checked
 def load_sweep(folder: files.PathLike) -> Sweep:
-    """Gather whatever runs of a sweep have finished.
+    """Gather whatever runs of a sweep have finished, and warn of any that have not.
 
     Args:
         folder: The `out` of a call to `sweep`.
@@ -126,28 +108,26 @@ def load_sweep(folder: files.PathLike) -> Sweep:
     Examples:
         >>> tic.load_sweep("runs/depth").select("accuracy")  # doctest: +SKIP
     """
-    folder = Path(folder).expanduser().absolute()
-    if not (folder / MANIFEST).exists():
-        raise RunFolderError(f"{folder} is not a sweep folder: it has no {MANIFEST}.")
-    manifest = read_versioned(folder / MANIFEST)
-    errors = files.read_json(folder / FAILURES) if (folder / FAILURES).exists() else {}
+    stored = SweepFolder.read(Path(folder).expanduser().absolute())
     rows: list[list[Any]] = []
     failures = []
-    with files.reading(folder / MANIFEST):
-        grid_keys = list(manifest["cells"][0]["values"])
-        for cell, seed in ((c, seed) for c in manifest["cells"] for seed in manifest["seeds"]):
-            run = run_path(folder, cell["folder"], seed)
-            is_measured = (run / MEASURES).exists()
-            if error := errors.get(f"{cell['label']}/{seed}", None if is_measured else _UNFINISHED):
-                failures.append((cell["label"], seed, error))
-            if is_measured:
-                about = [cell["label"], cell["preset"], *cell["values"].values(), seed]
-                rows += [about + row for row in _read_measures(run)]
-        identities = cell_identities(manifest)
+    for label, cell in stored.cells.items():
+        for seed in cell.seeds:
+            numbers = _rows(stored.run(cell, seed), stored.measured_by)
+            if error := stored.errors.get(f"{label}/{seed}", None if numbers else _UNFINISHED):
+                failures.append((label, seed, error))
+            if not error or stored.measured_by is None:  # which may have failed in `measure` alone
+                rows += [[label, cell.preset, *cell.values.values(), seed, *n] for n in numbers]
+    if failures:
+        message = "Runs without a result: {}. The first is {}, seed {}: {} See `failures`."
+        # Unlike `warn`, this speaks again when a notebook's cell is run again.
+        warnings.warn_explicit(message.format(len(failures), *failures[0]), UserWarning, "sweep", 0)
+    grid_keys = list(next(iter(stored.cells.values())).values)
     keys = ["cell", "preset", *grid_keys]
     by_seed = _latest(pd.DataFrame(rows, columns=[*keys, "seed", *COLUMNS[:4], "call"]))
+    identities = {label: cell.identity for label, cell in stored.cells.items()}
     return Sweep(
-        folder,
+        stored.path,
         grid_keys,
         over_seeds(by_seed, keys),
         by_seed,

@@ -1,87 +1,91 @@
 """`sweep`: many seeds and settings, resumable, into one table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ticircuits import files
 from ticircuits.boundary import checked
-from ticircuits.config.grid import Cell, Recipes, plan
-from ticircuits.errors import RunFolderError
-from ticircuits.folder import FORMAT_VERSION, Identity, read_versioned
+from ticircuits.config.grid import Recipes, plan
+from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder.disk import storable
+from ticircuits.folder.identity import require_no_user_code
 from ticircuits.items import ItemSource, Stimuli, load_stimuli
 from ticircuits.model.hooks import Hook
 from ticircuits.run import Run, named_numbers
 from ticircuits.runtime import Device, choose_device
 from ticircuits.spreadsheets import to_csv
 from ticircuits.study.measures import measure_run
-from ticircuits.study.sweep_results import (
-    FAILURES,
-    MANIFEST,
-    MEASURES,
-    OWN_MEASURES,
-    Sweep,
-    cell_identities,
-    load_sweep,
-    read_own_measures,
-    run_path,
-)
+from ticircuits.study.sweep_folder import MANIFEST, VERSION, StoredCell, SweepFolder, SweptRun
+from ticircuits.study.sweep_results import Sweep, load_sweep
 from ticircuits.tasks import Sampler
 from ticircuits.training.api import open_start
-from ticircuits.training.jobs import Job, watching
+from ticircuits.training.jobs import Job, Reanalysis, portable, watching
 from ticircuits.training.local import run_here, runs_at_once
 from ticircuits.training.recording import Record
 from ticircuits.training.setup import prepare
 from ticircuits.training.slurm import Slurm
 
-_TABLES = ("results.csv", "by_seed.csv")
+
+class _FailedMeasure(NamedTuple):
+    """The fault is in the user's code, and not in the run."""
+
+    error: Exception
 
 
-def _store_measures(measure: Record | None, call: int, run: Run) -> None:
+def _store_measures(measure: Record | None, call: int, run: Run) -> _FailedMeasure | None:
     """A user's numbers join those of earlier calls, and replace any of the same name."""
-    folder = Path(str(run.folder))
-    if not (folder / MEASURES).exists():
-        rows = measure_run(run).table().to_dict("records")
-        files.write_json(folder / MEASURES, [storable(row) for row in rows])
+    folder = SweptRun(str(run.folder))
+    if not folder.measures(VERSION):
+        folder.write_measures([*map(storable, measure_run(run).table().to_dict("records"))])
     if measure:
-        numbers = storable(named_numbers(measure(run)))
+        try:
+            numbers = storable(named_numbers(measure(run)))
+        except Exception as error:
+            return _FailedMeasure(portable(error))
         own = {name: [value, call] for name, value in numbers.items()}
-        files.write_json(folder / OWN_MEASURES, read_own_measures(folder) | own)
+        files.write_json(folder.own_path, folder.own_measures() | own)
+    return None
 
 
-def _stored_manifest(out: Path, ours: dict[str, Identity]) -> dict[str, Any]:
-    """The folder must be empty or hold this sweep, with any seeds."""
+def _differences(old: StoredCell, new: StoredCell, asked: Mapping[str, StoredCell]) -> list[str]:
+    """Those that would make one table of the two cells misleading."""
+    if list(old.values) != list(new.values):
+        return [f"its grid has the keys {list(old.values)}"]
+    if old.label == new.label:
+        return old.identity.differences(new.identity)
+    if old.folder.lower() == new.folder.lower():
+        return [f"{new.label} would share its folder"]
+    if old.preset != new.preset or old.label in asked:
+        return []
+    # Another grid value of the same recipe must differ in nothing else.
+    found = replace(old.identity, hook_probe=()).differences(new.identity)
+    return [each for each in found if each.split()[0] not in old.values]
+
+
+def _grown(out: Path, asked: dict[str, StoredCell], resume: bool) -> SweepFolder:
+    """What the folder holds, together with what is asked for. Nothing is written."""
     if not (out / MANIFEST).exists():
-        if files.visible_entries(out):
-            raise RunFolderError(f"{out} holds other files. Choose a new or empty folder.")
-        return {}
-    stored = read_versioned(out / MANIFEST)
-    with files.reading(out / MANIFEST):
-        theirs = cell_identities(stored)
-    differences = [f"its cells are {'; '.join(theirs)}"]
-    if ours.keys() == theirs.keys():
-        differences = [f"in {k}, {d}" for k in ours for d in theirs[k].differences(ours[k])]
-    if differences:
-        raise RunFolderError(
-            f"{out} holds a different sweep ({'; '.join(differences[:3])}). Choose another folder."
-        )
-    return stored
-
-
-def _claim(out: Path, cells: list[Cell], identities: dict[str, Identity], seeds: list[int]) -> int:
-    """Write the manifest, and return the number of this call among those into the folder."""
-    stored = _stored_manifest(out, identities)
-    for path in (out / name for name in _TABLES):
-        files.set_aside_unrecorded(path)  # the table of an earlier format must not stop its sweep
-        files.require_writable(path)
-    call = stored.get("calls", 0) + 1
-    entries = [_cell_entry(cell, identities[cell.label]) for cell in cells]
-    manifest = {"format_version": FORMAT_VERSION, "cells": entries, "seeds": seeds, "calls": call}
-    files.write_json(out / MANIFEST, manifest)
-    return call
+        files.require_empty(out)
+        return SweepFolder(out, asked, {}, calls=1)
+    stored = SweepFolder.read(out)
+    cells = stored.trained()
+    for old, new in product(cells.values(), asked.values()):
+        if differences := _differences(old, new, asked):
+            raise RunFolderError(
+                f"{out} holds a different sweep (in {old.label}, {'; '.join(differences[:3])}). "
+                "Choose another folder."
+            )
+    if cells and not resume:
+        require_no_user_code(out, *(cell.identity for cell in (*cells.values(), *asked.values())))
+    for label, cell in asked.items():
+        kept = cells.get(label, cell)
+        cells[label] = replace(kept, seeds=list(dict.fromkeys(kept.seeds + cell.seeds)))
+    cells = {label: cell for label, cell in cells.items() if cell.seeds}
+    return SweepFolder(out, cells, stored.errors, stored.calls + 1)
 
 
 @checked
@@ -101,13 +105,15 @@ def sweep(
     hooks: Sequence[Hook] = (),
     measure: Record | None = None,
     record: Record | None = None,
+    resume: bool = False,
     progress: bool = True,
     **changes: Any,
 ) -> Sweep:
     """Train and measure every recipe, with every combination of `grid`, on every seed.
 
-    The same call resumes, and repeats no finished run. A run that fails is listed in the
-    result's `failures` and does not stop the others.
+    A later call into the same folder trains only the seeds, grid values and recipes that are new,
+    and what is finished stays in the table. A run that fails is warned of, and does not stop the
+    others.
 
     Args:
         recipes: Presets, TOML files or `Config`s: one, a list, or a dictionary by name.
@@ -123,8 +129,10 @@ def sweep(
         hooks: A list of pairs of a name and a function `(activation, hook)`. They stay on each
             model, in training and after it.
         measure: From a trained run to a number, or numbers by name. They join the table under the
-            measure "own". Finished runs are measured again, and not trained again.
+            measure "own". Finished runs are measured again, and an error in it is raised.
         record: From a run so far to a number, or numbers by name, to add to its `history`.
+        resume: Use what your `sampler`, `hooks` or `record` made in `out` before. That is refused
+            without it, since only you know whether they have changed.
         progress: Show bars.
         changes: Settings, each for those of the recipes that read it.
 
@@ -140,7 +148,7 @@ def sweep(
     here = choose_device("cpu" if slurm else device)
     at_once = runs_at_once(jobs, here)
     loaded: dict[str, Stimuli | str | None] = {}
-    identities, options = {}, {}
+    asked, options = {}, {}
     for cell in cells:
         source = cell.experiment.items if items is None else items
         if source is not None and repr(source) not in loaded:
@@ -150,37 +158,49 @@ def sweep(
             "start": open_start(cell.experiment.start if start is None else start, hooks),
             "sampler": sampler,
             "hooks": hooks,
+            "record": record,
         }
         # Setting up one run finds what settings alone cannot show, such as too few items.
-        identities[cell.label] = prepare(cell.experiment, device="cpu", **setup).identity
-        options[cell.label] = {**setup, "device": device, "record": record}
+        identity = prepare(cell.experiment, device="cpu", **setup).identity
+        asked[cell.label] = StoredCell(
+            cell.label, cell.folder_name, cell.preset, cell.values, seeds, identity
+        )
+        options[cell.label] = {**setup, "device": device}
 
-    _stored_manifest(out, identities)  # before the lock, which leaves a file behind
+    _grown(out, asked, resume)  # before the lock, which leaves a file behind
     with files.locked(out):
-        analyse = partial(_store_measures, measure, _claim(out, cells, identities, seeds))
-        work = {}
-        for cell, seed in product(cells, seeds):
-            config = identities[cell.label].config.replace(seed=seed)
-            folder = run_path(out, cell.folder_name, seed)
-            job = Job(cell.label, config, folder, options[cell.label], analyse)
-            work[f"{cell.label}/{seed}"] = job
-        # A user's code may have changed since, so its numbers are always taken anew.
-        left = {
-            k: j for k, j in work.items() if measure or record or not (j.folder / MEASURES).exists()
-        }
-        with watching(list(work.values()), progress):
-            pending = list(left.values())
-            outcomes = (
-                slurm.run(pending, out / "slurm") if slurm else run_here(pending, at_once, here)
-            )
-        errors = {key: str(error) for key, error in zip(left, outcomes, strict=True) if error}
-        files.write_json(out / FAILURES, errors)
-        result = load_sweep(out)
-        for name, table in zip(_TABLES, (result.table, result.by_seed), strict=True):
-            files.write(out / name, to_csv(table))
+        folder = _grown(out, asked, resume)
+        folder.write()
+        analyse = partial(_store_measures, measure, folder.calls)
+        work: dict[str, Job] = {}
+        for label, stored in folder.cells.items():
+            for seed in stored.seeds:
+                key, run = f"{label}/{seed}", folder.run(stored, seed)
+                about = label, stored.identity.config.replace(seed=seed), run.path
+                is_due = measure or key in folder.errors or not run.measures(VERSION)
+                if label in asked and seed in seeds:
+                    # Only `train` can tell if the record or the items' names are those stored.
+                    if is_due or record or options[label]["items"] or not run.finished:
+                        work[key] = Job(*about, options[label], analyse)
+                elif is_due and run.finished:
+                    opening = {"device": device, "hooks": hooks if stored.identity.hooks else ()}
+                    work[key] = Reanalysis(*about, opening, analyse)
+        due = list(work.values())
+        with watching(due, progress):
+            results = slurm.run(due, out / "slurm") if slurm else run_here(due, at_once, here)
+        return _gathered(folder, dict(zip(work, results, strict=True)))
+
+
+def _gathered(folder: SweepFolder, outcomes: dict[str, Any]) -> Sweep:
+    errors = {key: error for key, error in folder.errors.items() if key not in outcomes}
+    errors |= {key: str(each) for key, each in outcomes.items() if isinstance(each, Exception)}
+    replace(folder, errors=errors).write()
+    for key, outcome in outcomes.items():
+        if isinstance(outcome, _FailedMeasure):
+            raise InputError(
+                f"Your measure failed on {key}. {outcome.error} The trained runs are kept."
+            ) from outcome.error
+    result = load_sweep(folder.path)
+    files.write_beside_any_other(folder.path / "results.csv", to_csv(result.table))
+    files.write_beside_any_other(folder.path / "by_seed.csv", to_csv(result.by_seed))
     return result
-
-
-def _cell_entry(cell: Cell, identity: Identity) -> dict[str, Any]:
-    about = {"label": cell.label, "folder": cell.folder_name, "preset": cell.preset}
-    return {**about, "values": cell.values, **identity.as_json()}

@@ -4,6 +4,7 @@ import pandas as pd
 
 from ticircuits.config import Config, TaskSettings
 from ticircuits.config.claims import ABOVE_CHANCE, FAILS, HOLDS, UNCLEAR, Claim
+from ticircuits.config.sections import SamplerSettings
 from ticircuits.folder import Identity
 from ticircuits.study.measures import over_seeds
 
@@ -43,17 +44,24 @@ def departure(identity: Identity, edited: bool = False, hooked: bool = False) ->
         "run with hooks on it": hooked or identity.hooks,
         "trained on pairs that its context did not show, on other items": config.far_share,
         "trained on one pair at a time, in blocks": config.sampler.block_steps,
+        "trained on noisier labels": config.sampler.y_noise > SamplerSettings().y_noise,
         f"given another task ({changes})": changes,
         "trained in a regime that the paper does not have": not config.rules.claims,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
+def accuracies(numbers: pd.DataFrame) -> pd.DataFrame:
+    """By group, `value`, `low` and `high`. `numbers` has the columns of `Measures.table`."""
+    is_wanted = (numbers.model == "transformer") & (numbers.measure == "accuracy")
+    return numbers[is_wanted].set_index("name")
+
+
 def inference(groups: pd.DataFrame) -> str:
-    """The verdict on "it infers", from `by_group`, for any learner and task."""
+    """The verdict on "it infers", from such `accuracies`."""
     if "inner" not in groups.index:
         return NOT_MEASURED
-    return ABOVE_CHANCE.verdict(groups.accuracy_low["inner"], groups.accuracy_high["inner"])
+    return ABOVE_CHANCE.verdict(groups.low["inner"], groups.high["inner"])
 
 
 def _verdict(claim: Claim, row: pd.Series | None) -> str:
@@ -93,7 +101,7 @@ def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
 
 
 def has_learned(final_loss: float) -> bool:
-    """Also where a user's sampler leaves the loss unknown."""
+    """Also where the loss is unknown."""
     return not final_loss >= LEARNED_LOSS
 
 

@@ -12,6 +12,7 @@ from ticircuits.config.experiment import Experiment
 from ticircuits.config.presets import SHIPPED_PREFIX
 from ticircuits.errors import InputError, RunFolderError, require_choice
 from ticircuits.folder import RunFolder, hook_probe
+from ticircuits.folder.identity import probes_differ, require_no_user_code
 from ticircuits.items import ItemSource
 from ticircuits.model import Transformer
 from ticircuits.model.hooks import Hook, attach
@@ -20,7 +21,7 @@ from ticircuits.run import Run
 from ticircuits.runtime import Device, choose_device
 from ticircuits.tasks import SAMPLERS, Sampler
 from ticircuits.training.loop import Steps, finish, fit
-from ticircuits.training.recording import Record, require_recorded
+from ticircuits.training.recording import Record
 from ticircuits.training.setup import prepare
 
 
@@ -45,6 +46,7 @@ def train(
     sampler: Sampler | None = None,
     hooks: Sequence[Hook] = (),
     record: Record | None = None,
+    resume: bool = False,
     progress: bool = True,
     **changes: Any,
 ) -> Run:
@@ -55,12 +57,14 @@ def train(
         items: "gaussian" (the default), "omniglot", an array, or paths of images or vectors.
         out: A folder to save into. The same call resumes it, or loads it once it is finished.
         device: "cpu", "cuda" or "cuda:N". By default CUDA when present, else the CPU.
-        start: A run to fine-tune. Its architecture and hooks are kept, and its items unless you
-            give others.
+        start: A run to fine-tune. Its architecture, hooks and frozen weights are kept, and its
+            items unless you give others.
         sampler: Your own function of (world, n_contexts, generator), in place of the regime's.
         hooks: A list of pairs of a name and a function `(activation, hook)`. They stay on the
             model, in training and after it.
         record: From the run so far to a number, or numbers by name, to add to its `history`.
+        resume: Use what your `sampler`, `hooks` or `record` made in `out` before. That is refused
+            without it, since only you know whether they have changed.
         progress: Show a bar.
         changes: Settings by key, such as `seed=1` or `n_layers=3`.
 
@@ -73,7 +77,9 @@ def train(
         [0, 10, 20]
     """
     experiment = resolve(recipe, **changes)
-    return finish(training(experiment, items, out, device, start, sampler, hooks, record, progress))
+    return finish(
+        training(experiment, items, out, device, start, sampler, hooks, record, resume, progress)
+    )
 
 
 def training(
@@ -85,29 +91,33 @@ def training(
     sampler: Sampler | None = None,
     hooks: Sequence[Hook] = (),
     record: Record | None = None,
+    resume: bool = False,
     progress: bool = False,
 ) -> Steps[Run]:
     """`train`, a step at a time."""
     require_gradients("Training")
     experiment.check(own_sampler=sampler is not None)
     start = open_start(experiment.start if start is None else start, hooks)
-    prepared = prepare(experiment, items, start, sampler, hooks, device, progress)
+    prepared = prepare(experiment, items, start, sampler, hooks, record, device, progress)
     run, identity = prepared.run, prepared.identity
     sampler = sampler or SAMPLERS[run.config.regime]
     if out is None:
         return (yield from fit(prepared, sampler, None, record, progress))
     folder = RunFolder(out)
-    folder.check_usable(identity)  # before the lock, which leaves a file behind
+    folder.check_usable(identity, run.items)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
-        vectors = folder.claim(identity, run.items)
-        # A resumed run goes on as it began.
-        run = replace(run, items=vectors, identity=folder.identity(), folder=folder.path)
+        folder = folder.claim(identity, run.items)
+        if folder.has_weights and not resume:
+            require_no_user_code(folder.path, identity, folder.identity())
+        if record and folder.lacks_record():
+            raise RunFolderError(
+                f"{folder.path} was trained without a record. Use over_checkpoints, or train into "
+                "another folder."
+            )
         if folder.finished:
-            finished = load(folder.path, device=device, hooks=run.hooks)
-            require_recorded(finished, record, folder.read_history().curves[-1])
-            return finished
-        if record and (curves := folder.read_resume()[2].curves):
-            require_recorded(run, record, curves[0])
+            return load(folder.path, device=device, hooks=run.hooks)
+        # A resumed run goes on with the very vectors that it began with.
+        run = replace(run, items=folder.read_items(), folder=folder.path)
         return (yield from fit(prepared._replace(run=run), sampler, folder, record, progress))
 
 
@@ -161,10 +171,11 @@ def load(where: files.PathLike, *, device: Device = None, hooks: Sequence[Hook] 
     model, items = Transformer(identity.config, choose_device(device)), folder.read_items()
     with files.reading(folder.model):
         model.load_weights(folder.read_tensors(folder.model))
+    model.freeze(identity.frozen)
     own = [hook for hook in hooks if hook[0] in identity.hooks]
     attach(model, own)
     probe = hook_probe(identity.config, own, model.W_U.device)
-    if identity.has_other_hooks(probe) or not folder.answers_as_stored(model):
+    if probes_differ(identity.hook_probe, probe) or not folder.answers_as_stored(model):
         raise RunFolderError(
             f"{folder.path} was stored with other hooks: these do not do what those did."
         )

@@ -18,7 +18,7 @@ from ticircuits.folder import RunFolder
 from ticircuits.model.shortcuts import passes_are_plain, plain_passes
 from ticircuits.run import Run
 from ticircuits.runtime import progress_bar, without_bars
-from ticircuits.training.api import training
+from ticircuits.training.api import load, training
 from ticircuits.training.loop import Steps, finish
 
 
@@ -61,7 +61,10 @@ class Job:
             return portable(error)
 
     def steps(self) -> Steps[Any]:
-        run = yield from training(resolve(self.config), out=self.folder, **self.options)
+        # Whoever made the job has decided that what its folder holds may be used.
+        run = yield from training(
+            resolve(self.config), out=self.folder, resume=True, **self.options
+        )
         return self.analyse(run)
 
     def last_written(self) -> int:
@@ -70,6 +73,14 @@ class Job:
     def steps_done(self) -> int:
         folder = RunFolder(self.folder)
         return self.config.training.steps if folder.finished else folder.steps_saved()
+
+
+class Reanalysis(Job):
+    """Of a finished run that the call does not describe. Its options are for `load`."""
+
+    def steps(self) -> Steps[Any]:
+        yield
+        return self.analyse(load(self.folder, **self.options))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from ticircuits import files
 from ticircuits.errors import DivergedError, NotFiniteError
 from ticircuits.folder import History, RunFolder, Weights, hook_probe
 from ticircuits.run import Run
-from ticircuits.runtime import progress_bar
+from ticircuits.runtime import generator, global_stream, progress_bar
 from ticircuits.tasks import Sampler
 from ticircuits.training.optimiser import Optimiser
 from ticircuits.training.recording import Record, Recorder
@@ -45,9 +45,9 @@ def _diverged(run: Run, step: int, loss: float) -> DivergedError:
 def _resumed(folder: RunFolder, state: dict[str, Tensor], batches: Batches) -> tuple[int, History]:
     """Restore `state` in place."""
     start, saved, history = folder.read_resume()
-    for name, tensor in saved.items():
-        state[name].detach().copy_(tensor)
-    if saved.keys() != state.keys():  # an earlier format kept no tally, so it is taken again
+    for name in saved.keys() & state.keys():
+        state[name].detach().copy_(saved[name])
+    if state.keys() - saved.keys():  # an earlier format kept no tally, so it is taken again
         for step in range(start):
             batches[step]
     return start, history
@@ -90,15 +90,23 @@ def fit(
         elif step in checkpoint_steps:
             checkpoints[step] = run.model.weights().copy
 
+    def seeded(step: int) -> AbstractContextManager[None]:
+        """A hook has no generator of its own to draw from."""
+        if not run.hooks:
+            return nullcontext()
+        return global_stream(generator(run.config.seed, "hooks", step), totals.device)
+
     if start == 0:
-        after(0)
+        with seeded(0):
+            after(0)
     next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
     with progress_bar(progress) as bar, closing(stepper):
         task = bar.add_task(run.name, total=settings.steps, completed=start)
         for step in range(start + 1, settings.steps + 1):
             try:
-                totals += stepper(step - 1)
-                after(step)
+                with seeded(step):
+                    totals += stepper(step - 1)
+                    after(step)
             except NotFiniteError:
                 raise _diverged(run, step, math.nan) from None
             bar.advance(task)

@@ -1,7 +1,7 @@
 """What is measured at each recorded step of training."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from ticircuits.behaviour.effects import effect_weights
 from ticircuits.behaviour.evaluation import evaluate
 from ticircuits.circuits.looking.scores import SCORES, scores_by_episode
 from ticircuits.circuits.subject import subject_for
-from ticircuits.errors import InputError, RunFolderError
+from ticircuits.errors import InputError
 from ticircuits.folder import History
 from ticircuits.folder.disk import storable
 from ticircuits.intervals import Interval, mean_interval, share_interval
@@ -31,33 +31,6 @@ def score_episodes(run: Run, count: int) -> Episodes:
     """Every regime's heads are scored on the same task: recalling a pair from the context."""
     task = {**vars(run.experience.filler), "hold_out_query": False}  # at a trained length
     return run.episodes(count, "adjacent", source="context", **task)
-
-
-@torch.no_grad()
-def _own_numbers(run: Run, record: Record | None) -> dict[str, float]:
-    return named_numbers(record(run)) if record else {}
-
-
-def require_recorded(run: Run, record: Record | None, row: Mapping[str, Any]) -> None:
-    """A stored history must be that of `record`, which for `run` must give its `row` again."""
-    numbers, again = _own_numbers(run, record), _own_numbers(run, record)
-    for name, value in storable(numbers).items():
-        is_repeatable = numbers[name] == again.get(name)  # unlike a time, or a random number
-        if name not in row:
-            fault = f"without recording '{name}'"
-        elif is_repeatable and not _is_close(value, row[name]):
-            fault = f"with another record, whose '{name}' is {row[name]} where this gives {value}"
-        else:
-            continue
-        raise RunFolderError(
-            f"{run.folder} was trained {fault}. Use over_checkpoints, or train into another folder."
-        )
-
-
-def _is_close(first: float | None, second: float | None) -> bool:
-    if first is None or second is None:
-        return first is second
-    return math.isclose(first, second, rel_tol=1e-2)  # another machine rounds otherwise
 
 
 class Recorder:
@@ -79,19 +52,20 @@ class Recorder:
         task, margins = evaluation.task, evaluation.margins
         row = {"step": step, "loss": loss, "train_accuracy": accuracy}
         for group, chosen in _margins_by(evaluation.groups, margins).items():
-            row |= _with_interval(group, share_interval(correctness(chosen).mean(axis=1)))
+            row |= _with_interval(group, _accuracy(chosen))
         if run.source == "weights":  # where the paper's effects change as training goes on
             for name, weights in effect_weights(task).items():
                 effects = margins[:, weights != 0] @ weights[weights != 0]
                 row |= _with_interval(f"{name}_effect", mean_interval(effects))
-        own = _own_numbers(run, self._record)
+        with torch.no_grad():
+            own = named_numbers(self._record(run)) if self._record else {}
         if taken := row.keys() & own.keys():
             raise InputError(f"The history already has '{min(taken)}'. Give yours another name.")
         history.curves.append(storable(row | own))
 
         names = [task.name(sorted(pair)) for pair in task.pairs]
         for pair, chosen in _margins_by(names, margins).items():
-            right = _with_interval("accuracy", share_interval(correctness(chosen).mean(axis=1)))
+            right = _with_interval("accuracy", _accuracy(chosen))
             margin = _with_interval("margin", mean_interval(chosen.mean(axis=1)))
             history.pairs.append({"step": step, "pair": pair, **right, **margin})
 
@@ -121,6 +95,10 @@ def _margins_by(keys: list[str], margins: Margins) -> dict[str, Margins]:
     of_pairs = np.array(keys)
     chosen = {key: margins[:, of_pairs == key] for key in dict.fromkeys(keys)}
     return {key: each for key, each in chosen.items() if not np.isnan(each).any()}
+
+
+def _accuracy(margins: Margins) -> Interval:
+    return share_interval(correctness(margins).mean(axis=1), margins.shape[1])
 
 
 def _with_interval(name: str, interval: Interval) -> dict[str, float]:

@@ -1,24 +1,24 @@
 """A run before its first step. Everything that can be refused is refused here."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from ticircuits import files
 from ticircuits.config import Experience
 from ticircuits.config.experiment import Experiment
+from ticircuits.errors import InputError
 from ticircuits.folder import Identity, hook_probe
-from ticircuits.folder.identity import Probe, summary
+from ticircuits.folder.identity import probes_differ
 from ticircuits.items import Items, ItemSource, load_stimuli, prepare_items
 from ticircuits.model import Transformer
+from ticircuits.model.hook_points import Ours
 from ticircuits.model.hooks import Hook, attach
 from ticircuits.run import Run
 from ticircuits.run.saving import require_storable
-from ticircuits.runtime import Device, choose_device, generator
-from ticircuits.tasks import Sampler, draw_batch
-from ticircuits.training.step import training_worlds
-
-_PROBE_CONTEXTS = 16
+from ticircuits.runtime import Device, choose_device
+from ticircuits.tasks import Sampler
+from ticircuits.training.recording import Record
+from ticircuits.training.step import Batches
 
 
 class Prepared(NamedTuple):
@@ -27,13 +27,25 @@ class Prepared(NamedTuple):
     before: Experience  # what its model has been asked so far
 
 
-def _probe(run: Run, sampler: Sampler) -> Probe:
-    """Try the user's sampler on one batch. What comes out tells it apart from another."""
-    world = training_worlds(run)[0]
-    random = generator(run.config.seed, "probe", 0, world.device)
-    batch = draw_batch(sampler, world, _PROBE_CONTEXTS, random)
-    inputs = (*summary(batch.examples), *summary(batch.labels), *summary(batch.queries))
-    return (*batch.targets.sum(dim=1).tolist(), *inputs)
+def _with_inherited(start: Run, hooks: Sequence[Hook]) -> tuple[Hook, ...]:
+    """A hook for a point that has one already is the same one, given again."""
+    points = dict(hooks).keys() & dict(start.hooks).keys()
+    theirs, again = ([hook for hook in each if hook[0] in points] for each in (start.hooks, hooks))
+    probes = (hook_probe(start.config, each, start.model.W_U.device) for each in (theirs, again))
+    if not all(hook in again for hook in theirs) and probes_differ(*probes):
+        raise InputError(
+            f"The run to fine-tune has another hook on {min(points)}. To add yours, pass "
+            "hooks=[*start.hooks, yours]."
+        )
+    return (*(hook for hook in start.hooks if hook not in theirs), *hooks)
+
+
+def _frozen_in(start: Run, model: Transformer) -> tuple[str, ...]:
+    trainable = [name for name, weight in model.named_parameters() if weight.requires_grad]
+    frozen = [name for name in trainable if not start.model.get_parameter(name).requires_grad]
+    if frozen == trainable:
+        raise InputError("Every weight of the run to fine-tune is frozen, by requires_grad=False.")
+    return tuple(frozen)
 
 
 def _past(start: Run | None, items: Items) -> Experience | None:
@@ -50,6 +62,7 @@ def prepare(
     start: Run | None = None,
     sampler: Sampler | None = None,
     hooks: Sequence[Hook] = (),
+    record: Record | None = None,
     device: Device = None,
     progress: bool = False,
 ) -> Prepared:
@@ -61,15 +74,21 @@ def prepare(
     else:
         earlier = start.items if start else None
         vectors = prepare_items(load_stimuli(items, progress), config, earlier)
-    inherited = start.hooks if start else ()
-    origin = None
+    experiment.require_given(
+        vectors.digest, items=items is not None, start=start, sampler=sampler, hooks=hooks or start
+    )
+    origin, frozen = None, tuple[str, ...]()
     if start:
         require_storable(start)
         model.load_weights(start.model.weights())
         origin = files.checksum({**model.weights(), "items": vectors.vectors})
-    hooks = (*inherited, *(hook for hook in hooks if hook not in inherited))
+        frozen = _frozen_in(start, model)
+        hooks = _with_inherited(start, hooks)
+    model.freeze(frozen)
     attach(model, hooks)
     name = getattr(sampler, "__name__", type(sampler).__name__) if sampler else None
+    own_hooks = [hook for _, hook in hooks if not isinstance(hook, Ours)]
+    code = {"sampler": sampler, "hooks": own_hooks, "record": record}
     past = _past(start, vectors)
     identity = Identity(
         config,
@@ -79,9 +98,13 @@ def prepare(
         tuple(point for point, _ in hooks),
         experience=Experience.of(config, past),
         hook_probe=hook_probe(config, hooks, model.W_U.device),
+        user_code=tuple(kind for kind, given in code.items() if given),
+        frozen=frozen,
     )
-    run = Run(config, model, vectors, sampler_name=name, hooks=hooks, identity=identity)
+    run = Run(config, model, vectors, sampler_name=name, hooks=tuple(hooks), identity=identity)
     run.world()  # too few held-out items should be found now, not after training
-    if sampler:
-        identity = replace(identity, probe=_probe(run, sampler))
-    return Prepared(replace(run, identity=identity), identity, Experience.at_start(config, past))
+    before = Experience.at_start(config, past)
+    if sampler:  # as should a batch of the wrong shape
+        Batches(run, sampler)[0]
+        before = before.model_copy(update={"is_complete": False})
+    return Prepared(run, identity, before)

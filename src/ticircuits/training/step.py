@@ -21,13 +21,6 @@ _FLOATS_A_DRAW = 2**21
 _LAST_BATCHES = 9
 
 
-def training_worlds(run: Run) -> list[SamplerWorld]:
-    """One for each size that it trains on, with the training items, on the model's device."""
-    device, filler = run.model.W_U.device, run.experience.filler
-    configs = (run.config.asking(vars(task)) for task in run.config.training_tasks)
-    return [SamplerWorld(config, run.items, device, filler=filler) for config in configs]
-
-
 class Batches:
     """The batch of any step, as a function of the seed. Many steps are drawn in one call.
 
@@ -35,13 +28,16 @@ class Batches:
     """
 
     def __init__(self, run: Run, sampler: Sampler) -> None:
-        self._worlds, self._sampler, config = training_worlds(run), sampler, run.config
+        config, device, filler = run.config, run.model.W_U.device, run.experience.filler
+        sizes = (config.asking(vars(task)) for task in config.training_tasks)
+        self._worlds = [SamplerWorld(size, run.items, device, filler=filler) for size in sizes]
+        self._sampler = sampler
         floats = config.sampler.contexts * config.n_tokens * config.d_content
         self._steps_a_draw = max(1, min(64, _FLOATS_A_DRAW // floats) // len(self._worlds))
         self._drawn: dict[int, tuple[int, AnyBatch]] = {}
-        turns = torch.arange(self._steps_a_draw, device=self._worlds[0].device)
+        turns = torch.arange(self._steps_a_draw, device=device)
         self._turns = turns.repeat_interleave(config.sampler.contexts)  # of a draw's contexts
-        self.tally = Tally(self._worlds, run.experience.filler)
+        self.tally = Tally(config, run.sampler_name is None, device)
 
     def __getitem__(self, step: int) -> AnyBatch:
         turn, which = divmod(step, len(self._worlds))

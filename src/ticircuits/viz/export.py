@@ -101,7 +101,7 @@ def save(
         raise InputError("Give a width with the height.")
     if any(not 20 <= size <= 2400 for size in (width, height, dpi) if size is not None):
         raise InputError("width and height (in millimetres) and dpi must be from 20 to 2,400.")
-    files.require_writable(path, overwrite)
+    files.require_writable(path)
     content: str | bytes
     if isinstance(drawing, AttentionView):
         content = render("single.html", figure=None, view=drawing)

@@ -40,7 +40,10 @@ def _circuitsvis_script() -> Markup:
 
 
 def _figure_html(figure: go.Figure) -> Markup:
-    return Markup(figure.to_html(full_html=False, include_plotlyjs=False, config=_PLOTLY_CONFIG))
+    """With an id that is not random, so that the same figure gives the same file."""
+    return Markup(
+        figure.to_html(_PLOTLY_CONFIG, full_html=False, include_plotlyjs=False, div_id="figure")
+    )
 
 
 def _room_for_names(drawn: dict[str, Any], side: str) -> int:
@@ -96,7 +99,6 @@ def _templates() -> jinja2.Environment:
     environment.globals |= {
         "plotly_script": lambda: _script(get_plotlyjs()),
         "circuitsvis_script": _circuitsvis_script,
-        "new_id": lambda: f"view-{uuid.uuid4().hex}",
     }
     return environment
 
@@ -112,7 +114,7 @@ class AttentionView:
     props: dict[str, Any]
 
     def _repr_html_(self) -> str:
-        return render("view.html", view=self)
+        return render("view.html", view=self, id=f"view-{uuid.uuid4().hex}")
 
 
 @checked

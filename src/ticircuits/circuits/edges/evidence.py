@@ -34,7 +34,9 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> Interval:
     draws = (random.integers(len(above), size=len(above)) for _ in range(_RESAMPLES))
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = [above[rows].sum() / below[rows].sum() for rows in draws]
-        return above.sum() / below.sum(), *np.nanquantile(ratios, [0.025, 0.975], method="nearest")
+        value = above.sum() / below.sum()
+    low, high = np.nanquantile(ratios, [0.025, 0.975], method="nearest")
+    return value, min(low, value), max(high, value)
 
 
 @checked

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError
-from ticircuits.model.hook_points import Declared
+from ticircuits.model.hook_points import Ours
 from ticircuits.tasks import current_rows
 
 
@@ -32,7 +32,7 @@ def clamp_to_previous_token(layer: int, head: int) -> tuple[str, Callable[..., T
         1.0
     """
 
-    return f"blocks.{layer}.attn.hook_pattern", Declared(partial(_clamp, head))
+    return f"blocks.{layer}.attn.hook_pattern", Ours(partial(_clamp, head))
 
 
 def _clamp(head: int, pattern: Float[Tensor, "batch head query key"], hook: Any) -> Tensor:
