@@ -3,25 +3,19 @@
 A cell is text until its column is used as a number.
 """
 
-import csv
 import io
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 
-import charset_normalizer
-import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from jaxtyping import Shaped
-from pyarrow import csv as arrow_csv
+from pyarrow import csv
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ticircuits.errors import InputError
@@ -30,20 +24,12 @@ Grid = Shaped[np.ndarray, "row column"]  # of text
 
 MAX_BYTES = 500 * 2**20
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_WESTERN = "cp1252"
-# Bytes do not say which code page they are in. These are signs that it is not the Western one.
-_NOT_WESTERN = re.compile(
-    r"""
-    [À-ÿ][^\0-\x7f\xa0]{2} | [^\0-\x7f\xa0]{2}[À-ÿ] | \b[À-ÿ]{2}\b  # another alphabet
-    | [a-z][À-ÖØ-ÞŠŽŒ] | [ðýþƒˆ˜Ÿ]                                  # another letter
-    | [A-Za-z][‚„†‡‰¡¢¤¥¦¨¬¯¸¼¾¿] | [a-z]{3}[³¹] | [£¥³¹¯¼¾][a-z]{2}  # a symbol in a word
-    """,
-    re.VERBOSE,
-)
-NOTHING = ("", "null", "nan", "na", "n/a", "none", "undefined", "#n/a")
-_END = "\x03"  # a last line, which a quotation that is never closed would swallow
+BINARY_SUFFIXES = (".xlsb", ".xls")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".ods", *BINARY_SUFFIXES)
+SEPARATORS = "\t;|, "
+_BYTE_ORDER_MARKS = {b"\xef\xbb": "utf-8-sig", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
+NO_NAME = ("", "null", "nan", "n/a", "undefined")
+NOTHING = (*NO_NAME, "na", "none")
 _HUNDREDS = re.compile(r"-?\d{2,3}")
 _FORMULA_WITHOUT_VALUE = re.compile(
     rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
@@ -59,125 +45,95 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, csv.Error, zipfile.BadZipFile, CalamineError) as error:
+    except UnicodeError:
+        raise InputError(
+            f"Cannot read {path}: it is in another encoding. Save it as UTF-8. For trials, you "
+            "can instead name the one encoding of all the files, such as cp1252 for Excel's CSV "
+            "in Western languages."
+        ) from None
+    except (OSError, LookupError, ValueError, zipfile.BadZipFile, CalamineError) as error:
         why = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
         raise InputError(f"Cannot read {path}: {why}.") from None
 
 
-def _looks_western(text: str) -> bool:
-    beyond_ascii = re.finditer(r"[^\0-\x7f]+", text)
-    in_context = {text[max(each.start() - 3, 0) : each.end() + 2] for each in beyond_ascii}
-    return not any(map(_NOT_WESTERN.search, in_context))
-
-
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file in Unicode shows that it is. Any other is in `encoding`, by default Western."""
+    """As its byte-order mark says, or else in `encoding`, by default UTF-8. Bytes that do not fit
+    are refused by `parse`, so that they do no harm in a folder's stray file."""
     content = path.read_bytes()
-    is_wide = b"\0" in content[:200]
-    matches = charset_normalizer.from_bytes(
-        content,
-        steps=1,
-        chunk_size=64,
-        threshold=np.inf,
-        cp_isolation=_WIDE_ENCODINGS if is_wide else ["utf_8"],
-        preemptive_behaviour=False,
-    )
-    if matches:
-        return str(matches.best())
-    text = content.decode(encoding or _WESTERN, errors="replace")
-    if "\ufffd" in text or (encoding is None and not _looks_western(text)):
-        raise ValueError(
-            f"it is neither Unicode nor plainly in {encoding or 'the Western encoding'}. Save it "
-            "as UTF-8. For trials, you can name its encoding instead, such as cp1251 or cp932"
-        )
+    encoding = _BYTE_ORDER_MARKS.get(content[:2], encoding or "utf-8")
+    text = io.TextIOWrapper(io.BytesIO(content), encoding, "surrogateescape").read()
+    # A code page takes any bytes, and so would garble a file in UTF-8 beside its own.
+    is_garbled = "utf" not in encoding.lower() and not content.isascii() and _is_utf8(content)
+    if is_garbled or "\0" in text:
+        raise UnicodeError
     return text
 
 
-@lru_cache(maxsize=256)
-def separator(sample: str) -> str:
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t| "))
-    return (dialect and dialect.delimiter) or ","
+def _is_utf8(content: bytes) -> bool:
+    return "\ufffd" not in content.decode(errors="replace")
 
 
-def split_lines(text: str, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-
-
-def as_table(grid: Grid) -> pa.Table:
-    columns = [pa.array(column, pa.large_string()) for column in grid.T]
-    return pa.table(columns, list(map(str, range(len(columns)))))
-
-
-def _parse(content: bytes, delimiter: str, width: int) -> tuple[pa.Table, dict[int, str]]:
-    """The rows that have `width` cells, and the text of the others by their place."""
-    ragged: dict[int, str] = {}
-
-    def set_aside(row: arrow_csv.InvalidRow) -> str:
-        ragged[row.number - 1] = row.text
-        return "skip"
-
+def _read_csv(text: str, separator: str, width: int, on_ragged: Callable | None) -> pa.Table:
     names = list(map(str, range(width)))
-    table = arrow_csv.read_csv(
+    content = text.encode()
+    return csv.read_csv(
         pa.BufferReader(content),
-        arrow_csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter,
+        csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
+        csv.ParseOptions(
+            delimiter=separator,
             newlines_in_values=True,
             ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
+            invalid_row_handler=on_ragged,
         ),
-        arrow_csv.ConvertOptions(
-            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-        ),
+        csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
     )
-    return table, ragged
 
 
-def parse_together(texts: Sequence[str], delimiter: str, width: int) -> list[pa.Table] | None:
-    """Each text's rows, in half the time that small files take one by one. None if any text has a
-    row of another width or an open quotation, which are for `parse_table`."""
-    if any(_END in text for text in texts):
-        return None
-    end = f"{_END}{delimiter * (width - 1)}\n".encode()
-    parts = []
-    for text in texts:
-        parts += [text.encode(), b"" if text.endswith("\n") else b"\n", end]
-    table, ragged = _parse(b"".join(parts), delimiter, width)
-    ends = np.flatnonzero(pc.equal(table[0], _END))
-    if ragged or len(ends) < len(texts):
-        return None
-    return [table[before + 1 : last] for before, last in pairwise([-1, *ends])]
-
-
-def parse_table(text: str, delimiter: str, width: int, first_row: int) -> pa.Table:
+def parse(text: str, separator: str, width: int) -> pa.Table:
     """Every row as `width` cells of text. A short row is padded, and a long one must end empty."""
-    table, ragged = _parse(f"{text}\n{_END}".encode(), delimiter, width)
-    if not ragged or ragged.popitem()[1] != _END:
-        raise ValueError("a quotation mark is never closed")
+    ragged: list[csv.InvalidRow] = []
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    def padded(row: csv.InvalidRow) -> str:
+        extra = row.actual_columns - width
+        if row.text.count('"') % 2 or not row.text.endswith(separator * extra):
+            raise ValueError(
+                f"row {row.number} has more cells than the header, or a stray quotation mark"
+            )
+        return row.text.removesuffix(separator * extra) + separator * -extra + "\n"
+
+    if separator == " ":
+        text = re.sub("(?m)^ +| +$| +(?= )", "", text)  # which line up the columns
+    table = _read_csv(text, separator, width, set_aside)
     if not ragged:
         return table
-    grid = np.full((len(ragged), width), "", dtype=object)
-    for cells, (number, line) in zip(grid, ragged.items(), strict=True):
-        found = next(split_lines(line, delimiter), [])
-        if any(map(str.strip, found[width:])):
-            raise ValueError(f"row {first_row + number} has more cells than the header")
-        cells[: len(found)] = found[:width]
-    whole = np.delete(np.arange(len(table) + len(ragged)), list(ragged))
-    return pa.concat_tables([table, as_table(grid)]).take(np.argsort([*whole, *ragged]))
+    mended = _read_csv("".join(map(padded, ragged)), separator, width, None)
+    places = [row.number - 1 for row in ragged]
+    whole = np.delete(np.arange(len(table) + len(ragged)), places)
+    return pa.concat_tables([table, mended]).take(np.argsort([*whole, *places]))
 
 
-def _require_stored_values(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
+def _with_errors_as_text(path: Path) -> io.BytesIO:
+    """Calamine gives an empty cell for #REF!, and for a formula that was never calculated."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as mended:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
             raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MB")
         for name in archive.namelist():
-            if "worksheets/" in name and (
-                cell := _FORMULA_WITHOUT_VALUE.search(archive.read(name))
-            ):
+            content = archive.read(name)
+            if cell := _FORMULA_WITHOUT_VALUE.search(content):
                 raise ValueError(
                     f"the formula in {cell[1].decode()} has no stored value. Open the workbook in "
                     "a spreadsheet program, and save it"
                 )
+            content = content.replace(b' t="e"', b' t="str"')  # Excel
+            content = content.replace(b' office:string-value=""', b"")  # LibreOffice
+            mended.writestr(name, content)
+    copy.seek(0)
+    return copy
 
 
 def _grid(book: CalamineWorkbook, name: str, knows_merges: bool) -> Grid:
@@ -194,9 +150,8 @@ def _grid(book: CalamineWorkbook, name: str, knows_merges: bool) -> Grid:
 
 
 def read_workbook(path: Path) -> dict[str, Grid]:
-    if zipfile.is_zipfile(path):
-        _require_stored_values(path)
-    with CalamineWorkbook.from_path(str(path)) as book:
+    is_xml = path.suffix.lower() not in BINARY_SUFFIXES
+    with CalamineWorkbook.from_object(_with_errors_as_text(path) if is_xml else path) as book:
         knows_merges = path.suffix.lower() != ".ods"
         return {name: _grid(book, name, knows_merges) for name in book.sheet_names}
 
@@ -227,7 +182,7 @@ def each_value(cells: pd.Series, values: np.ndarray | list, kind: type | None = 
 
 
 def says_nothing(text: str) -> bool:
-    return len(text) < 10 and text.lower() in NOTHING
+    return text.lower() in NOTHING
 
 
 def is_nothing(cells: pd.Series) -> pd.Series:

@@ -59,3 +59,18 @@ def test_a_row_of_totals_is_not_an_item(tmp_path):
     pd.concat([TABLE, TABLE.sum().to_frame("Total").T]).to_csv(tmp_path / "v.csv")
     with pytest.raises(tic.InputError, match="row 32 is the total"):
         load(tmp_path / "v.csv")
+
+
+def test_a_dataframes_saved_index_is_no_feature(tmp_path):
+    for table in (TABLE, pd.DataFrame(MATRIX)):
+        table.to_csv(tmp_path / "v.csv")
+        assert load(pd.read_csv(tmp_path / "v.csv")).digest == load(MATRIX).digest
+    with pytest.raises(tic.InputError, match="first column has whole numbers"):
+        load(pd.DataFrame(MATRIX).reset_index())
+
+
+def test_stray_quotation_marks_swallow_no_items(tmp_path):
+    text = TABLE.to_csv().replace("word 3,", '"a,').replace("word 7,", '"b,')
+    (tmp_path / "v.csv").write_text(text)
+    with pytest.raises(tic.InputError, match="row 5 has a stray quotation mark"):
+        load(tmp_path / "v.csv")

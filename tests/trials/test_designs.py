@@ -50,7 +50,7 @@ def test_lists_of_different_lengths_stay_apart():
 
 def test_a_ranking_that_the_trials_contradict_must_be_given():
     rows = table([(s, a, b, (a, b)[s]) for s in (0, 1) for a, b in PAIRS * 4])
-    with pytest.raises(tic.InputError, match="0 of 16 adjacent pairs for the subject '1'"):
+    with pytest.raises(tic.InputError, match="0 of 40 trials for the subject '1'"):
         read(rows)
     assert read(rows, ranking=range(1, 6)).by_group().accuracy["inner"] == 0.5
     both_ways = {0: range(1, 6), "01": "5,4,3,2,1"}
@@ -144,3 +144,15 @@ def test_excluded_subjects_are_in_no_table():
     trials = read(table([(s, a, b, s) for s in (0, 1) for a, b in PAIRS], "id a b ok"), where="id")
     assert set(trials.learning_curve().accuracy) == {1}
     assert set(trials.table.subject) == {"1"}
+
+
+def test_the_direction_is_checked_on_far_pairs_too():
+    far = table([(1, a, b, b) for a, b in PAIRS * 4 if b - a > 1])
+    with pytest.raises(tic.InputError, match="may not be the higher"):
+        read(far)
+
+
+def test_a_session_that_is_left_out_adds_no_items():
+    days = [(1, a - day, b - day, 1, day) for day in (0, 1) for a, b in PAIRS]
+    trials = read(table(days, "id a b ok day"), where="day == 0", session="day")
+    assert trials.ranking == tuple("12345")

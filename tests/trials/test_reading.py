@@ -12,7 +12,6 @@ import pytest
 from scipy import stats
 
 import ticircuits as tic
-from ticircuits.spreadsheets import plain_text
 
 COLUMNS = {"subject": "id", "first": "left", "second": "right", "choice": "picked"}
 
@@ -74,6 +73,10 @@ SAVED = {
         index=False
     ),
     "a space before each quote": lambda t: t.to_csv(index=False, quoting=1).replace(",", ", "),
+    "R's row names": lambda t: t.to_csv(sep=" ", index_label=False),
+    "aligned": lambda t: t.to_string(index=False),
+    "commas in a name": lambda t: t.assign(**{"a, b, c, d, e, f, g": 1}).to_csv(sep="\t"),
+    "short rows": lambda t: t.assign(note="").to_csv(index=False).replace(",\n", "\n", 50),
     "letters": lambda t: t.replace(dict(enumerate("aBcDe", 1))).to_csv(index=False),
 }
 
@@ -251,51 +254,114 @@ def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(rows, large):
     assert profile(seconds, where="n > 0.5") == profile(rows[1::2])
 
 
-@pytest.mark.parametrize(
-    ("encoding", "name"),
-    [
-        *((encoding, "Zoë") for encoding in ("utf-8", "utf-16", "utf-16-le", "cp1252")),
-        ("utf-8", "Seë Sâvü-Tiçlôsö 👩\u200d🔧 ✅"),
-        ("cp1252", "José Müller-Gonçalves, coração, Größe, päättää, Ørsted, Œuvre à 5 €"),
-        ("cp1252", "¿Qué? «\xa0É\xa0» l’été… 20°C, 3 cm³, 5µs, £5"),
-    ],
-)
-def test_encodings(rows, tmp_path, encoding, name):
-    rows.replace("s1", name).to_csv(tmp_path / "t.txt", sep="\t", index=False, encoding=encoding)
-    assert tic.read_trials(tmp_path / "t.txt", **COLUMNS).subjects == (plain_text(name), "s2", "s3")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_needs_no_name(rows, tmp_path, encoding):
+    rows.replace("s1", "Zoë").to_csv(tmp_path / "t.txt", sep="\t", index=False, encoding=encoding)
+    assert tic.read_trials(tmp_path / "t.txt", **COLUMNS).subjects == ("Zoë", "s2", "s3")
 
 
 @pytest.mark.parametrize(
     ("encoding", "name"),
-    [
-        *(("cp1251", "Владимир"), ("koi8_r", "Иван"), ("cp1253", "Νίκος"), ("cp1255", "דוד")),
-        *(("cp932", "やまだ太郎"), ("gbk", "男"), ("big5", "林小美"), ("cp949", "김민수")),
-        *(("cp1250", "Łukasz"), ("cp1250", "Paweł"), ("cp1254", "Işık")),
-        *(("mac_roman", "Müller"), ("mac_roman", "José"), ("cp850", "José")),
-    ],
+    [("cp1252", "Zoë"), ("cp1250", "Dvořák"), ("cp932", "やまだ"), ("utf-16-le", "Ann")],
 )
-def test_another_code_page_is_refused_until_it_is_named(rows, tmp_path, encoding, name):
+def test_another_encoding_is_refused_until_it_is_named(rows, tmp_path, encoding, name):
     rows[:60].assign(id=name).to_csv(tmp_path / "1.csv", index=False, encoding=encoding)
-    rows[60:].assign(id="Zoë").to_csv(tmp_path / "2.csv", index=False, encoding="utf-8")
-    with pytest.raises(tic.InputError, match=r"1\.csv: it is neither Unicode nor"):
+    rows[60:].assign(id="José").to_csv(tmp_path / "2.csv", index=False, encoding="utf-8-sig")
+    with pytest.raises(tic.InputError, match=r"1\.csv: it is in another encoding"):
         tic.read_trials(tmp_path, **COLUMNS)
-    assert tic.read_trials(tmp_path, **COLUMNS, encoding=encoding).subjects == (name, "Zoë")
-    with pytest.raises(tic.InputError, match="Unknown encoding"):
+    assert tic.read_trials(tmp_path, **COLUMNS, encoding=encoding).subjects == (name, "José")
+    with pytest.raises(tic.InputError, match="unknown encoding"):
         tic.read_trials(tmp_path, **COLUMNS, encoding="russian")
 
 
-def test_files_that_are_parsed_together_stay_apart(rows, tmp_path):
-    columns = COLUMNS | {"subject": None}
-    for (name, own), end in zip(rows.groupby("id"), ("", "\r", "\r\n\r\n"), strict=True):
-        text = own.assign(page='<p id="a">\n,').to_csv(index=False)
-        (tmp_path / f"{name}.csv").write_bytes((text.rstrip() + end).encode())
-    table = tic.read_trials(tmp_path, **columns).table
-    assert table.subject.tolist() == table.id.tolist() == rows.id.tolist()
-    # The second file would close the first one's quotation.
-    for name in ("s1", "s2"):
-        (tmp_path / f"{name}.csv").write_text('left,right,picked,note\n1,2,1,"\n')
-    with pytest.raises(tic.InputError, match=r"s1\.csv: a quotation mark is never closed"):
-        tic.read_trials(tmp_path, **columns)
+def test_a_code_page_does_not_garble_a_file_in_utf8(rows, tmp_path):
+    rows.assign(id="Zoë").to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(tic.InputError, match="in another encoding"):
+        profile(tmp_path, encoding="cp1252")
+
+
+@pytest.mark.parametrize("notes", [{5: '"oops'}, {5: '"a', 90: '"b'}, {5: '"', 6: '"'}])
+@pytest.mark.parametrize("place", [0, 2, 5])
+def test_stray_quotation_marks_swallow_no_rows(rows, tmp_path, notes, place):
+    rows.insert(place, "note", pd.Series(notes))
+    rows.to_csv(tmp_path / "t.csv", index=False, quoting=3, quotechar="'")
+    with pytest.raises(tic.InputError, match=r"row 7 has .*a stray quotation mark"):
+        profile(tmp_path / "t.csv")
+
+
+def test_none_and_na_are_names(rows, tmp_path):
+    items = ["none", "Na", "K", "Ca", "Mg"]
+    named = rows.replace(dict(enumerate(items, 1))).replace({"s1": "NA", "s2": "None"})
+    named["dose"] = named.id.map({"NA": "none", "None": "10", "s3": "20"})
+    named = named[named.left.isin(items[2:]) | named.right.isin(items[2:])]
+    named.to_csv(tmp_path / "t.csv", index=False)
+    trials = tic.read_trials(tmp_path / "t.csv", **COLUMNS, ranking=items)
+    assert trials.subjects == ("NA", "None", "s3")
+    assert trials.by_pair().accuracy.to_dict() == profile(rows.loc[named.index])
+    assert list(trials.by_group("dose").index.unique("dose")) == ["10", "20", "none"]
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#N/A"])
+@pytest.mark.parametrize(("suffix", "save"), [("xlsx", "to_excel"), ("csv", "to_csv")])
+def test_a_spreadsheets_error_is_no_missed_trial(rows, tmp_path, error, suffix, save):
+    path = tmp_path / f"t.{suffix}"
+    getattr(rows.assign(unused=error), save)(path)
+    assert profile(path) == profile(rows)
+    for column, message in (("picked", f"picked is '{error}'"), ("id", "holds no name")):
+        broken = rows.astype(object)
+        broken.loc[3, column] = error
+        getattr(broken, save)(path)
+        with pytest.raises(tic.InputError, match=f"row 5: .*{message}"):
+            profile(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "subject", "save"),
+    [
+        ("s2 (1).csv", None, lambda rows, path: rows[60:120].to_csv(path, index=False)),
+        ("s2.xlsx", None, lambda rows, path: rows[60:120].to_excel(path)),
+        ("so far.csv", "id", lambda rows, path: rows[60:90].to_csv(path, sep=";", decimal=",")),
+        ("merged.csv", "id", lambda rows, path: rows[60:].to_csv(path)),
+    ],
+)
+def test_trials_held_twice_are_refused_by_their_files(rows, tmp_path, name, subject, save):
+    for own, part in rows.groupby("id"):
+        part.to_csv(tmp_path / f"{own}.csv", index=False)
+    save(rows, tmp_path / name)
+    with pytest.raises(tic.InputError, match="hold the same trials") as refusal:
+        profile(tmp_path, subject=subject)
+    assert name in str(refusal.value)
+    assert "s2.csv" in str(refusal.value)
+
+
+def test_subjects_who_answer_alike_are_no_copies(rows, tmp_path):
+    for late in (0, 1):
+        rows.assign(seconds=rows.seconds + late).to_csv(tmp_path / f"{late}.csv")
+    assert tic.read_trials(tmp_path, **COLUMNS).counts["scored"] == 2 * len(rows)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%Y-%m-%dT%H:%M:%S.%fZ", "%d/%m/%Y %H:%M", "%b %d, %Y %I:%M %p", "%Y-%m-%d_%Hh%M.%S.%f"],
+)
+def test_time_stamps_order_trials(rows, spelling):
+    times = pd.date_range("2024-01-30 11:30", periods=len(rows), freq="37min")
+    shuffled = rows.assign(time=times.strftime(spelling)).sample(frac=1, random_state=0)
+    table = tic.read_trials(shuffled, **COLUMNS, order="time").table
+    assert table.sort_values("subject", kind="stable").seconds.tolist() == rows.seconds.tolist()
+
+
+def test_a_report_takes_by_and_a_comparison_names_its_feedback(rows, tmp_path):
+    rows["age"] = np.where(rows.id == "s1", "young", "old")
+    rows["test"] = rows.index % 60 >= 20
+    trials = tic.read_trials(rows, **COLUMNS, where="test", feedback="not test")
+    comparison = tic.compare(trials, "chance")
+    page = tic.report(comparison, tmp_path / "t.html", by="age").read_text()
+    assert "young − old" in page
+    for text in (page, repr(comparison)):
+        assert "feedback: 0 of the 120 scored trials, and 60 of the 60 others" in text
+    with pytest.raises(tic.InputError, match="by splits the tables of trials"):
+        tic.report("icl", tmp_path / "run.html", by="age")
 
 
 def test_merged_cells_formulas_and_damage_in_a_workbook(rows, tmp_path):

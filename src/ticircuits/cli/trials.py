@@ -57,7 +57,7 @@ def compare(
     count: Annotated[str | None, _column("The number of trials in a summary row.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None,
     encoding: Annotated[
-        str | None, typer.Option(help="Of text that is neither Unicode nor Western: cp1251.")
+        str | None, typer.Option(help="Of text that is not UTF-8, such as cp1252.")
     ] = None,
     by: Annotated[str | None, _column("Split the tables by it, and contrast its values.")] = None,
     run: Annotated[
@@ -103,5 +103,5 @@ def compare(
         result = write_comparison(trials, (run or []) if learners else None, by, out)
         if isinstance(result, tic.Comparison):
             print(result.scores[["log_likelihood", "vs_best", "bic"]].round(3).to_string())
-            print(result.verdict)
+            print(result.verdict, result.feedback, sep="\n")
         print(f"Report: {out / 'report.html'}")

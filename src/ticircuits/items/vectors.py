@@ -15,19 +15,18 @@ from torch import Tensor
 
 from ticircuits.errors import InputError
 from ticircuits.spreadsheets import (
+    SEPARATORS,
     as_number,
     as_numbers,
     as_text,
     may_be_thousands,
+    parse,
     plain_text,
     read_text,
     reading,
-    separator,
-    split_lines,
 )
 
 MAX_NUMBERS = 100_000_000
-_SAMPLE_LINES = 5
 _AMBIGUOUS = (
     "its first {edge} has whole numbers, which may be {other} or data. If they are {other}, delete "
     "them or make them words. Otherwise pass the vectors as an array, or as a .npy file"
@@ -91,12 +90,16 @@ def _csv_cells(path: Path) -> pd.DataFrame:
     """By the numbers of their rows and columns, without a title, or rows and columns of nothing."""
     with reading(path):
         text = read_text(path)
-        last_lines = [line for line in text.splitlines() if line.strip()][-_SAMPLE_LINES:]
-        rows = list(split_lines(text, separator("\n".join(last_lines))))
-    width = max(map(len, rows), default=0)
-    _check_size(len(rows) * width)
-    padded = [[*map(str.strip, row), *[""] * (width - len(row))] for row in rows]
-    cells = pd.DataFrame(padded, range(1, len(rows) + 1), range(1, width + 1), dtype=object)
+        lines = [line for line in text.split("\n") if line.strip()]
+        if not lines:
+            raise ValueError("it is empty")
+        # The first that most lines have, since a decimal comma may stand beside any of the others.
+        is_common = [2 * sum(mark in line for line in lines) > len(lines) for mark in SEPARATORS]
+        separator = SEPARATORS[np.argmax(is_common)]
+        width = max(line.count(separator) for line in lines) + 1
+        _check_size(len(lines) * width)
+        grid = parse(text, separator, width).to_pandas().map(str.strip).to_numpy()
+    cells = pd.DataFrame(grid, range(1, len(grid) + 1), range(1, width + 1), dtype=object)
     filled = (cells != "").sum(axis=1)
     is_title = (filled <= 1).cummin() & (filled.max() > 2)
     cells = cells[(filled > 0) & ~is_title]
@@ -110,12 +113,28 @@ def _may_be_labels(edge: np.ndarray, rest: np.ndarray) -> bool:
     return bool(are_different_integers and (counts_up or (rest % 1 > 0).any()))
 
 
+def _require_no_ids(vectors: np.ndarray) -> None:
+    if _may_be_labels(vectors[:, 0], vectors[:, 1:]):
+        raise ValueError(_AMBIGUOUS.format(edge="column", other="the items' ids"))
+
+
+def _from_frame(frame: pd.DataFrame) -> Named:
+    """`pd.read_csv` makes a column called "Unnamed: 0" of the index that `to_csv` wrote."""
+    while str(next(iter(frame), "")).startswith("Unnamed: 0"):
+        frame = frame.set_index(frame.columns[0])
+    _, vectors = _rows("", frame.to_numpy())
+    _require_no_ids(vectors.numpy())
+    return list(map(str, frame.index)), vectors
+
+
 def _read_csv(path: Path) -> Named:
     """A row for each item. A first row or column holds names if it is text, or if the corner is
     empty."""
     cells = _csv_cells(path)
     if cells.empty:
         raise ValueError("it is empty")
+    if (spans_lines := cells.iloc[:, 0].str.contains("\n")).any():
+        raise ValueError(f"row {spans_lines.idxmax()} has a stray quotation mark")
     flat = as_text(pd.Series(cells.to_numpy().ravel(), dtype=object))
     numbers = as_numbers(flat).mask(may_be_thousands(flat)).to_numpy().reshape(cells.shape)
     has_empty_corner = cells.iat[0, 0] == ""
@@ -130,8 +149,8 @@ def _read_csv(path: Path) -> Named:
     names, tensor = _rows(path.stem, vectors)
     if not top and _may_be_labels(vectors[0], vectors[1:]):
         raise ValueError(_AMBIGUOUS.format(edge="row", other="a header"))
-    if not left and _may_be_labels(vectors[:, 0], vectors[:, 1:]):
-        raise ValueError(_AMBIGUOUS.format(edge="column", other="the items' ids"))
+    if not left:
+        _require_no_ids(vectors)
     if left and len(vectors) > 4 and np.allclose(vectors[:-1].sum(axis=0), vectors[-1], 1e-3, 0):
         raise ValueError(f"row {body.index[-1]} is the total of the others. Delete it")
     return (list(map(plain_text, cells.iloc[top:, 0])) if left else names), tensor
@@ -151,7 +170,7 @@ def _read(source: Path | Array) -> Named:
     if isinstance(source, Path):
         return _READERS[source.suffix.lower()](source)
     if isinstance(source, pd.DataFrame):
-        return list(map(str, source.index)), _rows("", source.to_numpy())[1]
+        return _from_frame(source)
     return _rows("array", source)
 
 

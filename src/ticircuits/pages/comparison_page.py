@@ -110,6 +110,7 @@ def _learners(comparison: Comparison) -> dict[str, Any]:
         )
     return {
         "verdict": comparison.verdict,
+        "feedback": comparison.feedback,
         "plots": plots,
         "scores": _scores_table(comparison),
         "about": {name: comparison.about[name] for name in scores.index},

@@ -65,6 +65,7 @@ def report(
     source: Run | Sweep | Comparison | Trials | LanguageModel | files.PathLike,
     out: files.PathLike | None = None,
     *,
+    by: str | None = None,
     device: Device = None,
     overwrite: bool = False,
 ) -> Path:
@@ -75,6 +76,7 @@ def report(
             trials, or a comparison.
         out: The page's path. By default report.html in that folder, or for a shipped model
             NAME-report.html here. A checkpoint, or a run that you have changed, needs one.
+        by: For trials or a comparison, a column of your file that splits the tables.
         device: For the runs of a folder. CUDA when present, else the CPU.
         overwrite: Also replace a file that ticircuits did not write, or that has changed since.
 
@@ -85,6 +87,8 @@ def report(
         >>> tic.report(tic.load("icl"))  # doctest: +SKIP
         PosixPath('icl-report.html')
     """
+    if by is not None and not isinstance(source, Comparison | Trials):
+        raise InputError("by splits the tables of trials, or of a comparison.")
     if isinstance(source, str | Path):
         source = locate(source).expanduser()
     path = Path(out).expanduser() if out else _default_path(source)
@@ -94,7 +98,7 @@ def report(
     if isinstance(source, Run):
         page = run_page({source.name: explain(source)})
     elif isinstance(source, Comparison | Trials):
-        page = comparison_page(source)
+        page = comparison_page(source, by)
     elif isinstance(source, LanguageModel):
         page, _ = language_page(source)
     elif isinstance(source, Sweep):

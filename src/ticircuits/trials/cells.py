@@ -9,16 +9,18 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ticircuits.errors import InputError
 from ticircuits.spreadsheets import (
+    NO_NAME,
     as_numbers,
     as_text,
     each_value,
     is_nothing,
     may_be_thousands,
     plain_text,
-    says_nothing,
     texts,
 )
 
@@ -26,11 +28,17 @@ _TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "correct", "right"), 1.0),
     **dict.fromkeys(("false", "no", "n", "f", "incorrect", "wrong"), 0.0),
 }
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    rf"(?i)(\d+[-/.]\d\d?[-/.]|\d+[-/. ]+{_MONTH}[-/., ]+|{_MONTH}[. ]+\d\d?,? )\d+([ T_,].*)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY = rf"(?:\d+[-/.]\d\d?[-/.]|\d+[-/. ]+{_MONTH}[-/., ]+|{_MONTH}[. ]+\d\d?,? )\d+"
+# PsychoPy writes 2024-01-31_14h05.33.120.
+_TIME = (
+    r"(?P<hour>[01]?\d|2[0-3])[:h.]?(?P<minute>[0-5]\d)(?:[:.]?(?P<second>\d\d(?:\.\d+)?))?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:[-+][\d:]+)?"
 )
+_TIME_STAMP = rf"(?i)^(?P<day>{_DAY})(?:[ T_,]+{_TIME})?$"
+DATE = re.compile(rf"(?i){_DAY}([ T_,].*)?")
 _YEAR_FIRST = re.compile(r"\d{4}\D")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A")
 
 
 class Cells:
@@ -79,23 +87,18 @@ def value_key(value: object) -> str:
 
 
 def keys(cells: pd.Series) -> pd.Series:
-    """Each cell's `value_key`, or "" where it holds nothing."""
-    return each_value(
-        cells, ["" if says_nothing(t) else value_key(t) for t in texts(cells)], object
-    )
+    """Each cell's `value_key`, or "" where it holds no name. "none" and "NA" are names."""
+    found = ["" if text.lower() in NO_NAME else value_key(text) for text in texts(cells)]
+    return each_value(cells, found, object)
 
 
 def names(cells: pd.Series) -> pd.Series:
     """As `keys`, but with each name as it was first spelled, and numbers without padding."""
-    spellings: dict[str, str] = {}
+    spellings = dict.fromkeys(NO_NAME, "")
 
     def spelled(text: str) -> str:
-        key = value_key(text)
-        return (
-            ""
-            if says_nothing(text)
-            else spellings.setdefault(key, key if key.isdecimal() else text)
-        )
+        key = "" if _SPREADSHEET_ERROR.fullmatch(text) else value_key(text)
+        return spellings.setdefault(key, key if key.isdecimal() else text)
 
     return each_value(cells, list(map(spelled, texts(cells))), object)
 
@@ -125,11 +128,19 @@ def truths(cells: pd.Series, used: pd.Series) -> pd.Series:
 
 def dates(cells: pd.Series, used: pd.Series) -> pd.Series:
     """NaT where a cell holds nothing. 01/02/2024 needs another cell to say which is the day."""
-    text = [each if DATE.fullmatch(each) else "" for each in texts(cells)]
+    parts = pc.extract_regex(pa.array(texts(cells)), _TIME_STAMP)
+    hour, minute, second = (
+        pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.float64()).to_numpy()
+        for name in ("hour", "minute", "second")
+    )
+    half = pc.utf8_lower(parts.field("half")).to_numpy(zero_copy_only=False)
+    hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+    times = np.round(1e6 * (3600 * hour + 60 * minute + second)).astype("timedelta64[us]")
+    days = parts.field("day").dictionary_encode()  # which are few, and slow to parse
 
     def parsed(day_first: bool) -> pd.Series:
-        values = [_date(each, day_first) for each in text]
-        return each_value(cells, np.array(values, dtype="datetime64[us]"))
+        values = [_date(each, day_first) for each in days.dictionary.to_pylist()]
+        return each_value(cells, np.array(values, "datetime64[us]")[days.indices] + times)
 
     is_filled = used & ~is_nothing(cells)
     fewer, more = sorted((parsed(True), parsed(False)), key=lambda each: each.count())
@@ -145,7 +156,5 @@ def _date(text: str, day_first: bool) -> np.datetime64:
     is_either_way = not _YEAR_FIRST.match(text) and (first + second).isdecimal()
     if not text or (is_either_way and int(second if day_first else first) > 12):
         return np.datetime64("NaT")
-    # PsychoPy writes 2024-01-31_14h05.33.120.
-    text = re.sub(r"_(\d\d)h(\d\d)\.(\d\d)", r" \1:\2:\3", text)
     date = pd.to_datetime(text, dayfirst=day_first and is_either_way, errors="coerce")
-    return date.tz_localize(None).to_datetime64()
+    return date.to_datetime64()

@@ -32,7 +32,11 @@ def _typed(raw: pd.Series) -> pd.Series:
     if pc.max(pc.binary_length(text)).as_py() > 30:
         return text.to_pandas()
     text = pc.utf8_trim_whitespace(text)
-    digits = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(NOTHING)), None, text)
+    # Programs write None or NA for a missing number. People write none for a dose.
+    is_missing = pc.and_(
+        pc.is_in(pc.utf8_lower(text), pa.array(NOTHING)), pc.not_equal(text, "none")
+    )
+    digits = pc.if_else(is_missing, None, text)
     if pc.any(pc.match_substring(text, ",")).as_py() and not may_be_thousands(as_text(raw)).any():
         digits = pc.replace_substring(digits, ",", ".")
     # Long ids would round alike.

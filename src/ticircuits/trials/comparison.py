@@ -56,7 +56,18 @@ class Comparison:
     _entrants: dict[str, Entrant]
 
     def __repr__(self) -> str:
-        return f"{self.scores.round(3).to_string()}\n{self.verdict}"
+        return f"{self.scores.round(3).to_string()}\n{self.verdict}\n{self.feedback}"
+
+    @property
+    def feedback(self) -> str:
+        """Which trials were taken to give feedback, in words."""
+        answered = self.trials.table.dropna(subset="correct")
+        scored, others = answered.feedback[answered.scored], answered.feedback[~answered.scored]
+        return (
+            f"Taken to give feedback: {scored.sum():,} of the {len(scored):,} scored trials, and "
+            f"{others.sum():,} of the {len(others):,} others. Learners that learn trial by trial "
+            "learn from these. They are all answered trials, unless feedback or outcome says which."
+        )
 
     @property
     def best(self) -> list[str]:

@@ -193,7 +193,7 @@ def _comparable(left: Any, right: Any, used: pd.Series) -> tuple[Any, Any]:
 
 def _equal(column: pd.Series, other: Any, used: pd.Series) -> pd.Series:
     if _is_column(column) and _is_column(other):
-        return (read.keys(column) == read.keys(other)) & ~is_nothing(column)
+        return (read.keys(column) == read.keys(other)) & (read.keys(column) != "")
     if not _is_column(column) or isinstance(other, pd.Series):
         return _numeric(column, used) == _numeric(other, used)
     if other in (None, ""):

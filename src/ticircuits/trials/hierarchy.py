@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtr
 
 from ticircuits.errors import InputError
-from ticircuits.spreadsheets import as_text, each_value, is_nothing, plain_text, texts
+from ticircuits.spreadsheets import NOTHING, as_text, each_value, is_nothing, plain_text, texts
 from ticircuits.trials.cells import keys, refuse, value_key
 
 Order: TypeAlias = str | Sequence[Any]
@@ -22,8 +22,10 @@ _GIVE_RANKING = "List the whole hierarchy from the top with ranking"
 
 def item_pairs(first: pd.Series, second: pd.Series | None) -> pd.DataFrame:
     """The keys of each row's `first` and `second` item."""
-    slots = (first, second) if second is not None else _split(first)
-    return pd.DataFrame({"first": keys(slots[0]), "second": keys(slots[1])})
+    first, second = (first, second) if second is not None else _split(first)
+    pairs = pd.DataFrame({"first": keys(first), "second": keys(second)})
+    pairs.loc[is_nothing(first) & is_nothing(second)] = ""  # one item may be called "none"
+    return pairs
 
 
 def has_items(pairs: pd.DataFrame) -> np.ndarray:
@@ -50,7 +52,8 @@ def _linked_items(pairs: pd.DataFrame, scored: pd.Series) -> list[str]:
     codes = codes.reshape(-1, 2)
     graph = coo_array((np.ones(len(codes)), tuple(codes.T)), shape=(len(items),) * 2)
     component = connected_components(graph, directed=False)[1]
-    return list(items[np.isin(component, component[codes[scored.to_numpy(), 0]])])
+    linked = items[np.isin(component, component[codes[scored.to_numpy(), 0]])]
+    return [item for item in linked if item not in NOTHING]
 
 
 def _default_order(items: list[str]) -> list[str]:
@@ -117,7 +120,7 @@ def require_default_fits(table: pd.DataFrame, from_choices: bool) -> None:
     _require_adjacent_training(rows[table.teaches])
     if from_choices:
         higher_won = table.correct.where(~table.outcome_known, ~table.misled).astype(float)
-        _require_direction(higher_won[rows.low - rows.high == 1].dropna(), table.subject)
+        _require_direction(higher_won.dropna(), table.subject)
 
 
 def _require_whole_lists(rows: pd.DataFrame) -> None:
@@ -156,5 +159,5 @@ def _require_direction(higher_won: pd.Series, subjects: pd.Series) -> None:
         who = is_plain.idxmax()
         raise InputError(
             f"The item that comes first by number or letter won only {wins[who]:,} of "
-            f"{trials[who]:,} adjacent pairs {who}, so it may not be the higher. {_GIVE_RANKING}."
+            f"{trials[who]:,} trials {who}, so it may not be the higher. {_GIVE_RANKING}."
         )

@@ -16,14 +16,14 @@ _TIME_OF_DAY = re.compile(r"(?i)([01]?\d|2[0-3]):\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?"
 def _sort_key(column: pd.Series) -> np.ndarray:
     every_row = pd.Series(True, column.index)
     read.refuse(is_nothing(column), lambda _: f"{column.name} is empty, so its order is not known")
-    values = list(column.unique())
-    if as_numbers(column).notna().all():
-        return read.numbers(column, every_row).to_numpy()
-    if read.DATE.fullmatch(values[0]):
+    if read.DATE.fullmatch(column.iloc[0]):
         return read.dates(column, every_row).to_numpy().astype(int)
+    values = column.drop_duplicates().tolist()
     if all(map(_TIME_OF_DAY.fullmatch, values)):
         # Any one day will do.
         return read.dates(as_text("2000-01-01 " + column.astype(str)), every_row).to_numpy(int)
+    if as_numbers(column).notna().all():
+        return read.numbers(column, every_row).to_numpy()
     if len({re.sub(r"\d+", "", value).lower() for value in values}) > 1:
         raise InputError(
             f"{column.name} has no order of its own: it holds {', '.join(values[:5])}. order takes "

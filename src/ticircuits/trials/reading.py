@@ -9,10 +9,12 @@ import pandas as pd
 
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError
+from ticircuits.spreadsheets import BINARY_SUFFIXES
 from ticircuits.trials import cells as read
 from ticircuits.trials.cells import Cells, column_key, refuse
 from ticircuits.trials.columns import OWN_COLUMNS, other_columns
 from ticircuits.trials.conditions import selected
+from ticircuits.trials.copies import require_no_copies
 from ticircuits.trials.hierarchy import Ranking, has_items, item_pairs, rank, require_default_fits
 from ticircuits.trials.order import in_order
 from ticircuits.trials.responses import correctness, with_measures
@@ -77,8 +79,8 @@ def read_trials(
         session: Columns whose change means new items, and so a fresh start for a learner.
         count: For rows that are summaries, the column with the number of trials in each.
         sheet: Of a workbook in which several sheets have those columns.
-        encoding: Of text files that are not in Unicode, such as "cp1251" for Cyrillic. By default,
-            Windows' Western encoding.
+        encoding: Of text files without a byte-order mark, such as "cp1252" for Excel's CSV in
+            Western languages. By default UTF-8.
 
     Returns:
         `Trials`, whose tables are by group, pair, distance and subject. Its `summary` says what
@@ -111,16 +113,21 @@ def read_trials(
         raise InputError(f"No row is a trial{f' for which {where} holds' if where else ''}.")
     is_pair = pairs.to_numpy(bool).all(axis=1) & (pairs["first"] != pairs["second"])
     refuse(scored & ~is_pair, lambda at: f"{list(pairs.iloc[at])} are not two different items")
-    refuse(scored & (subjects == ""), lambda _: f"the column {subject!r} is empty")
+    refuse(
+        scored & (subjects == ""), lambda _: f"the column {subject!r} is empty, or holds no name"
+    )
 
     lists = _list_names(cells, named, subjects, ranking)
-    usable = is_pair & (subjects != "")
+    sessions = _labels([lists, *(read.keys(cells[name]) for name in session_columns)])
+    # A session with no scored trial has other items, or is an excluded subject's.
+    visits = _labels([subjects, pd.Series(sessions)])
+    usable = is_pair & np.isin(visits, visits[scored])
     places, rankings = rank(pairs[usable], scored[usable], lists[usable], ranking)
     table = pd.DataFrame(-1, cells.index, places.columns)
     table[usable] = places.to_numpy()
     table = table.assign(
         subject=subjects,
-        session=_labels([lists, *(read.keys(cells[name]) for name in session_columns)]),
+        session=sessions,
         scored=scored,
         feedback=holds["feedback"],
     )
@@ -135,6 +142,17 @@ def read_trials(
     is_answered = scored & table.correct.notna()
     if not is_answered.any():
         raise InputError(f"The column {choice or correct!r} has no answer on any scored trial.")
+    if len(cells.index.levels[0]) > 1:
+        require_no_copies(table, cells)
+    if missed is None:
+        is_binary = cells.index.levels[0].str.lower().str.endswith(BINARY_SUFFIXES)
+        refuse(
+            scored & ~is_answered & is_binary[cells.index.codes[0]],
+            lambda _: (
+                "the answer is empty or an error such as #REF!, which look alike in this format. "
+                "Save it as .xlsx, or say which trials were missed with missed"
+            ),
+        )
     counts = {
         "rows": found.n_rows,
         "scored": int(is_answered.sum()),
@@ -148,8 +166,6 @@ def read_trials(
     }
     if rt is not None:
         notes["Scored trials without a reaction time"] = int(table.rt[is_answered].isna().sum())
-    # A session with no scored trial has other items, or is an excluded subject's.
-    visits = _labels([subjects, table.session])
     rows = np.flatnonzero(kept & np.isin(visits, visits[is_answered]))
     if order_columns:
         rows = rows[in_order([cells[name].iloc[rows] for name in order_columns], visits[rows])]

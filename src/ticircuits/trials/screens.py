@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ticircuits.spreadsheets import is_nothing, says_nothing
-from ticircuits.trials.cells import Cells, refuse
+from ticircuits.trials.cells import Cells, keys, refuse
 from ticircuits.trials.conditions import selected
 from ticircuits.trials.hierarchy import has_items
 from ticircuits.trials.responses import chosen_items
@@ -24,10 +24,19 @@ def late_answers(
 ) -> pd.Series:
     """For each unanswered trial's row, the later row without items that holds its answer."""
     shows_items = has_items(pairs)
-    is_answered = ~is_nothing(cells[choice]).to_numpy()
+    if shows_items.all():
+        return pd.Series()
+    said = chosen_items(cells[choice], pairs, sides)
+    is_item = (said != "") & pairs.eq(said, axis=0).any(axis=1)  # which may be called "none"
+    is_answered = (is_item | ~is_nothing(cells[choice])).to_numpy()
     trial = np.maximum.accumulate(np.where(shows_items, np.arange(len(pairs)), 0))
     owner, file = subjects.to_numpy(), cells.index.codes[0]
-    follows = ~shows_items & is_answered & shows_items[trial] & (file[trial] == file)
+    follows = (
+        ~shows_items
+        & (keys(cells[choice]) != "").to_numpy()
+        & shows_items[trial]
+        & (file[trial] == file)
+    )
     if is_trial is not None:
         follows = selected(cells, is_trial, pd.Series(follows, cells.index), "is_trial").to_numpy()
     later = np.flatnonzero(follows)

@@ -10,17 +10,17 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from natsort import natsorted, ns
 
 from ticircuits import spreadsheets
 from ticircuits.errors import InputError, unknown
-from ticircuits.spreadsheets import TEXT_SUFFIXES, WORKBOOK_SUFFIXES, plain_text
+from ticircuits.spreadsheets import SEPARATORS, TEXT_SUFFIXES, WORKBOOK_SUFFIXES, plain_text
 from ticircuits.trials.cells import column_key
 
 Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
 MAX_ROWS = 10_000_000
 _ROWS_ABOVE_HEADER, _LONGEST_NAME = 50, 200
-_CHARACTERS_AT_ONCE, _FILES_AT_ONCE = 2**22, 100
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,6 @@ class _Block:
     header: Sequence[str]
     rows: pa.Table  # of text
     first_row: int  # its number in the file
-
-
-@dataclass(frozen=True)
-class _Text:
-    """A text file from its header on, not yet split into cells."""
-
-    path: Path
-    header: Sequence[str]
-    content: str
-    delimiter: str
-    header_row: int  # its number in the file
 
 
 def _may_hold_trials(inside: str) -> bool:
@@ -78,72 +67,74 @@ def _files(source: str | Path | Sequence[str | Path]) -> tuple[list[tuple[Path, 
     return list(files.values()), others
 
 
-def _matches(row: Sequence[str], wanted: set[str]) -> int:
-    return len(wanted.intersection(column_key(cell) for cell in row if len(cell) < _LONGEST_NAME))
+def _matches(row: Iterable[str], wanted: Sequence[str]) -> int:
+    return len({column_key(cell) for cell in row if len(cell) < _LONGEST_NAME} & {*wanted})
 
 
-def _find_header(rows: Iterator[Sequence[str]], wanted: set[str]) -> tuple[int, Sequence[str]]:
+def _find_header(rows: Iterable[Iterable[str]], wanted: Sequence[str]) -> int:
     """The first row with all of the wanted names. Failing that, the nearest, for the message."""
-    seen: list[Sequence[str]] = []
-    for row in islice(rows, _ROWS_ABOVE_HEADER):
-        if _matches(row, wanted) == len(wanted):
-            return len(seen), row
-        seen.append(row)
-    return max(
-        enumerate(seen),
-        key=lambda each: (_matches(each[1], wanted), sum(map(bool, each[1]))),
-        default=(0, []),
-    )
+    found = []
+    for row in rows:
+        found.append(_matches(row, wanted))
+        if found[-1] == len(wanted):
+            break
+    return int(np.argmax(found))
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (line[1] for line in re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text))
+def _width(line: str, separator: str) -> int:
+    return len(re.sub('"[^"]*"', "cell", line).split(separator.strip(" ") or None))
 
 
-def _text(path: Path, wanted: set[str], encoding: str | None) -> _Text:
-    """The header says what the separator is, so no cell's HTML or decimal comma can mislead."""
+def _text_block(path: Path, wanted: Sequence[str], encoding: str | None) -> _Block:
+    """The separator is what stands between the wanted names, so no cell can mislead."""
     text = spreadsheets.read_text(path, encoding)
-    rows = (
-        next(spreadsheets.split_lines(line, spreadsheets.separator(line[:2000])), [])
-        for line in _lines(text)
+    splits = (line[0].replace('"', "").split(mark) for line in _lines(text) for mark in SEPARATORS)
+    at, mark = divmod(_find_header(splits, wanted), len(SEPARATORS))
+    separator = SEPARATORS[mark]
+    line, *below = islice(_lines(text), at, at + 2)
+    if _matches(line[0].replace('"', "").split(separator), wanted) < 2:  # perhaps no table at all
+        if not "".join(wanted).isascii():
+            text.encode()  # which refuses another encoding, in which those names would not be found
+        return _Block(str(path), re.split("[\t;|,]", line[0]), pa.table({}), 0)
+    width = _width(line[0], separator)
+    # R writes no cell above its row names.
+    has_row_names = any(
+        _width(each[0].rstrip(separator), separator) == width + 1 and each[0].count('"') % 2 == 0
+        for each in below
     )
-    at, header = _find_header(rows, wanted)
-    *above, header_line = islice(_lines(text), at + 1)
-    start = text.index(header_line, sum(map(len, above)))
-    return _Text(path, header, text[start:], spreadsheets.separator(header_line[:2000]), at + 1)
+    corner = f'""{separator}' if has_row_names else ""
+    # Empty lines in a title's place keep the rows' numbers.
+    content = "\n" * at + corner + text[line.start() :]
+    table = spreadsheets.parse(content, separator, width + has_row_names)
+    block = _Block(str(path), _row(table, at), table[at + 1 :], at + 2)
+    if has_row_names:
+        row_names, last = (block.rows[end].to_numpy() for end in (0, -1))
+        if not len(set(row_names) - {""}) == np.count_nonzero(row_names) == np.count_nonzero(last):
+            raise ValueError(f"row {at + 2} has more cells than the header")
+    if len(table) < text.count("\n", 0, -1) + 1:
+        _require_no_swallowed_rows(block, wanted[0], separator)
+    return block
 
 
-def _text_blocks(texts: list[_Text], delimiter: str, width: int) -> Iterator[_Block]:
-    tables = spreadsheets.parse_together([text.content for text in texts], delimiter, width)
-    for at, text in enumerate(texts):
-        if tables:
-            table = tables[at]
-        else:
-            with spreadsheets.reading(text.path):
-                table = spreadsheets.parse_table(text.content, delimiter, width, text.header_row)
-        yield _Block(str(text.path), text.header, table[1:], text.header_row + 1)
+def _lines(text: str) -> Iterator[re.Match]:
+    return islice(re.finditer("(?m)^.*", text), _ROWS_ABOVE_HEADER)
 
 
-def _parsed(files: Iterable[_Text | _Block]) -> Iterator[_Block]:
-    """Text files of one shape that follow each other are parsed together, a few MB at a time."""
-    waiting: list[_Text] = []
-    shape = ("", 0)
-    for file in files:
-        own_shape = (file.delimiter, len(file.header)) if isinstance(file, _Text) else ("", 0)
-        is_full = sum(len(text.content) for text in waiting) > _CHARACTERS_AT_ONCE
-        if waiting and (own_shape != shape or is_full or len(waiting) == _FILES_AT_ONCE):
-            yield from _text_blocks(waiting, *shape)
-            waiting = []
-        shape = own_shape
-        if isinstance(file, _Text):
-            waiting.append(file)
-        else:
-            yield file
-    if waiting:
-        yield from _text_blocks(waiting, *shape)
+def _row(table: pa.Table, at: int) -> list[str]:
+    return [column[at].as_py().strip(' "') for column in table.columns]
 
 
-def _workbook_block(path: Path, wanted: set[str], sheet: str | None) -> _Block:
+def _require_no_swallowed_rows(block: _Block, item: str, separator: str) -> None:
+    """A stray quotation mark makes one cell of the rows below it, up to the next."""
+    for place in np.flatnonzero([column_key(name) == item for name in block.header]).tolist():
+        items = "|".join(re.escape(text) for text in block.rows[place].unique().to_pylist() if text)
+        trial = f"\n([^{separator}\n]*[{separator}]){{{place}}} *({items}) *[{separator}\n]"
+        for column in block.rows.columns:
+            if (at := pc.index(pc.match_substring_regex(column, trial), True).as_py()) >= 0:
+                raise ValueError(f"row {block.first_row + at} has a stray quotation mark")
+
+
+def _workbook_block(path: Path, wanted: Sequence[str], sheet: str | None) -> _Block:
     grids = spreadsheets.read_workbook(path)
     if sheet is not None:
         if sheet not in grids:
@@ -151,8 +142,11 @@ def _workbook_block(path: Path, wanted: set[str], sheet: str | None) -> _Block:
         grids = {sheet: grids[sheet]}
     blocks = {}
     for name, grid in grids.items():
-        at, header = _find_header(iter(grid), wanted)
-        blocks[name] = _Block(str(path), header, spreadsheets.as_table(grid[at + 1 :]), at + 2)
+        at = _find_header(grid[:_ROWS_ABOVE_HEADER], wanted)
+        rows = pa.table(
+            {str(n): pa.array(cells, pa.large_string()) for n, cells in enumerate(grid.T)}
+        )
+        blocks[name] = _Block(str(path), grid[at], rows[at + 1 :], at + 2)
     found = {name: _matches(block.header, wanted) for name, block in blocks.items()}
     if len(whole := [name for name in found if found[name] == len(wanted)]) > 1:
         raise InputError(
@@ -164,7 +158,7 @@ def _workbook_block(path: Path, wanted: set[str], sheet: str | None) -> _Block:
 def _require_columns(header: Sequence[str], wanted: Sequence[str], place: str) -> None:
     names = list(map(column_key, header))
     if not any(names):
-        raise InputError(f"{place} is empty.")
+        raise InputError(f"{place} is empty, or has no header with {', '.join(wanted)}.")
     for name in wanted:
         if name not in names:
             raise InputError(f"In {place}: {unknown('column', name, filter(None, names))}")
@@ -176,14 +170,12 @@ def _by_header(block: _Block, wanted: Sequence[str]) -> Iterator[_Block]:
     """Files that were joined repeat their headers, whose columns may be in another order."""
     names = list(map(column_key, block.header))
     headers = {-1: block.header}  # by their place among the rows
-    for name in wanted[:2]:
-        column = block.rows[names.index(name)]
-        for text in column.unique().to_pylist():
-            if text and len(text) < _LONGEST_NAME and column_key(text) in names:
-                places = np.flatnonzero(column.to_numpy() == text)
-                for at, row in zip(places, block.rows.take(places).to_pylist(), strict=True):
-                    if _matches(list(row.values()), set(wanted)) == len(set(wanted)):
-                        headers[int(at)] = list(row.values())
+    items = block.rows[names.index(wanted[0])]
+    for text in items.unique().to_pylist():
+        if text and _matches([text], names):
+            for at in np.flatnonzero(items.to_numpy() == text).tolist():
+                if _matches(row := _row(block.rows, at), wanted) == len(wanted):
+                    headers[at] = row
     for start, end in pairwise([*sorted(headers), len(block.rows)]):
         rows = block.rows[start + 1 : end]
         yield _Block(block.file, headers[start], rows, block.first_row + start + 1)
@@ -196,24 +188,19 @@ def _read_files(
     encoding: str | None,
 ) -> tuple[list[_Block], list[str]]:
     files, skipped = _files(source)
-
-    def with_trials() -> Iterator[_Text | _Block]:
-        for path, is_named in files:
-            with spreadsheets.reading(path):
-                if path.suffix.lower() in WORKBOOK_SUFFIXES:
-                    file: _Text | _Block = _workbook_block(path, set(wanted), sheet)
-                else:
-                    file = _text(path, set(wanted), encoding)
-            # A folder's other tables, such as a list of subjects, share a column at most.
-            if is_named or _matches(file.header, set(wanted)) > 1:
-                _require_columns(file.header, wanted, str(path))
-                yield file
-            else:
-                skipped.append(path.name)
-
     blocks: list[_Block] = []
     n_rows = 0
-    for block in _parsed(with_trials()):
+    for path, is_named in files:
+        with spreadsheets.reading(path):
+            if path.suffix.lower() in WORKBOOK_SUFFIXES:
+                block = _workbook_block(path, wanted, sheet)
+            else:
+                block = _text_block(path, wanted, encoding)
+        # A folder's other tables, such as a list of subjects, share a column at most.
+        if not is_named and _matches(block.header, wanted) < 2:
+            skipped.append(path.name)
+            continue
+        _require_columns(block.header, wanted, str(path))
         blocks += _by_header(block, wanted)
         if (n_rows := n_rows + len(block.rows)) > MAX_ROWS:
             raise InputError(f"These files have more than the limit of {MAX_ROWS:,} rows.")
@@ -246,17 +233,9 @@ def _joined(blocks: list[_Block], skipped: list[str]) -> Sheet:
     return Sheet(raw, int(is_filled.sum()), spellings, skipped)
 
 
-def _require_encoding(name: str) -> None:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise InputError(f"Unknown encoding {name!r}. Give one such as cp1251 or cp932.") from None
-
-
 def gather(source: Source, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Sheet:
     """`wanted` has the keys of the columns that the user named, with that of an item first."""
-    if encoding is not None:
-        _require_encoding(encoding)
+    wanted = list(dict.fromkeys(wanted))
     if not isinstance(source, pd.DataFrame):
         return _joined(*_read_files(source, wanted, sheet, encoding))
     named_levels = [name for name in source.index.names if name is not None and name not in source]
