@@ -47,7 +47,7 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except UnicodeError:
         raise InputError(
-            f"Cannot read {path}: it is in another encoding. Save it as UTF-8. For trials, you "
+            f"Cannot read {path}: it is in another encoding, or is no text. Save it as UTF-8. For trials, you "
             "can instead name the one encoding of all the files, such as cp1252 for Excel's CSV "
             "in Western languages."
         ) from None

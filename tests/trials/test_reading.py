@@ -315,6 +315,20 @@ def test_a_spreadsheets_error_is_no_missed_trial(rows, tmp_path, error, suffix, 
             profile(path)
 
 
+def test_an_error_in_libreoffices_format(tmp_path):
+    cell = '<table:table-cell office:value-type="string"{}><text:p>{}</text:p></table:table-cell>'
+    error = cell.format(' office:string-value="" calcext:value-type="error"', "#REF!")
+    header = "".join(cell.format("", name) for name in COLUMNS.values())
+    trial = "".join(cell.format("", text) for text in ("s1", "1", "2")) + error
+    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in (header, trial))
+    with zipfile.ZipFile(tmp_path / "t.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Data">{table}</table:table>')
+    with pytest.raises(tic.InputError, match="row 2: picked is '#REF!'"):
+        profile(tmp_path / "t.ods", ranking="1,2,3")
+
+
 @pytest.mark.parametrize(
     ("name", "subject", "save"),
     [

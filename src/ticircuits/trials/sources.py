@@ -128,8 +128,13 @@ def _require_no_swallowed_rows(block: _Block, item: str, separator: str) -> None
     """A stray quotation mark makes one cell of the rows below it, up to the next."""
     for place in np.flatnonzero([column_key(name) == item for name in block.header]).tolist():
         items = "|".join(re.escape(text) for text in block.rows[place].unique().to_pylist() if text)
-        trial = f"\n([^{separator}\n]*[{separator}]){{{place}}} *({items}) *[{separator}\n]"
-        for column in block.rows.columns:
+        cell = f"([^{separator}\n]*[{separator}])"
+        for own, column in enumerate(block.rows.columns):
+            # The item is later in the same line, or else in the next.
+            if own < place:
+                trial = f"^{cell}{{{place - own}}} *({items}) *([{separator}].*)?\n"
+            else:
+                trial = f"\n{cell}{{{place}}} *({items}) *[{separator}\n]"
             if (at := pc.index(pc.match_substring_regex(column, trial), True).as_py()) >= 0:
                 raise ValueError(f"row {block.first_row + at} has a stray quotation mark")
 
