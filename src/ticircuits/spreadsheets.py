@@ -47,9 +47,9 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except UnicodeError:
         raise InputError(
-            f"Cannot read {path}: it is in another encoding, or is no text. Save it as UTF-8. For trials, you "
-            "can instead name the one encoding of all the files, such as cp1252 for Excel's CSV "
-            "in Western languages."
+            f"Cannot read {path}: it is in another encoding, or is no text. Save it as UTF-8. For "
+            "trials, you can instead name the one encoding of all the files, such as cp1252 for "
+            "Excel's CSV in Western languages."
         ) from None
     except (OSError, LookupError, ValueError, zipfile.BadZipFile, CalamineError) as error:
         why = getattr(error, "strerror", None) or str(error).strip().rstrip(".")
@@ -103,6 +103,8 @@ def parse(text: str, separator: str, width: int) -> pa.Table:
             raise ValueError(
                 f"row {row.number} has more cells than the header, or a stray quotation mark"
             )
+        if separator == " ":  # where an empty cell leaves no trace, and could be any
+            raise ValueError(f"row {row.number} has fewer cells than the header")
         return row.text.removesuffix(separator * extra) + separator * -extra + "\n"
 
     if separator == " ":
@@ -130,7 +132,9 @@ def _with_errors_as_text(path: Path) -> io.BytesIO:
                     "a spreadsheet program, and save it"
                 )
             content = content.replace(b' t="e"', b' t="str"')  # Excel
-            content = content.replace(b' office:string-value=""', b"")  # LibreOffice
+            content = content.replace(
+                b' office:string-value="" calcext:value-type="error"', b""
+            )  # LibreOffice
             mended.writestr(name, content)
     copy.seek(0)
     return copy

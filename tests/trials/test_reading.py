@@ -289,6 +289,12 @@ def test_stray_quotation_marks_swallow_no_rows(rows, tmp_path, notes, place):
         profile(tmp_path / "t.csv")
 
 
+def test_a_gap_between_spaces_shifts_no_cells(rows, tmp_path):
+    rows.assign(id=rows.id.mask(rows.index == 3)).to_csv(tmp_path / "t.txt", sep=" ", index=False)
+    with pytest.raises(tic.InputError, match="row 5 has fewer cells"):
+        profile(tmp_path / "t.txt")
+
+
 def test_none_and_na_are_names(rows, tmp_path):
     items = ["none", "Na", "K", "Ca", "Mg"]
     named = rows.replace(dict(enumerate(items, 1))).replace({"s1": "NA", "s2": "None"})
