@@ -319,6 +319,7 @@ def tables(scale):
         "figure4": [attention, run.head_history, scores, *ablations],
         "figure4_panels": [attention, run.head_history, scores, *ablations],
         "figure5": [pairs, run.head_history, pca],
+        "figure5_panels": [pairs, run.head_history, pca],
         "panels": [{name: viz.plot(scores, name) for name in scores}],
         "save": [viz.plot(attention), new_path(".html")],
     }
@@ -340,7 +341,8 @@ def drawing(name, make, scale):
 
 
 for name in """
-    plot attention_view pair_plot learning_figure figure4 figure4_panels figure5 panels save
+    plot attention_view pair_plot learning_figure figure4 figure4_panels figure5 figure5_panels
+    panels save
 """.split():  # noqa: SIM905
     add(f"viz.{name}", "heads", partial(drawing, name, tables), factor=4)
 for name in ("figure6", "cell_pairs", "group_plot", "grid_figure"):

@@ -40,11 +40,9 @@ def panels_of(run):
     is_papers_task = run.task == tic.preset("regression").task.build()
     marks = {"Geerts et al.": PAPER} if is_papers_task else {}
     return {
-        "margin for each pair": viz.pair_plot(evaluation.by_pair(ordered=False), references=marks),
-        "induction through training": viz.plot(run.head_history),
-        "final residual stream": viz.plot(pca),
-        f"sharpest attention, L{layer}H{head}": viz.plot(attention),
-        f"one head ablated (inner pairs; intact {intact:.2f})": viz.plot(ablated),
+        **viz.figure5_panels(evaluation.by_pair(ordered=False), run.head_history, pca, marks),
+        f"Sharpest attention, L{layer}H{head}": viz.plot(attention),
+        f"One head ablated (inner pairs; intact {intact:.2f})": viz.plot(ablated),
     }
 
 

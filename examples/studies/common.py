@@ -73,7 +73,7 @@ def bars(table: pd.DataFrame, measure: str, y_title: str, x_title: str = ""):
     for number, (cell, rows) in enumerate(
         table[table.measure == measure].groupby("cell", sort=False)
     ):
-        plot = viz.plot(rows.set_index("name")[["value", "low", "high"]])
+        plot = viz.plot(rows)
         plot.update_traces(name=cell, showlegend=True, marker_color=viz.style.colour(number))
         figure = plot if figure is None else figure.add_traces(plot.data)
     return figure.update_layout(xaxis_title=x_title, yaxis_title=y_title)

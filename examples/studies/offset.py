@@ -25,7 +25,7 @@ recipes = {
 result = study.sweep(recipes, measure=pc1_with_mixed_labels, checkpoints=0)
 print(result.select("ablation").round(2).T)
 worst = result.by_seed.query("name == 'worst_first_layer'")
-seeds = worst.assign(name=worst.seed, low=worst.value, high=worst.value)
-plot = bars(seeds, "ablation", "Accuracy", "Seed").update_traces(error_y_visible=False)
+seeds = worst.assign(name=worst.seed).drop(columns="seed")
+plot = bars(seeds, "ablation", "Accuracy", "Seed")
 title = "Without the first-layer head that costs most"
 study.publish(result.table, viz.panels({title: plot}, letters=""))

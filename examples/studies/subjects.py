@@ -55,5 +55,5 @@ for cell, trials in groups.items():
     plots[title] = learner_plot(near, "difference", "Log-likelihood, minus that of distance", above)
 
 table = pd.DataFrame(rows, columns=["cell", "measure", "name", "value", "low", "high"])
-figure = viz.panels(plots).update_layout(margin_l=140)
+figure = viz.panels(plots).update_layout(margin_l=200)
 study.publish(table.assign(model="transformer", seeds=1), figure)

@@ -1,4 +1,4 @@
-"""Tables that we did not make are drawn whole, under their own names, or the call asks."""
+"""A table that is not exactly one of ours is drawn by the columns named, or the call asks."""
 
 import json
 import re
@@ -7,115 +7,70 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from drawn import cells, drawn, everything, through_csv
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from drawn import cells, drawn, through_csv
 
 import ticircuits as tic
 from ticircuits import circuits, viz
 
-LEVELS = {
-    "layer": [0, 1, 2],
-    "head": [0, 1, "mlp"],
-    "step": [0, 10, 20],
-    "role": ["a_b", "a b", "query"],
-    "token": ["the", "cat", "the"],
-    "pair": ["AB", "BC", "AC"],
-    "episode": [0, 1, 2],
-    "position": [0, 1, 2],
-    "animal": ["cat", 1, "1"],
-    None: [3, 5, 8],
-}
-# Many are names in our own tables, but no set of them is the whole of one.
-COLUMNS = [
-    "effect",
-    "normalised",
-    "accuracy",
-    "accuracy_low",
-    "accuracy_high",
-    "loss",
-    "value",
-    "low",
-    "high",
-    "PC1",
-    "mine",
-    "0",
-]
-CHANGES = [
-    lambda table: table,
-    lambda table: table.reset_index(),
-    through_csv,
-    lambda table: pd.concat([table, table + 50]),
-    lambda table: pd.concat({"a": table, "b": table + 50}),
-    lambda table: pd.concat([table, table + 50], axis=1),
-    lambda table: pd.concat({"a": table, "b": table + 50}, axis=1),
-    lambda table: table.unstack() if table.index.is_unique else table,
-    lambda table: table.iloc[:, 0],
-    lambda table: table.T,
-]
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        through_csv,
+        lambda table: table.reset_index(),
+        lambda table: table.assign(mine=7.0),
+        lambda table: table.drop(columns="margin"),
+        lambda table: table.rename_axis("animal"),
+        lambda table: table.accuracy,
+        lambda table: pd.concat([table, table]),
+        lambda table: pd.concat([table, table], axis=1),
+        lambda table: pd.concat({"a": table, "b": table}, axis=1),
+    ],
+)
+def test_a_table_that_only_resembles_one_of_ours_needs_its_axes_named(icl, change):
+    with pytest.raises(tic.InputError, match="x= and y="):
+        viz.plot(change(tic.evaluate(icl, 2).by_group()))
 
 
-@st.composite
-def tables(draw):
-    names = draw(st.lists(st.sampled_from(list(LEVELS)), min_size=1, max_size=3, unique=True))
-    if draw(st.booleans()):
-        names = [*(name for name in names[:1] if name not in ("layer", "head")), "layer", "head"]
-    index = pd.MultiIndex.from_product([LEVELS[name] for name in names], names=names)
-    columns = draw(st.lists(st.sampled_from(COLUMNS), min_size=1, max_size=4, unique=True))
-    numbers = 0.25 + np.arange(len(index) * len(columns)).reshape(len(index), -1) * 0.125 % 49
-    table = pd.DataFrame(
-        numbers.round(2), index if names[1:] else index.get_level_values(0), columns
+def test_what_is_named_is_drawn_under_its_own_name():
+    table = pd.DataFrame({"dose": [1.0, 2.0, 2.0], "GDP": [5.0, 3.0, 2.0], "n": [9, 8, 7]})
+    for named in ({}, {"x": "dose"}, {"y": "GDP"}):
+        with pytest.raises(tic.InputError, match=r"x= and y=.*'dose', 'GDP', 'n'"):
+            viz.plot(table, **named)
+    for form in (table, table.set_index("dose")):
+        figure = viz.plot(form, x="dose", y="GDP")
+        assert (list(figure.data[0].x), drawn(figure)) == ([1, 2, 2], [5, 3, 2])
+        assert (figure.layout.xaxis.title.text, figure.layout.yaxis.title.text) == ("dose", "GDP")
+    assert drawn(viz.plot(table, x="dose", y=["GDP", "n"])) == [5, 3, 2, 9, 8, 7]
+    assert drawn(viz.plot(table, x="dose", y="dose")) == [1, 2, 2]
+
+
+def test_ends_that_miss_their_value_in_any_row_are_no_interval():
+    columns, index = ["value", "low", "high"], pd.Index(["a", "b"], name="effect")
+    first = pd.DataFrame([[2, 1, 4], [5, 4, 6]], index, columns)
+    second = pd.DataFrame([[1, 0.5, 1.5], [3, 1, 5]], index, columns)
+    for named in ({}, {"x": "effect", "y": "value"}):
+        bars = viz.plot(first, **named).data[0].error_y
+        assert (list(bars.arrayminus), list(bars.array)) == ([1, 1], [2, 1])
+        trace = viz.plot(first - second, **named).data[0]
+        assert (list(trace.y), trace.error_y.array) == ([1, 2], None)
+        assert "to" not in "".join(trace.hovertext)
+    assert not any(
+        trace.fill
+        for trace in viz.plot((first - second).set_axis(pd.Index([0, 1], name="step"))).data
     )
-    kept = draw(st.lists(st.integers(0, len(table) - 1), min_size=1, unique=True) | st.none())
-    return draw(st.sampled_from(CHANGES))(table if kept is None else table.iloc[kept])
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
-@given(tables())
-def test_every_number_is_drawn_or_the_call_asks(table):
-    try:
-        figure = viz.plot(table)
-    except tic.TicircuitsError as error:
-        assert "x= and y=" in str(error)
-        return
-    numbers = pd.DataFrame(table).select_dtypes("float")
-    assert set(numbers.to_numpy().round(3)[numbers.notna()]) <= everything(figure)
-
-
-def test_a_table_of_ones_own_keeps_its_own_words():
-    figure = viz.plot(pd.DataFrame({"token": ["the", "cat", "the"], "effect": [0.1, 0.9, 0.4]}))
-    assert sorted(drawn(figure)) == [0.1, 0.4, 0.9]
-    assert (figure.layout.xaxis.title.text, figure.layout.yaxis.title.text) == ("Token", "Effect")
-    mine = pd.DataFrame(
-        {"normalised": [1.0, 2.0], "GDP": [3.0, 4.0]}, pd.Index([0, 1], name="layer")
+def test_a_sweeps_tables_show_its_values_and_no_setting(tmp_path):
+    sweep = tic.sweep(
+        "iwl", grid={"n_items": [4, 5]}, seeds=2, steps=2, records=1, checkpoints=0, out=tmp_path
     )
-    assert viz.plot(mine, "normalised").layout.yaxis.title.text == "Normalised"
-    assert viz.plot(mine, "GDP").layout.yaxis.title.text == "GDP"
-    assert [trace.name for trace in viz.plot(mine).data] == ["normalised", "GDP"]
-
-
-def test_without_labels_it_asks_and_then_draws_what_is_named():
-    table = pd.DataFrame({"dose": [1.0, 2.0, 4.0], "response": [5.0, 3.0, 2.0], "n": [9, 8, 7]})
-    with pytest.raises(tic.TicircuitsError, match=r"x= and y=.*'dose', 'response', 'n'"):
-        viz.plot(table)
-    figure = viz.plot(table, x="dose", y="response")
-    assert (list(figure.data[0].x), drawn(figure)) == ([1, 2, 4], [5, 3, 2])
-    assert (figure.layout.xaxis.title.text, figure.layout.yaxis.title.text) == ("Dose", "Response")
-    assert drawn(viz.plot(table, x="dose")) == [5, 3, 2, 9, 8, 7]
-
-
-def test_any_table_of_heads_is_a_map_and_x_turns_it_into_lines():
-    index = pd.MultiIndex.from_product([[0, 1], [0, 1, "mlp"]], names=["layer", "head"])
-    ends = pd.MultiIndex.from_tuples([(-1, "embed"), *index, (2, "bias")], names=index.names)
-    table = pd.DataFrame({"mine": np.arange(8.0)}, ends)
-    for form in (table, through_csv(table)):
-        shown = cells(viz.plot(form))
-        assert list(shown.index) == ["embed", "L0", "L1", "bias"]
-        assert shown.loc["L1", ["H0", "H1", "MLP"]].tolist() == [4, 5, 6]
-        assert shown.stack().dropna().tolist() == list(range(8))
-    by_layer = viz.plot(table.loc[index], x="layer")
-    assert {trace.name: list(trace.y) for trace in by_layer.data}["H1"] == [2, 5]
-    assert list(viz.plot(table.nlargest(2, "mine")).data[0].x) == ["bias", "L1MLP"]
+    for table in (sweep.table, sweep.by_seed):
+        accuracies = table.query("model == 'transformer' and measure == 'accuracy'")
+        for rows in (table, accuracies, pd.concat({"a": accuracies, "b": accuracies})):
+            shown = pd.Series(drawn(viz.plot(rows))).dropna()
+            assert sorted(shown) == sorted(rows.value)
+    assert cells(viz.plot(sweep.select())).loc["iwl 5", "inner"] == sweep.select().inner["iwl", 5]
 
 
 HOSTILE = '</script><img src=x><b>$x$ &amp; "q'
@@ -124,14 +79,18 @@ HOSTILE = '</script><img src=x><b>$x$ &amp; "q'
 def test_text_is_escaped_once_wherever_it_is():
     labelled = pd.DataFrame({HOSTILE: [HOSTILE, "b"], "x" + HOSTILE: [1, 2]})
     curves = pd.DataFrame({HOSTILE: [1.0, 2.0], "b": [2.0, 3.0]}, pd.Index([0, 1], name="step"))
-    by_role = pd.DataFrame({"layer": [0, 1], "role": [HOSTILE, "b"], HOSTILE: [1.0, 2.0]})
+    index = pd.MultiIndex.from_product([[0, 1], [HOSTILE, "b"]], names=["layer", "role"])
+    by_role = pd.DataFrame(1.0, index, ["attention", "per_token", "tokens", "n"])
     pairs = pd.DataFrame({"group": HOSTILE, "distance": 1, HOSTILE: 0.5}, [HOSTILE])
     tokens = pd.DataFrame([[1.0]], pd.Index([HOSTILE], name="token"), [HOSTILE])
     figures = [
-        *map(viz.plot, (labelled, curves, by_role, tokens, pd.concat({HOSTILE: curves}))),
-        viz.plot(curves, x=HOSTILE),
+        *map(
+            viz.plot, (curves, by_role, by_role.n.unstack(), tokens, pd.concat({HOSTILE: curves}))
+        ),
+        viz.plot(labelled, x=HOSTILE, y="x" + HOSTILE),
+        viz.plot(curves, x="step", y=[HOSTILE, "b"]),
         viz.pair_plot(pairs, HOSTILE, {HOSTILE: pairs}),
-        viz.panels({HOSTILE: viz.plot(labelled)}, letters=""),
+        viz.panels({HOSTILE: viz.plot(curves)}, letters="", title=HOSTILE),
     ]
     for figure in figures:
         strings = json.dumps(json.loads(figure.to_json()))
@@ -145,16 +104,15 @@ def test_text_is_escaped_once_wherever_it_is():
     [
         (lambda table: viz.save(table, "a.html"), r"viz.plot\(table\)"),
         (lambda table: viz.plot(table, "wieght"), "Did you mean 'weight'"),
-        (lambda table: viz.plot(table, x="animl"), "Did you mean 'animal'"),
+        (lambda table: viz.plot(table, x="animl", y="weight"), "Did you mean 'animal'"),
         (lambda table: viz.plot(table, "weight", y="weight"), "not both"),
         (lambda table: viz.plot(table.head(0)), "empty"),
-        (lambda table: viz.plot(table.assign(weight=np.inf)), "infinite"),
-        (lambda table: viz.plot(table.set_index("animal").assign(age=[1, "old"])), "'age'"),
-        (lambda table: viz.plot(table.assign(height=["0,3", "0,6"])), "'height'"),
+        (lambda table: viz.plot(table.assign(weight=np.inf), x="animal", y="weight"), "infinite"),
+        (lambda table: viz.plot(table, x="weight", y="animal"), "column of numbers"),
         (lambda table: viz.plot({"a": table}), "cannot take this dict"),
         (lambda table: viz.plot(np.zeros((2, 2, 2))), "Only a matrix"),
         (lambda table: viz.panels({"a": table}), "dictionary of figures"),
-        (lambda table: viz.panels([viz.plot(table)]), "dictionary of figures"),
+        (lambda table: viz.panels([viz.plot(np.eye(2))]), "dictionary of figures"),
         (viz.pair_plot, "by_pair"),
         (viz.group_plot, "a sweep's `table`"),
     ],
@@ -164,26 +122,9 @@ def test_slips_are_named(call, message):
         call(pd.DataFrame({"animal": ["cat", "dog"], "weight": [4, 9]}))
 
 
-def test_further_text_columns_describe_the_rows():
-    people = pd.DataFrame({"name": ["a", "b"], "city": ["x", "x"], "height": [1.5, 1.8]})
-    assert list(viz.plot(people).data[0].x) == ["a x", "b x"]
-    assert list(viz.plot(people, x="name").data[0].x) == ["a", "b"]
-
-
-@pytest.mark.parametrize("columns", [["PC1", "PC2", "PC3"], ["PC1", "PC3"], ["PC1", "PC2", "mine"]])
-def test_components_beyond_the_plane_are_drawn(icl, columns):
-    table = circuits.pca(icl.model, icl.episodes(8), n_components=3).assign(mine=0.125)
-    for figure in (viz.plot(table[columns]), viz.plot(table, y=columns)):
-        assert sorted(drawn(figure)) == pytest.approx(sorted(table[columns].to_numpy().flat))
-
-
-def test_an_added_column_is_drawn_as_itself(icl):
-    clean = icl.episodes(4, "adjacent")
-    ran = circuits.run_circuit(icl.model, clean, [("embed", "output", "readout")]).assign(mine=7.0)
-    assert drawn(viz.plot(ran, y=["model", "mine"])) == pytest.approx([*ran.model, *ran.mine])
-    patched = circuits.patch(icl.model, clean, circuits.flip_links(clean), "v", by=None)
-    assert viz.plot(patched).layout.title.text.startswith("Patching v")
-    assert not viz.plot(patched.assign(mine=7.0), "mine").layout.title.text
+def test_components_beyond_the_plane_are_drawn_when_chosen(icl):
+    table = circuits.pca(icl.model, icl.episodes(8), n_components=3)
+    assert drawn(viz.plot(table, y=["PC1", "PC3"])) == [*table.PC1, *table.PC3]
 
 
 def test_a_matrix_has_its_numbers_or_is_refused():
@@ -208,4 +149,6 @@ def test_a_figure_names_the_table_that_it_needs(icl, figure, n_tables):
 )
 def test_a_map_prints_its_cells_to_one_decimal_place(values, printed):
     index = pd.MultiIndex.from_product([[0, 1], [0, 1]], names=["layer", "head"])
-    assert list(np.ravel(viz.plot(pd.Series(values, index)).data[0].text)) == printed
+    assert (
+        list(np.ravel(viz.plot(pd.DataFrame({"shapley": values}, index)).data[0].text)) == printed
+    )

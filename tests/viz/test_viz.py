@@ -3,14 +3,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from drawn import cells, drawn, everything, through_csv
+from drawn import cells, drawn, everything
 from helpers import browser, in_browser, quick
 from PIL import Image
 
 import ticircuits as tic
 from ticircuits import circuits, viz
 from ticircuits.viz.heads import ablation_scatter
-from ticircuits.viz.schemas import schema_of, tidy
 
 HOSTILE = "<b>x</b><img src=x onerror=oops()></script>"
 
@@ -25,7 +24,10 @@ def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
             evaluation.by_distance(),
             evaluation.effects(),
         ),
-        *(icl.history, icl.head_history, tic.reference.fit(icl)),
+        *(icl.history, icl.head_history, icl.pair_history, tic.reference.fit(icl)),
+        circuits.score_edges(model, clean),
+        circuits.attention_by_role(model, clean),
+        circuits.induction_scores(model, clean),
         *(
             circuits.patch(model, clean, corrupt, site, by)
             for site in ("z", "resid_pre")
@@ -58,19 +60,10 @@ def test_every_analysis_has_a_plot_that_needs_only_the_table(icl):
         quick().over_checkpoints(lambda run: tic.evaluate(run, 2).by_group()),
     ]
     for table in tables:
-        figure, schema = viz.plot(table), schema_of(tidy(table, []))
-        is_plain = len(tidy(table, []).columns) == 1 or "token" in table.index.names
-        assert is_plain or schema.is_all_in(tidy(table, [])), table
+        figure = viz.plot(table)
         assert figure.layout.xaxis.title.text, table
         assert figure.layout.yaxis.title.text, table
-        levels, header = (list(range(axis.nlevels)) for axis in table.axes)
-        readings = [through_csv(table, index_col=levels, header=header)]
-        if len(header) == 1:
-            readings.append(through_csv(table))
-        for stored in readings:
-            assert drawn(viz.plot(stored)) == pytest.approx(drawn(figure), nan_ok=True), table
-        column = table.select_dtypes("number").iloc[:, -1]
-        for changed in (column, pd.concat([table, table]), pd.concat({"a": table, "b": table})):
+        for changed in (table.iloc[:2], pd.concat({"a": table, "b": table})):
             assert drawn(viz.plot(changed)), changed
 
 
@@ -83,14 +76,12 @@ def test_a_map_shows_the_tables_numbers_in_their_places(built):
     assert trace.z.max() == table.normalised.max()
 
 
-def test_a_selection_is_drawn_whole_and_a_standard_error_stays_with_its_column(built):
+def test_another_column_can_be_chosen_and_a_standard_error_stays_with_its_column(built):
     clean = built.episodes(24, "adjacent")
     table = circuits.patch(built.model, clean, circuits.flip_links(clean), by=None)
     assert cells(viz.plot(table.effect.unstack())).equals(cells(viz.plot(table, "effect")))
+    assert viz.plot(table).layout.title.text.startswith("Patching z")
     assert cells(viz.plot(table)).loc["L1", "H2"] == table.normalised[1, 2]
-    assert len(drawn(viz.plot(table[["effect", "normalised"]]))) == 2 * len(table)
-    with pytest.raises(tic.TicircuitsError, match="`stderr` is that of `effect`"):
-        viz.plot(table[["normalised", "stderr"]])
     best = table.nlargest(1, "effect")
     assert viz.plot(best).data[0].error_y.array is None
     assert viz.plot(best, "effect").data[0].error_y.array == pytest.approx(1.96 * best.stderr)
@@ -119,18 +110,7 @@ def test_saved_pages_work_offline_and_keep_users_text_as_text(built, tmp_path):
         assert name == "view" or "&lt;b&gt;x&lt;/b&gt;" in page
 
 
-def test_joined_tables_a_users_table_and_a_matrix(built):
-    clean = built.episodes(24, "adjacent")
-    ablated = circuits.ablate_each(built.model, clean)
-    joined = circuits.head_scores(built.model, clean).join(ablated)
-    whole = joined.drop(columns=["accuracy_low", "accuracy_high"])
-    assert drawn(viz.plot(joined)) == whole.T.stack([0, 1]).tolist()
-    assert drawn(viz.plot(joined, "accuracy")) == ablated.accuracy.tolist()
-    assert drawn(viz.plot(joined, "induction")) == joined.induction.tolist()
-    sideways = pd.concat({"a": ablated, "b": ablated}, axis=1)
-    assert sorted(drawn(viz.plot(sideways))) == sorted(2 * ablated.accuracy.tolist())
-    mine = viz.plot(pd.DataFrame({"animal": ["cat", "dog"], "weight": [4, 9]})).data[0]
-    assert (list(mine.x), list(mine.y)) == (["cat", "dog"], [4, 9])
+def test_a_circuit_of_weights_is_a_map(built):
     matrix = circuits.qk_circuit(built.model, (1, 2))
     assert np.array_equal(viz.plot(matrix).data[0].z, matrix)
 
@@ -158,15 +138,16 @@ def test_hovering_over_a_sweep_gives_the_cell_and_not_its_place():
 
 def test_a_circuits_tables():
     run = pd.DataFrame({"model": [1.0, 2.0], "circuit": [0.9, 2.1], "empty": [0.1, -0.1]})
-    figure = viz.plot(through_csv(run.rename_axis("episode")))
+    figure = viz.plot(run.rename_axis("episode"))
     points = {trace.name: (list(trace.x), list(trace.y)) for trace in figure.data if trace.name}
     assert points == {"circuit": ([1, 2], [0.9, 2.1]), "empty": ([1, 2], [0.1, -0.1])}
     columns = ["n_edges", "r2", "r2_low", "r2_high", "faithfulness", "random"]
     curve = pd.DataFrame(
         [[4, 0.5, 0.4, 0.6, 0.7, 0.1], [9, 0.9, 0.8, 1, 1.1, 0.2]], columns=columns
     )
-    assert everything(viz.plot(curve)) == set(curve.to_numpy().flat)
-    assert viz.plot(curve).layout.xaxis.type == "log"
+    figure = viz.plot(curve.set_index("n_edges"))
+    assert everything(figure) == set(curve.to_numpy().flat)
+    assert figure.layout.xaxis.type == "log"
 
 
 def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
@@ -190,6 +171,17 @@ def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
     curves = viz.plot(icl.head_history, "previous_token")
     assert shades == {trace.name: trace.line.color for trace in curves.data}
     assert len(set(shades.values())) == 16
+
+
+def test_each_panel_keeps_its_axes_legend_colour_bar_and_guide_line(icl):
+    plots = [viz.plot(np.eye(2)), viz.plot(icl.history, "train_accuracy"), viz.plot(np.eye(3))]
+    figure = viz.panels(dict(enumerate(plots)))
+    layout, maps = figure.layout, list(figure.select_traces({"type": "heatmap"}))
+    assert drawn(figure) == pytest.approx(np.concatenate(list(map(drawn, plots))), nan_ok=True)
+    assert layout.yaxis3.domain[1] < layout.yaxis.domain[0]
+    assert (layout.yaxis2.title.text, layout.shapes[0].yref) == ("Accuracy", "y2")
+    assert {trace.legend for trace in figure.select_traces(row=1, col=2)} == {"legend2"}
+    assert [each.colorbar.y for each in maps] == [layout.yaxis.domain[0], layout.yaxis3.domain[0]]
 
 
 def test_static_export_at_a_journals_width(icl, tmp_path):

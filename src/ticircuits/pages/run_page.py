@@ -76,6 +76,7 @@ def _paper_figures(run: Explanation) -> list[Figure]:
     plots = learning_panels(run.history, pairs, measures.pca)
     if not (rules.trains_on or rules.copies):
         plots |= figure5_panels(pairs, run.head_history, measures.pca)
+        plots["Accuracy for each pair"] = viz.pair_plot(pairs, "accuracy")
     caption = _learning_caption(measures)
     if effects := effect_panels(run.history):
         plots |= effects

@@ -3,7 +3,7 @@
 from ticircuits.viz.behaviour import pair_plot
 from ticircuits.viz.dispatch import plot
 from ticircuits.viz.export import save
-from ticircuits.viz.figures import figure4, figure4_panels, figure5, learning_figure
+from ticircuits.viz.figures import figure4, figure4_panels, figure5, figure5_panels, learning_figure
 from ticircuits.viz.grid import panels
 from ticircuits.viz.pages import AttentionView, attention_view
 from ticircuits.viz.sweeps import cell_pairs, figure6, grid_figure, group_plot
@@ -15,6 +15,7 @@ __all__ = [
     "figure4",
     "figure4_panels",
     "figure5",
+    "figure5_panels",
     "figure6",
     "grid_figure",
     "group_plot",

@@ -11,7 +11,6 @@ from ticircuits.config import GROUPS, SHOWN_GROUPS
 from ticircuits.errors import InputError
 from ticircuits.viz.generic import lines
 from ticircuits.viz.labels import name_points
-from ticircuits.viz.marks import Marks
 from ticircuits.viz.style import (
     GROUP_COLOURS,
     OUTLINE,
@@ -32,18 +31,15 @@ from ticircuits.viz.style import (
 
 @literal
 def loss_curve(history: pd.DataFrame) -> go.Figure:
-    figure = lines(Marks.of(history, ["loss"], "step"), "step", "Loss")
-    return figure.update_xaxes(title="Training step").update_yaxes(rangemode="tozero")
+    return lines(history, ["loss"], "step", "Loss").update_yaxes(rangemode="tozero")
 
 
 @literal
 def accuracy_curves(history: pd.DataFrame) -> go.Figure:
     """Training accuracy, and accuracy on held-out episodes by group."""
     table = history.rename(columns={"train_accuracy": "training"})
-    marks = Marks.of(table, [name for name in (*GROUPS, "training") if name in table], "step")
-    marks.colours["training"] = "#000000"
-    figure = lines(marks, "step", "Accuracy").update_xaxes(title="Training step")
-    figure.update_traces(line_dash="dot", selector={"name": "training"})
+    figure = lines(table, [*table.filter(GROUPS), "training"], "step", "Accuracy")
+    figure.update_traces(line_color="black", line_dash="dot", selector={"name": "training"})
     guide_line(figure, 0.5)
     return figure.update_yaxes(range=[-0.02, 1.03])
 

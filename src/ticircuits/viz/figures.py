@@ -1,5 +1,7 @@
 """The paper's figures, from tables. Panels keep its letters; its schematics are left out."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -9,7 +11,6 @@ from ticircuits.viz.behaviour import accuracy_curves, loss_curve, pair_plot, pca
 from ticircuits.viz.generic import lines
 from ticircuits.viz.grid import panels
 from ticircuits.viz.heads import ablation_scatter, attention_plot, index_scatter, score_curves
-from ticircuits.viz.marks import Marks
 from ticircuits.viz.style import guide_line
 
 Panels = dict[str, go.Figure]
@@ -38,18 +39,9 @@ def effect_panels(history: pd.DataFrame) -> Panels:
     table = history.filter(list(columns)).rename(columns=columns)
     if not (recorded := [words for words in names.values() if words in table]):
         return {}
-    figure = lines(Marks.of(table, recorded, "step"), "step", "Effect on the margin")
-    guide_line(figure.update_xaxes(title="Training step"), 0)
+    figure = lines(table, recorded, "step", "Effect on the margin")
+    guide_line(figure, 0)
     return {"Effects through training": figure}
-
-
-def figure5_panels(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) -> Panels:
-    return {
-        _MARGINS: pair_plot(pairs),
-        **_induction_panel(head_history),
-        _COMPONENTS: pca_plot(pca),
-        "Accuracy for each pair": pair_plot(pairs, "accuracy"),
-    }
 
 
 def _induction_panel(head_history: pd.DataFrame) -> Panels:
@@ -149,23 +141,49 @@ def figure4(
 
 
 @checked
-def figure5(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) -> go.Figure:
-    """Figure 5: transitive inference after regression, with accuracy as an extra panel.
+def figure5_panels(
+    pairs: pd.DataFrame,
+    head_history: pd.DataFrame,
+    pca: pd.DataFrame,
+    references: Mapping[str, pd.DataFrame] | None = None,
+) -> dict[str, go.Figure]:
+    """The panels of Figure 5, transitive inference after regression, to arrange with `panels`.
 
     Args:
         pairs: From `Evaluation.by_pair(ordered=False)`.
-        head_history: A run's `head_history`, which also tells the title how deep the model is.
+        head_history: A run's `head_history`.
+        pca: From `circuits.pca`.
+        references: More tables like `pairs` by name, to draw beside it.
+
+    Returns:
+        The plots by title.
+
+    Examples:
+        >>> pairs, pca = tic.evaluate(run, 8).by_pair(False), circuits.pca(run.model, episodes)
+        >>> len(viz.figure5_panels(pairs, run.head_history, pca))
+        3
+    """
+    return {
+        _MARGINS: pair_plot(pairs, references=references),
+        **_induction_panel(head_history),
+        _COMPONENTS: pca_plot(pca),
+    }
+
+
+@checked
+def figure5(pairs: pd.DataFrame, head_history: pd.DataFrame, pca: pd.DataFrame) -> go.Figure:
+    """Figure 5 for one model.
+
+    Args:
+        pairs: From `Evaluation.by_pair(ordered=False)`.
+        head_history: A run's `head_history`.
         pca: From `circuits.pca`.
 
     Returns:
-        A plotly figure of four panels.
+        A plotly figure of three panels.
 
     Examples:
         >>> pairs, pca = tic.evaluate(run, 8).by_pair(False), circuits.pca(run.model, episodes)
         >>> figure = viz.figure5(pairs, run.head_history, pca)
     """
-    plots = figure5_panels(pairs, head_history, pca)
-    n_layers, n_heads = (head_history.index.unique(level).size for level in ("layer", "head"))
-    heads = "one head" if n_heads == 1 else f"{n_heads} heads"
-    title = f"{n_layers} layers of {heads} (the paper's text has 2 layers of 8)"
-    return panels(plots, letters="BCDE", title=title)
+    return panels(figure5_panels(pairs, head_history, pca), letters="BCD")

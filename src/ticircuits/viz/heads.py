@@ -1,18 +1,14 @@
 """Plots about heads: maps of layer by head, attention, scores over training, and ablations."""
 
-import re
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.circuits.nodes import MLP, Head
 from ticircuits.errors import InputError
-from ticircuits.viz.generic import colour_scale, heatmap, lines
+from ticircuits.viz.generic import colour_scale, lines
 from ticircuits.viz.labels import name_points
-from ticircuits.viz.marks import REPEAT, Marks, distinct
-from ticircuits.viz.schemas import is_number, tidy
+from ticircuits.viz.marks import distinct, names_of
 from ticircuits.viz.style import (
     OUTLINE,
     add_key,
@@ -29,7 +25,6 @@ from ticircuits.viz.style import (
 )
 
 _NOTABLE_MIRROR = 0.3
-_ENDS = ("embed", "output", "bias")
 _MOST_ATTENTION = 1_000_000
 _FROM_TO = "%{y} → %{x}: %{z:.3g}<extra></extra>"
 _SYMBOLS = ("circle", "square", "triangle-up", "cross", "star")
@@ -41,36 +36,21 @@ def is_grid_of_heads(table: pd.DataFrame) -> bool:
         return False
     parts = table.index.to_frame(index=False)[["layer", "head"]].drop_duplicates()
     heads = parts[parts["head"].astype(str).str.isdigit()]
-    is_full = 2 * len(heads) >= heads.layer.nunique() * heads["head"].nunique() > 1
-    return is_full and is_number(parts.layer) and parts.layer.is_monotonic_increasing
+    is_full = len(heads) == heads.layer.nunique() * heads["head"].nunique() > 1
+    return is_full and parts.layer.is_monotonic_increasing
 
 
-def head_map(table: pd.DataFrame, measures: list[str], title: str) -> go.Figure:
-    """A row for each layer. The embedding and the output, which are in none, get their own."""
-    marks = Marks.of(table, measures)
-    parts = list(zip(*map(table.index.get_level_values, ("layer", "head")), strict=True))
-    rows = [head if head in _ENDS else f"L{layer}" for layer, head in parts]
-    names = {"mlp": "MLP", **dict.fromkeys(_ENDS, "none")}
-    columns = [
-        f"H{head}" if str(head).isdigit() else names.get(head, str(head)) for _, head in parts
-    ]
-    keys = marks.keys.drop(columns="head")
-    keys = keys.assign(layer=rows * len(measures), head=columns * len(measures))
-    order = sorted(set(columns), key=lambda name: (not name[1:].isdigit(), len(name), name))
-    return heatmap(replace(marks, keys=keys), ["head"], title, order)
+def contribution_boxes(table: pd.DataFrame) -> go.Figure:
+    figure = canvas("Part", "Contribution to the output")
+    parts = names_of(table.columns) * len(table)
+    return figure.add_box(
+        x=parts, y=table.to_numpy().ravel(), boxpoints="outliers", showlegend=False
+    )
 
 
-def attention_in(result: pd.DataFrame | pd.Series) -> pd.DataFrame | None:
+def is_attention(table: pd.DataFrame) -> bool:
     """A table from `circuits.attention` is known by its columns, which are its rows' tokens."""
-    if isinstance(result, pd.Series):
-        return None
-    table = result
-    if "token" in (columns := list(table)[:6]) and table.index.names == [None]:
-        table = table.set_index(columns[: columns.index("token") + 1])
-    if table.index.names[-1] != "token" or not all(map(is_number, table.dtypes)):
-        return None
-    tokens = set(map(str, table.index.get_level_values("token")))
-    return table if tokens <= set(map(str, table.columns)) else None
+    return table.index.names[-1] == "token" and set(table.index.unique("token")) <= set(table)
 
 
 def _side_by_side(patterns: dict[tuple[int, int], np.ndarray], tokens: list[str]) -> go.Figure:
@@ -94,20 +74,16 @@ def attention_map(table: pd.DataFrame) -> go.Figure:
     if table.size > _MOST_ATTENTION:
         raise InputError("That is too much attention for one plot. Select some heads' rows.")
     rows = list(map(str, table.index.get_level_values("token")))
-    columns = list(map(str, table.columns))
-    # read_csv numbers a repeated name, as in "+1.1".
-    plain = [re.sub(r"\.\d+$", "", name) for name in columns]
-    tokens = [name if name in rows else bare for name, bare in zip(columns, plain, strict=True)]
+    tokens = list(map(str, table.columns))
     if table.index.names == ["layer", "head", "token"]:
         patterns = {head: part.to_numpy() for head, part in table.groupby(level=["layer", "head"])}
         if len(patterns) > 1 and rows == tokens * len(patterns):
             figure = _side_by_side(patterns, list(map(words, tokens)))
             return figure.update_traces(hovertemplate=_FROM_TO).update_yaxes(autorange="reversed")
-    names = [words(token) for token in rows]
-    if table.index.nlevels > 1 and table.index.droplevel("token").nunique() > 1:
-        owners = Marks.of(tidy(table.droplevel("token").iloc[:, 0].rename(None), []), ["value"])
-        owned = owners.names(owners.besides([REPEAT]))
-        names = [f"{owner} {name}" for owner, name in zip(owned, names, strict=True)]
+    is_one_head = (
+        len(table) <= len(tokens) and len(set(names_of(table.index, ["layer", "head"]))) == 1
+    )
+    names = names_of(table.index, ["token"] if is_one_head else None)
     figure, z = canvas("Token attended to", "Attending token"), table.to_numpy(float)
     places = {"x": distinct(map(words, tokens)), "y": distinct(names)}
     figure.add_heatmap(z=z, hovertemplate=_FROM_TO, **places, **colour_scale(z, "Attention"))
@@ -120,9 +96,9 @@ def attention_map(table: pd.DataFrame) -> go.Figure:
 @literal
 def attention_plot(table: pd.DataFrame) -> go.Figure:
     """The first head of a table from `circuits.attention`."""
-    if (patterns := attention_in(table)) is None:
+    if not is_attention(table):
         raise InputError("This plot needs a table from `circuits.attention`.")
-    return attention_map(patterns.iloc[: len(patterns.columns)])
+    return attention_map(table.iloc[: len(table.columns)])
 
 
 @literal
@@ -131,8 +107,7 @@ def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Fig
 
     Beside induction, a dotted line shows the mirror score of each head that has a notable one.
     """
-    marks = Marks.of(head_history, [score], "step")
-    figure = lines(marks, "step", f"{title_of(score)} score").update_xaxes(title="Training step")
+    figure = lines(head_history, [score], "step", f"{title_of(score)} score")
     is_deep = head_history.index.get_level_values("layer").max() > 0
     for number, (head, rows) in enumerate(head_history.groupby(["layer", "head"])):
         name = str(Head(*head))

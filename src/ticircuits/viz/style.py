@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from ticircuits.errors import InputError
+
 # Okabe and Ito's palette, which survives colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#882255")
 GROUP_COLOURS = {
@@ -46,6 +48,7 @@ TEMPLATE = go.layout.Template(
     },
     data={"bar": [{"error_y": {"color": "#111"}, "marker": {"opacity": 0.8}}]},
 )
+SHEET = {"template": TEMPLATE, "width": 680, "height": 440}
 PANELS_WIDTH = 1120
 OUTLINE = {"width": 0.7, "color": "#444"}
 
@@ -111,7 +114,7 @@ def head_colour(layer: int, head: int) -> str:
 
 def canvas(x_title: str, y_title: str, title: str = "") -> go.Figure:
     titles = {"xaxis": {"title": x_title}, "yaxis": {"title": y_title}, "title": title}
-    return go.Figure(layout={"template": TEMPLATE, "width": 680, "height": 440, **titles})
+    return go.Figure(layout=SHEET | titles)
 
 
 def name_every_column(figure: go.Figure, count: int) -> go.Figure:
@@ -147,11 +150,25 @@ def interval_columns(table: pd.DataFrame, column: str) -> list[str]:
     return next((ends for ends in spellings if set(ends) <= set(table)), [])
 
 
+def require_no_infinity(values: np.ndarray | pd.Series) -> None:
+    if np.isinf(values).any():
+        raise InputError("An infinite number cannot be drawn. Replace it, with NaN for a gap.")
+
+
 def estimates(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    """A column as `value`, with a `low` and `high` that are NaN if it has no interval."""
-    names = ["value", "low", "high"]
-    found = table[[column, *interval_columns(table, column)]].astype(float)
-    return found.set_axis(names[: found.shape[1]], axis=1).reindex(columns=names)
+    """A column as `value`, with a `low` and `high` that are NaN if it has no interval.
+
+    Ends that miss their value in any row, as in the difference of two tables, are no interval.
+    """
+    value = table[column].astype(float)
+    require_no_infinity(value)
+    found = value.to_frame("value").assign(low=np.nan, high=np.nan)
+    if ends := interval_columns(table, column):
+        low, high = table[ends].to_numpy(float).T
+        rounding = 1e-6 * value.abs().max()
+        if not ((low > value + rounding) | (high < value - rounding)).any():
+            return found.assign(low=np.minimum(low, value), high=np.maximum(high, value))
+    return found
 
 
 def error_bars(value: pd.Series, low: pd.Series, high: pd.Series) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from ticircuits.viz.grid import panels
 from ticircuits.viz.style import (
     GROUP_COLOURS,
     canvas,
+    estimates,
     guide_line,
     literal,
     title_of,
@@ -134,7 +135,9 @@ def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy"
             x=[
                 values.index(value) + 0.12 * (number - (len(groups) - 1) / 2) for value in part[key]
             ],
-            **with_intervals([f"{words(group)}, {cell}" for cell in part.cell], part),
+            **with_intervals(
+                [f"{words(group)}, {cell}" for cell in part.cell], estimates(part, "value")
+            ),
             name=words(group),
             mode="markers",
             marker={"color": GROUP_COLOURS[group], "size": 9},
