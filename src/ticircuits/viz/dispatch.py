@@ -12,7 +12,7 @@ from ticircuits.circuits import Circuit
 from ticircuits.errors import InputError, require_choice
 from ticircuits.viz.diagram import circuit_diagram
 from ticircuits.viz.express import labelled_matrix, matrix_plot, points
-from ticircuits.viz.generic import bars, heatmap, lines
+from ticircuits.viz.generic import bars, heatmap, lines, require_no_infinity
 from ticircuits.viz.heads import (
     attention_map,
     contribution_boxes,
@@ -94,6 +94,7 @@ def _table_plot(table: pd.DataFrame, x: str | None, chosen: list[str]) -> go.Fig
         schema = schema_of(table)
     for name in schema.shown if schema and not chosen else chosen:
         require_choice("column of numbers", name, table.select_dtypes("number").columns)
+        require_no_infinity(table[name].to_numpy(float))
     if schema:
         return _ours(table, schema, chosen)
     if x is None or not chosen:

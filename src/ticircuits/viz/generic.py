@@ -19,7 +19,6 @@ from ticircuits.viz.style import (
     head_colour,
     hover,
     name_every_column,
-    require_no_infinity,
     title_of,
     with_intervals,
 )
@@ -95,6 +94,11 @@ def lines(table: pd.DataFrame, columns: list[str], along: str, title: str) -> go
     if along == "layer":
         figure.update_xaxes(dtick=1)
     return figure.add_traces(bands).update_layout(legend_tracegroupgap=0)
+
+
+def require_no_infinity(values: np.ndarray) -> None:
+    if np.isinf(values).any():
+        raise InputError("An infinite number cannot be drawn. Replace it, with NaN for a gap.")
 
 
 def colour_scale(values: np.ndarray, title: str) -> dict:

@@ -80,10 +80,8 @@ def attention_map(table: pd.DataFrame) -> go.Figure:
         if len(patterns) > 1 and rows == tokens * len(patterns):
             figure = _side_by_side(patterns, list(map(words, tokens)))
             return figure.update_traces(hovertemplate=_FROM_TO).update_yaxes(autorange="reversed")
-    is_one_head = (
-        len(table) <= len(tokens) and len(set(names_of(table.index, ["layer", "head"]))) == 1
-    )
-    names = names_of(table.index, ["token"] if is_one_head else None)
+    owners = set(names_of(table.index, table.index.names[:-1]))
+    names = names_of(table.index, ["token"] if len(owners) == 1 else None)
     figure, z = canvas("Token attended to", "Attending token"), table.to_numpy(float)
     places = {"x": distinct(map(words, tokens)), "y": distinct(names)}
     figure.add_heatmap(z=z, hovertemplate=_FROM_TO, **places, **colour_scale(z, "Attention"))

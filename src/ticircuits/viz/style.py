@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.errors import InputError
-
 # Okabe and Ito's palette, which survives colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#882255")
 GROUP_COLOURS = {
@@ -150,18 +148,12 @@ def interval_columns(table: pd.DataFrame, column: str) -> list[str]:
     return next((ends for ends in spellings if set(ends) <= set(table)), [])
 
 
-def require_no_infinity(values: np.ndarray | pd.Series) -> None:
-    if np.isinf(values).any():
-        raise InputError("An infinite number cannot be drawn. Replace it, with NaN for a gap.")
-
-
 def estimates(table: pd.DataFrame, column: str) -> pd.DataFrame:
     """A column as `value`, with a `low` and `high` that are NaN if it has no interval.
 
     Ends that miss their value in any row, as in the difference of two tables, are no interval.
     """
     value = table[column].astype(float)
-    require_no_infinity(value)
     found = value.to_frame("value").assign(low=np.nan, high=np.nan)
     if ends := interval_columns(table, column):
         low, high = table[ends].to_numpy(float).T
