@@ -133,7 +133,7 @@ def plot(
         'Loss'
         >>> scores = circuits.head_scores(model, episodes)
         >>> viz.plot(scores, x="previous_token", y="induction").layout.xaxis.title.text
-        'Previous token'
+        'previous_token'
     """
     if column is not None and y is not None:
         raise InputError("Give `column` or `y`, not both.")
