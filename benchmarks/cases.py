@@ -154,6 +154,30 @@ for name in (
     on_value(name, "episodes", lambda scale: contrast(200 * scale)[1:2])
 for name in ("margin", "accuracy", "output"):
     on_value(name, "episodes", scored)
+
+
+def with_classes(n):
+    return contrast(n, tic.load("classification"))[:2]
+
+
+def probabilities(scale):
+    model, episodes = with_classes(200 * scale)
+    return circuits.forward(model, episodes)[0].detach(), episodes
+
+
+def through_the_door(scale):
+    def encode(examples, labels, queries):
+        marks = torch.nn.functional.pad(3 * labels[..., None], (0, 63))
+        return torch.cat([torch.stack([examples, marks], 2).flatten(1, 2), queries[:, None]], 1)
+
+    return lambda: tic.evaluate(
+        tic.learner(icl().model, encode, items=icl().items.held_out), 50 * scale
+    )
+
+
+add("learner, evaluated", "contexts", through_the_door)
+on_value("kl_from", "episodes", lambda scale: with_classes(200 * scale))
+on_value("probability_difference", "episodes", probabilities)
 on_value("break_link", "episodes", lambda scale: contrast(200 * scale)[1:2], link="CD")
 on_value("similarity", "episodes", lambda scale: [{"own": own_episodes(400 * scale)}])
 on_value("make_circuit", "heads", lambda s: (untrained(n_heads=3 * s).model, every_edge(3 * s)))

@@ -137,6 +137,19 @@ def task_cases(draw):
     return run.model, clean, corrupt(clean)
 
 
+@st.composite
+def learner_cases(draw):
+    def encode(examples, labels, queries):
+        context = torch.cat([examples, (labels[..., None] > 0) + 18], dim=2)
+        return torch.cat([context.flatten(1), queries], dim=1)
+
+    model = stock(**draw(st.sampled_from(COVERED)), n_ctx=14)
+    items, parts = torch.arange(12)[:, None], ("pair", "pair", "label")
+    mine = tic.learner(model, encode, items=items, parts=parts, answers=(19, 18))
+    clean = mine.episodes(6, "adjacent", seed=draw(seeds), n_items=3)
+    return model, clean, circuits.flip_links(clean)
+
+
 def hook_plans(points=POINTS, functions=TOKENWISE + OTHERS, declared=(False, True)):
     """Each is a layer, a point, a function, and whether it is declared."""
     parts = map(st.sampled_from, (range(3), points, functions, declared))

@@ -100,7 +100,7 @@ def test_a_run_is_trained_resumed_loaded_and_evaluated(gpu, name, tmp_path, monk
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", -1)
     with pytest.raises(KeyboardInterrupt):
         quick(name, device="cuda", out=tmp_path, record=interrupt)
-    quick(name, device="cuda", out=tmp_path, record=lambda run: 0)
+    quick(name, device="cuda", out=tmp_path, record=lambda run: 0, resume=True)
     assert gpu.n_graphs >= 2
     run = tic.load(tmp_path, device="cuda")
     assert run.at_step(3).model(run.episodes(2).tokens).is_cuda
@@ -159,6 +159,9 @@ def look(tour, model, clean):
     outputs, _ = tour.forward(model, clean, {("z", 0): lambda z: z / 2}, keep=[("pattern", 1)])
     for metric in (tour.accuracy, tour.margin, tour.output):
         metric(outputs, clean.to(outputs.device))
+    if clean.foils is not None:
+        tour.measure(model, clean, tour.kl_from(model, clean))
+        tour.probability_difference(outputs, clean)
     tour.measure(model, clean)
     tour.per_episode(model, clean)
     tour.activations(model, clean, "z", 1)
@@ -266,7 +269,8 @@ def test_every_analysis_of_our_model(gpu, name, route, episodes_on, tmp_path):
         with run.model.hooks([tour.clamp_to_previous_token(0, 0)]):
             tour.measure(run.model, clean)
     functions = {name for name in circuits.__all__ if inspect.isfunction(getattr(circuits, name))}
-    assert tour.visited == functions
+    need_classes = {"kl_from", "probability_difference"} if name == "icl" else set()
+    assert tour.visited == functions - need_classes
 
 
 def test_a_metric_takes_the_outputs_of_forward_with_episodes_on_the_cpu(gpu):

@@ -1,5 +1,6 @@
 """The docs' code, the examples and the notebook all run. Their training is cut short."""
 
+import os
 import re
 import runpy
 import shlex
@@ -126,13 +127,25 @@ def test_every_number_is_that_of_the_row_that_it_names(page):
 
 @pytest.mark.parametrize(
     "script",
-    [p for p in sorted(ROOT.glob("examples/*.py")) if "gpt2" not in p.name],
+    [p for p in sorted(ROOT.glob("examples/*.py")) if not re.match("gpt2|authors", p.name)],
     ids=lambda p: p.name,
 )
 def test_examples(script, short_training, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+def authors_clone():
+    if not (clone := os.environ.get("TICIRCUITS_AUTHORS")):
+        pytest.skip("set TICIRCUITS_AUTHORS to a clone of the authors' repository")
+    return clone
+
+
+def test_the_authors_figures(monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.argv", ["", authors_clone(), "--seed", "0", "--out", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples/authors_weights.py"), run_name="__main__")
+    assert len(list(tmp_path.glob("*.html"))) == 2
 
 
 def made_up_subjects(folder):
@@ -171,6 +184,8 @@ def test_studies_regenerate_the_published_cells(name, short_training, monkeypatc
     monkeypatch.setattr(viz, "save", lambda figure, path, **_: saved.append(figure))
     monkeypatch.syspath_prepend(ROOT / "examples/studies")
     options = ["--runs", str(tmp_path), "--results", str(tmp_path), "--seeds", "1"]
+    if name == "authors":
+        options += ["--clone", authors_clone(), "--seeds", "5"]
     monkeypatch.setattr(
         "sys.argv", [name, *options, *made_up_subjects(tmp_path) * (name == "subjects")]
     )

@@ -3,6 +3,8 @@ from . import viz as viz
 from .behaviour import reference as reference
 from .behaviour.evaluation import Evaluation as Evaluation
 from .behaviour.evaluation import evaluate as evaluate
+from .behaviour.own_model import Learner as Learner
+from .behaviour.own_model import learner as learner
 from .config import PRESETS as PRESETS
 from .config import Config as Config
 from .config import preset as preset

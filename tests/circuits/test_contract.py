@@ -140,7 +140,7 @@ def test_equal_tokens_that_are_padded_otherwise_share_no_opening(model, pair):
 def test_patching(model, pair, site):
     clean, corrupt = pair
     is_beside = site == "resid_mid" and model.cfg.parallel_attn_mlp
-    if is_beside or (site in ("resid_mid", "mlp_out") and model.cfg.attn_only):
+    if is_beside or (site in ("resid_mid", "post", "mlp_out") and model.cfg.attn_only):
         with pytest.raises(tic.InputError, match="MLPs"):
             circuits.patch(model, clean, corrupt, site)
         return
@@ -155,7 +155,7 @@ def test_patching(model, pair, site):
                 values[at] = theirs[at]
             return values
 
-        name = f"blocks.{layer}.{'attn.' if head else ''}hook_{site}"
+        name = f"blocks.{layer}.{'attn.' if head else 'mlp.' * (site == 'post')}hook_{site}"
         changes = margins(split, corrupt, [(name, hook)]) - before
         assert row.effect == pytest.approx(changes.mean().item(), abs=1e-8)
         assert row.stderr == pytest.approx(changes.std().item() / N**0.5, abs=1e-7)

@@ -75,6 +75,9 @@ def analyses(site, method, seed):
         "patch": lambda m, a, b: circuits.patch(m, a, b, site, "role", direction, margin).effect,
         "by_position": lambda m, a, b: circuits.patch(m, a, b, site, "position").effect,
         "activations": lambda m, a, b: circuits.site_vectors(m, a, site, 0, "other").sum(0),
+        "kl": lambda m, a, b: circuits.patch(m, a, b, site, metric=circuits.kl_from(m, a)).effect,
+        "probability": lambda m, a, b: circuits.ablate_each(m, a, method, "probability_difference"),
+        "logit_lens": lambda m, a, b: circuits.running_answers(m, a).margin.groupby("layer").mean(),
         "together": lambda m, a, b: circuits.patch_together(m, a, b, site, roles=["other"]).effect,
         "attribution_patch": lambda m, a, b: circuits.attribution_patch(m, a, b, site).effect,
         "patch_paths": lambda m, a, b: circuits.patch_paths(m, a, b).effect,
@@ -109,7 +112,7 @@ def assert_same(first, second, tolerance=1e-5):
         np.testing.assert_allclose(first, second, rtol=tolerance, atol=tolerance)
 
 
-any_case = cases.stock_cases() | cases.task_cases()
+any_case = cases.stock_cases() | cases.task_cases() | cases.learner_cases()
 
 
 @share_of_examples(1)

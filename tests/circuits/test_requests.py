@@ -9,7 +9,7 @@ from random_cases import padded, text_pair
 from tiny_language import save_language_model
 
 import ticircuits as tic
-from ticircuits import circuits
+from ticircuits import circuits, viz
 from ticircuits.circuits.subject import plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::ticircuits.circuits.NoGapWarning")
@@ -142,6 +142,64 @@ def test_an_undeclared_hook_sees_all_the_episodes_in_order(small_chunks):
     assert all(any(torch.equal(each, whole) for whole in embedded) for each in seen)
     with pytest.raises(tic.InputError, match="not declared"):
         circuits.find_circuit(model, clean)
+
+
+@torch.no_grad()
+def test_our_divergence_knows_an_episode_by_its_tokens(small_chunks):
+    model, (clean, fresh) = stock(), even_pair(12)
+    kl = circuits.kl_from(model, clean, fresh)
+    by_hand = kl_from(model, fresh)
+    with circuits.ablate(model, [(1, 0)]):
+        expected = circuits.per_episode(model, fresh, by_hand)
+        assert torch.allclose(circuits.per_episode(model, fresh[5:], kl), expected[5:])
+    assert expected.min() > 1e-4
+    with pytest.raises(tic.InputError, match="was not given"):
+        circuits.measure(model, even_pair(2, seed=1)[0], kl)
+
+
+@torch.no_grad()
+def test_the_probability_difference_sums_each_set(built):
+    model, tokens = stock(), even_pair(3)[0].tokens
+    episodes = tic.Episodes(tokens, [[1, 2, 3]] * 3, foils=[[4, 5, -1]] * 3)
+    shares = model(tokens)[:, -1].softmax(dim=1)
+    ours = circuits.per_episode(model, episodes, "probability_difference")
+    assert torch.allclose(ours, shares[:, 1:4].sum(dim=1) - shares[:, 4:6].sum(dim=1))
+    with pytest.raises(tic.InputError, match="needs classes"):
+        circuits.measure(built.model, built.episodes(2), circuits.probability_difference)
+
+
+@torch.no_grad()
+def test_the_logit_lens_of_a_few_prompts(lm):
+    episodes = from_text(lm)
+    table = circuits.running_answers(lm.model, episodes, top=2)
+    assert list(table) == ["margin", "readout", "top"]
+    resid = episodes.at_answer(lm.model.run_with_cache(PROMPTS)[1]["resid_post", 0])
+    logits = lm.model.unembed(lm.model.ln_final(resid[:, None]))[:, 0]
+    margins = circuits.margin(logits, episodes)
+    assert np.allclose(table.margin[:, 0], margins, atol=1e-4)
+    assert table.top[1, 0] == tuple(lm.model.to_str_tokens(logits[1].topk(2).indices))
+    assert viz.plot(table).data[0].y[0] == pytest.approx(margins.mean().item(), abs=1e-4)
+
+
+def test_a_map_by_position_names_the_tokens_that_the_prompts_share(lm):
+    def prompts(*texts):
+        return tic.Episodes.from_text(lm, texts, [" bag", " bed"], " bird")
+
+    clean = prompts(" boat book box", " boat bell box")
+    corrupt = prompts(" boat bed box", " boat ball box")
+    figure = viz.plot(circuits.patch(lm.model, clean, corrupt, "resid_pre", "position"))
+    names = ["0 '&lt;s&gt;'", "1 ' boat'", "2", "3 ' box'"]
+    assert list(figure.data[0].x) == names
+
+
+def test_neurons_are_read_and_edited():
+    model, episodes = stock(attn_only=False, act_fn="relu", d_mlp=6), even_pair(3)[0]
+    neurons = model.run_with_cache(episodes.tokens)[1]["post", 0]
+    assert torch.allclose(circuits.activations(model, episodes, "post", 0), neurons)
+    edits = {("post", 0): lambda values: values.index_fill(2, torch.tensor([4]), 0)}
+    outputs, _ = circuits.forward(model, episodes, edits)
+    model.blocks[0].mlp.W_out.data[4] = 0
+    assert torch.allclose(outputs, model(episodes.tokens)[:, -1])
 
 
 # Baselines

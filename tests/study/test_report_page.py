@@ -41,7 +41,7 @@ def lm(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def with_mlps():
-    return quick(mlp=True, n_heads=4, n_items=4, lr=0.05)
+    return quick(mlp=True, n_heads=4, n_items=4)
 
 
 @pytest.fixture(scope="module")

@@ -104,9 +104,18 @@ def test_fine_tuning_applies_a_hook_once():
     start = quick(hooks=scaling(0.5))
     inherited = tic.train("icl", start=start, **SHORT)
     assert same_weights(tic.train("icl", start=start, hooks=scaling(0.5), **SHORT), inherited)
-    with pytest.raises(tic.InputError, match="another hook"):
+    with pytest.raises(tic.InputError, match="keeps its own hook"):
         tic.train("icl", start=start, hooks=scaling(0.3), **SHORT)
     assert len(tic.train("icl", start=start, hooks=[*start.hooks, *scaling(2)], **SHORT).hooks) == 2
+
+
+def test_a_random_hook_is_not_replaced_unseen(tmp_path):
+    start, other = quick(hooks=dropout(0.5), out=tmp_path), [(Z, lambda z, hook: z * 0)]
+    with pytest.raises(tic.RunFolderError, match="other hooks"):
+        tic.load(tmp_path, hooks=other)
+    for hooks in (other, dropout(0.9)):
+        with pytest.raises(tic.InputError, match="keeps its own hook"):
+            tic.train("icl", start=start, hooks=hooks, **SHORT)
 
 
 @pytest.mark.parametrize("name", ["items", "sampler", "hooks", "start"])
@@ -156,6 +165,16 @@ def test_a_sweep_of_a_users_sampler_grows_only_with_resume(tmp_path):
     with pytest.raises(tic.RunFolderError, match="resume=True"):
         sweep(tmp_path, "icl", sampler=sampler, seeds=[1])
     assert sweep(tmp_path, "icl", sampler=sampler, seeds=[1], resume=True).table.seeds.max() == 2
+
+
+def test_a_seed_fixes_a_sweeps_numbers_under_a_random_hook(tmp_path):
+    first, second = (sweep(tmp_path / name, hooks=dropout(0.5)).table for name in "ab")
+    assert first.equals(second)
+
+
+def test_a_sweep_gives_the_share_of_a_group_that_was_trained(tmp_path):
+    result = sweep(tmp_path, n_items=5, block_steps=2)
+    assert result.select("trained").adjacent.item() == 0.25
 
 
 def test_a_failed_run_is_warned_of_and_a_grid_value_that_never_trained_can_go(tmp_path):

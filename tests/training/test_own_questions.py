@@ -45,7 +45,8 @@ def test_a_sweeps_own_measure_is_taken_anew_without_training(tmp_path):
     runs = [tic.load(path) for path in tmp_path.glob("runs/icl/seed_*")]
     assert first.value.item() == pytest.approx(np.mean([size(run).item() for run in runs]))
     both = tic.sweep("icl", measure=lambda run: {"tiny": 3e-22}, **options).select("own")
-    assert both.to_dict("list") == {"value": [first.value.item()], "tiny": [3e-22]}
+    assert both.to_dict("list") == {"tiny": [3e-22]}
+    tic.sweep("icl", measure=size, **options)
     # Seed 0 fails, and its number from the first measure must not be pooled with the new one's.
     with pytest.raises(tic.InputError, match=r"failed on icl/0\. ZeroDivisionError"):
         tic.sweep("icl", measure=lambda run: 1 / run.config.seed, **options)

@@ -97,3 +97,13 @@ CONDITIONS = st.recursive(
 def test_on_numbers_it_agrees_with_pandas(condition):
     condition = f"({condition}) or n == 0"
     assert picked(condition) == "".join(map(str, ROWS.query(condition).n))
+
+
+@pytest.mark.parametrize(
+    ("cell", "where", "message"),
+    [("none", "drug.notna()", "may be a name"), ("#REF!", "drug == 'lsd'", "error of the spread")],
+)
+def test_an_unclear_cell_is_not_dropped_by_a_condition(cell, where, message):
+    rows = pd.DataFrame({"a": [1, 2], "b": [2, 3], "ok": 1, "drug": ["lsd", cell]})
+    with pytest.raises(tic.InputError, match=message):
+        tic.read_trials(rows, first="a", second="b", correct="ok", where=where)

@@ -26,8 +26,8 @@ _CONTEXTS_A_DRAW, _QUERIES_A_PASS, _CONTEXTS_FOR_A_PREDICTOR = 256, 64, 128
 
 
 @runtime_checkable
-class Learner(Protocol):
-    """What can be evaluated: a `Run` or a `LanguageModel`."""
+class AnyLearner(Protocol):
+    """What can be evaluated: a `Run`, or a `Learner` such as a language model."""
 
     @property
     def source(self) -> str: ...
@@ -164,7 +164,7 @@ def _answered(predictor: Predictor, batch: PairBatch) -> Float[Tensor, "context 
 @checked
 @torch.no_grad()
 def evaluate(
-    run: Learner,
+    run: AnyLearner,
     contexts: int | None = None,
     *,
     seed: int = 0,
@@ -179,8 +179,9 @@ def evaluate(
     Hooks on `run.model`, such as those of `circuits.ablate`, apply.
 
     Args:
-        run: What `train`, `load` or `language_model` returned.
-        contexts: The unit of the intervals. By default 1,024, or 24 for a language model.
+        run: What `train`, `load`, `learner` or `language_model` returned.
+        contexts: The unit of the intervals. By default 1,024 for a run, 256 for a model of
+            your own, and 24 for a language model.
         seed: Another seed gives other contexts.
         source: Where the answer lies, as in `Run.episodes`.
         predictor: Answers in the model's place; see `reference`. It learns from the context, so
@@ -226,6 +227,6 @@ def evaluate(
     return Evaluation(world.task, outputs, torch.cat(answers).numpy(), trained)
 
 
-def shown_source(run: Learner) -> str:
+def shown_source(run: AnyLearner) -> str:
     """The source that shows, in the context, what the run's answers rest on."""
     return "agree" if run.source == "weights" else "context"

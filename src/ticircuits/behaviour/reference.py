@@ -159,12 +159,14 @@ def by_layer(run: Run, count: int = 840, through: str = "lens", seed: int = 0) -
         each layer's accuracy on inner pairs.
 
     Examples:
-        >>> tic.reference.by_layer(run, 84).r2[1].index[-1]
+        >>> tic.reference.by_layer(run, 84, "readout").r2[1].index[-1]
         'newton_12'
     """
     require_choice("value of through", through, ("lens", "readout"))
     if run.source != "context":
         raise InputError("These learners read the context, and this run answers from its weights.")
+    if through == "lens" and count < (fewest := 2 * run.config.d_model):
+        raise InputError(f"A lens for this model needs a count of {fewest} or more.")
     episodes = run.episodes(count, seed=seed)
     answers = circuits.running_answers(run.model, episodes)[through].unstack("layer")
     rows, inner = {}, []

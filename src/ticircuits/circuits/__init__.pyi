@@ -45,6 +45,7 @@ from .looking.weights import residual_blocks as residual_blocks
 from .metrics import accuracy as accuracy
 from .metrics import margin as margin
 from .metrics import output as output
+from .metrics import probability_difference as probability_difference
 from .nodes import MLP as MLP
 from .nodes import Head as Head
 from .representations.causal import interchange as interchange
@@ -58,6 +59,7 @@ from .representations.layers import running_answers as running_answers
 from .representations.layers import similarity as similarity
 from .running import activations as activations
 from .running import forward as forward
+from .running import kl_from as kl_from
 from .running import measure as measure
 from .running import per_episode as per_episode
 from .running import written_by as written_by

@@ -24,7 +24,7 @@ Metric = Annotated[Callable[[Outputs, Episodes], PerEpisode], _by_name]
 
 
 def margin(outputs: Outputs, episodes: Episodes) -> PerEpisode:
-    """How right the model is: its output times the target's sign, or target minus foil.
+    """How right the model is: its output times the target's sign, or the logit difference.
 
     Args:
         outputs: At each episode's query.
@@ -81,7 +81,29 @@ def output(outputs: Outputs, episodes: Episodes) -> PerEpisode:
     return episodes.answers.output(outputs.to(episodes.tokens.device))
 
 
-_OURS = {metric.__name__: metric for metric in (margin, accuracy, output)}
+def probability_difference(outputs: Outputs, episodes: Episodes) -> PerEpisode:
+    """The probability of the targets minus that of the foils, as in the greater-than task.
+
+    Args:
+        outputs: Logits, at each episode's query.
+        episodes: With classes, and all with a right answer.
+
+    Returns:
+        A number from -1 to 1 for each episode.
+
+    Examples:
+        >>> other = tic.load("classification")
+        >>> circuits.measure(other.model, other.episodes(48, "AB"), "probability_difference") > 0.5
+        True
+    """
+    answers = episodes.answers
+    answers.require_scorable(outputs.shape[1])
+    logs = outputs.to(episodes.tokens.device).log_softmax(dim=1)
+    first, second = answers.of_both(logs).exp().unbind(dim=1)
+    return (first - second) * answers.signs
+
+
+_OURS = {metric.__name__: metric for metric in (margin, accuracy, output, probability_difference)}
 
 
 def graded_form(metric: Metric) -> Metric:

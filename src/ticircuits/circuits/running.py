@@ -11,6 +11,7 @@ from ticircuits.circuits.metrics import Metric, PerEpisode, accuracy, score
 from ticircuits.circuits.nodes import EMBED, Head, NodeLike
 from ticircuits.circuits.subject import Model, subject_for
 from ticircuits.circuits.subject.cache import Outputs, Site, turned
+from ticircuits.errors import InputError
 from ticircuits.tasks import Episodes
 
 
@@ -96,6 +97,47 @@ def measure(model: Model, episodes: Episodes, metric: Metric = accuracy) -> floa
 
 @checked
 @torch.no_grad()
+def kl_from(model: Model, episodes: Episodes, *more: Episodes) -> Metric:
+    """A metric: the KL divergence from what this model now says on those episodes.
+
+    It knows an episode by its tokens, so it serves for any part of them, in any order.
+
+    Args:
+        model: Any HookedTransformer whose outputs are logits.
+        episodes: The clean ones.
+        more: Further ones, such as the `fresh` ones of `find_circuit`.
+
+    Returns:
+        A function to pass as `metric`. It is 0 for the model itself.
+
+    Examples:
+        >>> other = tic.load("classification")
+        >>> clean = other.episodes(24, "adjacent")
+        >>> kl = circuits.kl_from(other.model, clean)
+        >>> circuits.ablate_each(other.model, clean, metric=kl).kl.min().item() > 0
+        True
+    """
+    sets = episodes, *more
+    subject = subject_for(model, *sets)
+    if subject.anatomy.d_out < 2:
+        raise InputError("A divergence needs classes, and this model has one output.")
+    chunks = (chunk for each in sets for chunk in subject.chunks(each))
+    logs = torch.cat([subject.run(chunk).outputs.log_softmax(dim=1) for chunk in chunks])
+    prints = [number for each in sets for number in each.fingerprints.tolist()]
+    rows = {number: row for row, number in enumerate(prints)}
+
+    def kl(outputs: Outputs, some: Episodes) -> PerEpisode:
+        numbers = some.fingerprints.tolist()
+        if not rows.keys() >= set(numbers):
+            raise InputError("kl_from was not given some of these episodes. Give it all of them.")
+        wanted = logs[[rows[number] for number in numbers]]
+        return (wanted.exp() * (wanted - outputs.log_softmax(dim=1))).sum(dim=1)
+
+    return kl
+
+
+@checked
+@torch.no_grad()
 def activations(
     model: Model, episodes: Episodes, site: str, layer: int
 ) -> Float[Tensor, "batch ..."]:
@@ -105,7 +147,7 @@ def activations(
         model: Any HookedTransformer.
         episodes: Any number; they are run in pieces.
         site: "q", "k", "v", "pattern", "z", "resid_pre", "attn_out", "resid_post", or with MLPs
-            "resid_mid" and "mlp_out".
+            "resid_mid", "post" for the neurons, and "mlp_out".
         layer: Negative ones count back from the last.
 
     Returns:

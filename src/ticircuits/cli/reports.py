@@ -35,7 +35,7 @@ def language_model(
     """Pose the task as text to a causal language model, and write its report."""
     with plain_errors():
         from ticircuits import files
-        from ticircuits.pages.language_page import language_page
+        from ticircuits.pages.learner_page import learner_page
 
         path = out.expanduser() / "report.html"
         files.require_writable(path)
@@ -45,7 +45,7 @@ def language_model(
         }
         choices = [answer.strip() for answer in answers.split(",")]
         model = tic.language_model(name, answers=choices, words=words, device=device, **options)
-        page, evaluation = language_page(model, contexts)
+        page, evaluation = learner_page(model, contexts)
         print_accuracy(model.name, evaluation.by_group().to_dict("index"))
         files.write(path, page)
         print(f"Report: {path}")

@@ -17,6 +17,7 @@ from ticircuits.model.hooks import Hook, attach
 from ticircuits.runtime import Device, generator
 
 Probe = tuple[float, ...]  # a few numbers that can show hooks to be the wrong ones
+RANDOM: Probe = (0.0,)  # their numbers would differ from one machine to another
 
 
 def _summary(tensor: Tensor) -> Probe:
@@ -28,7 +29,7 @@ def _summary(tensor: Tensor) -> Probe:
 
 
 def probes_differ(stored: Probe, probe: Probe) -> bool:
-    """By more than rounding. Where none was stored, as for random hooks, nothing can be told."""
+    """By more than rounding. Where an earlier format stored none, nothing can be told."""
     if not stored:
         return False
     return len(stored) != len(probe) or not np.allclose(probe, stored, rtol=1e-3, atol=1e-3)
@@ -36,7 +37,7 @@ def probes_differ(stored: Probe, probe: Probe) -> bool:
 
 @torch.no_grad()
 def hook_probe(config: Config, hooks: Sequence[Hook], device: Device) -> Probe:
-    """What the hooks make of an untrained model's activations. Empty if they are random."""
+    """What the hooks make of an untrained model's activations."""
     if not hooks:
         return ()
     model, names = Transformer(config.updated({"seed": 0}), device), dict(hooks).keys()
@@ -53,7 +54,7 @@ def hook_probe(config: Config, hooks: Sequence[Hook], device: Device) -> Probe:
     random_state = torch.cuda.get_rng_state if model.W_U.is_cuda else torch.get_rng_state
     before, first = random_state(), probe()
     is_random = not torch.equal(before, random_state()) or probes_differ(first, probe())
-    return () if is_random else first
+    return RANDOM if is_random else first
 
 
 @dataclass(frozen=True)

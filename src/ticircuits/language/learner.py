@@ -1,6 +1,6 @@
 """A language model that answers through `evaluate` and `episodes`, as a run does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +11,15 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformer_lens import HookedTransformer
 
+from ticircuits.behaviour.evaluation import Predictor
+from ticircuits.behaviour.own_model import Learner
 from ticircuits.boundary import checked
-from ticircuits.circuits.counterfactuals import unused_items, with_queries
-from ticircuits.circuits.subject import subject_for
-from ticircuits.config import Pair, Task, TaskSettings
-from ticircuits.config.settings import changed_task
-from ticircuits.errors import InputError, require_choice
-from ticircuits.items import Items
+from ticircuits.config import TaskSettings
+from ticircuits.errors import InputError
 from ticircuits.language.loading import load_model, moved, with_bos
 from ticircuits.language.text import TextLayout
-from ticircuits.runtime import Device, choose_device, generator
-from ticircuits.tasks import SOURCES, Origin, PairBatch, TaskEpisodes, World, draw_origin
+from ticircuits.runtime import Device, choose_device
+from ticircuits.tasks import PairBatch, TaskEpisodes
 from ticircuits.tasks.prompts import require_fast_tokenizer
 
 TEMPLATE = " {first} {second}: {answer}\n"
@@ -34,10 +32,9 @@ NOUNS = """
 """.split()  # noqa: SIM905
 IN_ORDER = ("nine", "eight", "seven", "six", "five", "four", "three", "two", "one")
 MAX_TOKENS = 2048
-_TOKENS_A_PASS = 4096
 
 
-class LanguageModel:
+class LanguageModel(Learner):
     """What `language_model` returns.
 
     Attributes:
@@ -45,7 +42,8 @@ class LanguageModel:
         name: On the hub, or its folder's.
     """
 
-    source, usual_contexts = "context", 24
+    usual_contexts = 24
+    _contexts_at_once = 1  # whose queries then share its pass
 
     def __init__(
         self,
@@ -84,7 +82,7 @@ class LanguageModel:
         return words
 
     @cached_property
-    def layout(self) -> TextLayout:
+    def layout(self) -> TextLayout:  # type: ignore[override]
         # Made on first use, since a model that cannot read our tasks can still be analysed.
         layout = replace(self._text, words=(*self._ordered, *self._words))
         layout.skeleton(TaskSettings().n_examples)  # which checks the answers
@@ -94,28 +92,13 @@ class LanguageModel:
         if n_tokens > (most := min(self.model.cfg.n_ctx, MAX_TOKENS)):
             raise InputError(f"{what} needs {n_tokens} tokens; the model takes {most}.")
 
-    def __repr__(self) -> str:
-        return f"LanguageModel({self.name})"
+    @cached_property
+    def _items(self) -> Float[Tensor, "word 1"]:  # type: ignore[override]
+        return torch.arange(len(self.layout.words)).float()[:, None]
 
-    @property
-    def task(self) -> Task:
-        return TaskSettings().build()
-
-    def world(
-        self,
-        source: str | None = None,
-        items: Any = None,
-        extrapolate: bool = False,
-        **changes: Any,
-    ) -> World:
-        require_choice("source", source or self.source, SOURCES)
-        if items is not None:
-            raise InputError(
-                "A language model's items are words: language_model(..., words=[...])."
-            )
-        settings = changed_task(TaskSettings(), changes)
+    def _n_fixed(self, source: str, settings: TaskSettings) -> int:
         needed = {"words": self._words}
-        if source not in (None, "context"):
+        if source != "context":
             needed["ordered"] = self._ordered
         for argument, words in needed.items():
             if len(words) < settings.n_items:
@@ -123,11 +106,7 @@ class LanguageModel:
                     f"This task has {settings.n_items} items, and `{argument}` only {len(words)}."
                 )
         self._require_room("This task", self.layout.n_tokens(settings.n_examples))
-        return World(settings, Items(self._word_numbers, len(self._ordered), (), "", ""))
-
-    @property
-    def _word_numbers(self) -> Float[Tensor, "word 1"]:
-        return torch.arange(len(self.layout.words)).float()[:, None]
+        return len(self._ordered)
 
     @checked
     def episodes(
@@ -150,16 +129,9 @@ class LanguageModel:
             source: "context", "weights", "agree" or "conflict".
             task_changes: Task settings, such as `n_items=5`.
         """
-        world, random = self.world(source, **task_changes), generator(seed, "episodes")
-        origin = draw_origin(world, self.layout, count, pairs, source or self.source, random)
-        # Where the task takes all the words, a stranger can still be one of the ordered ones.
-        words, vectors = self._word_numbers, origin.batch.vectors
-        vectors[:, -1:] = unused_items(
-            vectors[:, :-1], words, torch.full((count,), len(self._ordered))
-        )
-        episodes = TaskEpisodes(replace(origin, pool=words)).to(self.model.W_U.device)
-        shared = episodes[_first_askings(episodes.pairs)]
-        return shared.changed(asked=origin.batch.asked, targets=origin.batch.targets)
+        drawn = super().episodes(count, pairs, seed=seed, source=source, **task_changes)
+        batch = drawn.origin.batch
+        return drawn[_first_askings(drawn.pairs)].changed(asked=batch.asked, targets=batch.targets)
 
     @checked
     def prompt(self, pair: str = "BD", **options: Any) -> str:
@@ -171,31 +143,17 @@ class LanguageModel:
         """
         return self.layout.prompts(self.episodes(1, pair, **options).origin.batch)[0]
 
-    def trained(self, task: Task, source: str) -> tuple[str, ...]:
-        return ()
+    def answerer(self, sample: PairBatch) -> tuple[Predictor, int]:
+        raw, size = super().answerer(sample)
 
-    def _each_query(self, context: PairBatch, pairs: list[Pair]) -> TaskEpisodes:
-        """They all have their context's number, so that they share a resampled donor."""
-        batch = context[:1].asking(slice(1))
-        origin = Origin(batch, self.task, self.layout, self.source, self._word_numbers, 0)
-        return with_queries(TaskEpisodes(origin), pairs).to(self.model.W_U.device)
+        def without_bias(context: PairBatch) -> Float[Tensor, "1 query"]:
+            both_orders = torch.cat([context.asked[0], context.asked[0].flip(1)])
+            asked, places = both_orders.unique(dim=0, return_inverse=True)
+            said = raw(replace(context, asked=asked[None], targets=torch.ones(1, len(asked))))
+            one_way, other_way = said[:, places].chunk(2, dim=1)
+            return (one_way - other_way) / 2
 
-    def answerer(self, sample: PairBatch) -> tuple[Callable[[PairBatch], Tensor], int]:
-        first = self._each_query(sample, [(0, 1), (1, 0)])
-        subject = subject_for(self.model, first)
-        size = max(1, _TOKENS_A_PASS // first.tokens.shape[1])
-
-        def answer(context: PairBatch) -> Float[Tensor, "1 query"]:
-            pairs: list[Pair] = [(first, second) for first, second in context.asked[0].tolist()]
-            reverses = [pair[::-1] for pair in pairs] if self.removes_bias else []
-            asked = list(dict.fromkeys(pairs + reverses))
-            chunks = self._each_query(context, asked).chunks(size)
-            said = torch.cat([chunk.answers.output(subject.run(chunk).outputs) for chunk in chunks])
-            if reverses:
-                return (said[: len(pairs)] - said[[asked.index(p) for p in reverses]])[None] / 2
-            return said[None]
-
-        return answer, 1
+        return without_bias if self.removes_bias else raw, size
 
 
 def _first_askings(pairs: list[str]) -> Int[Tensor, " batch"]:

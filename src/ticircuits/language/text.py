@@ -39,7 +39,6 @@ class TextLayout:
     words: tuple[str, ...] = ()
     _skeletons: dict[int, Skeleton] = field(default_factory=dict, init=False, repr=False)
     separate_parts = ("pair", "label")
-    d_token = 1
 
     def __post_init__(self) -> None:
         try:
@@ -163,9 +162,11 @@ class TextLayout:
         in_context = skeleton.line < chosen.shape[1]
         return chosen[:, skeleton.line.clamp(0, chosen.shape[1] - 1)] & wanted & in_context
 
-    def query_roles(self, shown: Tensor) -> dict[str, Bool[Tensor, "batch pos"]]:
-        n_episodes, n_examples, _ = shown.shape
+    def query_items(self, n_examples: int) -> Bool[Tensor, " pos"]:
         skeleton = self.skeleton(n_examples)
         words = skeleton.is_item & (skeleton.line == n_examples)
         words[-1] = False  # the last token is the role "query"
-        return {"query_items": words.expand(n_episodes, -1)}
+        return words
+
+    def token_names(self, pair: str, label: str) -> list[str]:
+        return [pair, label]  # episodes ask the tokenizer instead

@@ -111,6 +111,8 @@ class Transformer(HookedTransformer):
 
     def require_own(self, origin: Origin) -> None:
         """Another run's episodes are welcome if they pose a question that this model can read."""
+        if not isinstance(origin.layout, Layout):  # a user wrote the tokens
+            return
         theirs, ours = vars(origin.layout), vars(self.layout)
         ignored = ["position_scale", "orthogonal_items"]
         if not self.layout.random_offset:

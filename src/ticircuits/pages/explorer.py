@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ticircuits import circuits
 from ticircuits.behaviour.evaluation import Evaluation
+from ticircuits.behaviour.own_model import Learner
 from ticircuits.circuits.counterfactuals import with_queries
 from ticircuits.circuits.edges.circuit import with_roles
 from ticircuits.config import Pair
@@ -34,7 +35,7 @@ def _heads(scores: pd.DataFrame, first: tuple[int, int], n_tokens: int) -> list[
 
 
 def _context(
-    learner: Run | LanguageModel,
+    learner: Run | Learner,
     episode: TaskEpisodes,
     pairs: list[Pair],
     heads: list[circuits.Head],
@@ -68,7 +69,7 @@ def _context(
 
 @torch.no_grad()
 def explorer(
-    learner: Run | LanguageModel,
+    learner: Run | Learner,
     evaluation: Evaluation,
     scores: pd.DataFrame,
     first: tuple[int, int],

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from ticircuits import files
+from ticircuits.behaviour.own_model import Learner
 from ticircuits.boundary import checked
 from ticircuits.config import SHIPPED
 from ticircuits.errors import InputError, RunFolderError, TicircuitsError
-from ticircuits.language import LanguageModel
 from ticircuits.pages.comparison_page import comparison_page
 from ticircuits.pages.explanation import explain
-from ticircuits.pages.language_page import language_page
+from ticircuits.pages.learner_page import learner_page
 from ticircuits.pages.run_page import run_page
 from ticircuits.pages.sweep_page import sweep_page
 from ticircuits.run import Run
@@ -48,7 +48,7 @@ def _is_as_stored(run: Run) -> bool:
     return n_hooks == len(run.identity.hooks) and files.checksum(run.model.weights()) == stored
 
 
-def _default_path(source: Run | Sweep | Comparison | Trials | LanguageModel | Path) -> Path:
+def _default_path(source: Run | Sweep | Comparison | Trials | Learner | Path) -> Path:
     folder = source if isinstance(source, Path) else getattr(source, "folder", None)
     if folder is None or (isinstance(source, Run) and not _is_as_stored(source)):
         why = "has no folder" if folder is None else "differs from the one in its folder"
@@ -62,7 +62,7 @@ def _default_path(source: Run | Sweep | Comparison | Trials | LanguageModel | Pa
 
 @checked
 def report(
-    source: Run | Sweep | Comparison | Trials | LanguageModel | files.PathLike,
+    source: Run | Sweep | Comparison | Trials | Learner | files.PathLike,
     out: files.PathLike | None = None,
     *,
     by: str | None = None,
@@ -72,8 +72,8 @@ def report(
     """Write one page that works offline.
 
     Args:
-        source: A run, a sweep, the folder of either, a folder of runs, a language model, subjects'
-            trials, or a comparison.
+        source: A run, a sweep, the folder of either, a folder of runs, a `Learner` such as a
+            language model, subjects' trials, or a comparison.
         out: The page's path. By default report.html in that folder, or for a shipped model
             NAME-report.html here. A checkpoint, or a run that you have changed, needs one.
         by: For trials or a comparison, a column of your file that splits the tables.
@@ -99,8 +99,8 @@ def report(
         page = run_page({source.name: explain(source)})
     elif isinstance(source, Comparison | Trials):
         page = comparison_page(source, by)
-    elif isinstance(source, LanguageModel):
-        page, _ = language_page(source)
+    elif isinstance(source, Learner):
+        page, _ = learner_page(source)
     elif isinstance(source, Sweep):
         page = sweep_page(source)
     else:

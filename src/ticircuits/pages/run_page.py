@@ -24,8 +24,8 @@ from ticircuits.pages.story import (
     training,
     what_was_tested,
 )
-from ticircuits.study.measures import HEAD_EPISODES, Measures
-from ticircuits.study.verdicts import accuracies
+from ticircuits.study.measures import COLUMNS, HEAD_EPISODES, Measures
+from ticircuits.study.verdicts import accuracies, with_interval
 from ticircuits.viz.figures import effect_panels, figure5_panels, learning_panels
 
 
@@ -130,7 +130,9 @@ def _about(run: Explanation) -> str:
 def _in_words(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"
-    return "none" if value == () else str(value).lower()
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value)) or "none"
+    return str(value).lower()
 
 
 def _as_words(config: Config) -> dict[str, str]:
@@ -154,6 +156,9 @@ def _settings(config: Config) -> pd.DataFrame:
 def _section(label: str, run: Explanation) -> Section:
     measures = run.measures
     groups = accuracies(measures.table())
+    tables = behaviour_tables(measures.evaluation)
+    judged = {name: with_interval(*row) for name, *row in groups[COLUMNS[3:]].itertuples()}
+    tables[0]["accuracy"] = tables[0].group.map(judged).fillna("–")
     if run.departure:
         title, words = "Not the paper's kind of run", shares_right(groups)
         summary = f"It {words}, on {TESTED_ON[run.config.rules.source]}."
@@ -173,7 +178,7 @@ def _section(label: str, run: Explanation) -> Section:
         about=_about(run),
         is_plain=not run.departure,
         evaluation=measures.evaluation,
-        tables=[*behaviour_tables(measures.evaluation), fits, *probes],
+        tables=[*tables, fits, *probes],
         figures=[*_paper_figures(run), *_mechanism(run)],
         explorer=run.explorer,
         switches=run.switches,

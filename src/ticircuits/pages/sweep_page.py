@@ -19,7 +19,7 @@ from ticircuits.viz.sweeps import grid_panels
 
 _TABLES = {
     "accuracy": "Accuracy by group",
-    "trained": "The share of seeds whose training asked a group's pairs",
+    "trained": "The share of each group's pairs that training asked",
     "own": "Your own measures",
     "effect": "Effects, in units of margin",
     "heads": "Head scores",

@@ -21,7 +21,7 @@ from ticircuits.run.saving import rebuilt, save
 from ticircuits.run.worlds import held_out_world
 from ticircuits.runtime import generator
 from ticircuits.tasks import PairBatch, SamplerWorld, TaskEpisodes, draw_origin
-from ticircuits.tasks.tokens import VectorLayout
+from ticircuits.tasks.layouts import VectorLayout
 
 
 @dataclass(frozen=True, eq=False, repr=False)

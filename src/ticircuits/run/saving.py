@@ -9,6 +9,7 @@ from torch import nn
 from ticircuits import files
 from ticircuits.errors import InputError, RunFolderError
 from ticircuits.folder import History, Identity, RunFolder, hook_probe
+from ticircuits.folder.identity import RANDOM
 from ticircuits.model import Transformer
 from ticircuits.model.hook_points import hooks_on
 from ticircuits.model.hooks import attach
@@ -30,7 +31,7 @@ def _is_patched(run: "Run", twin: Transformer) -> bool:
     if agree(first, twins, 1e-3):
         return False
     return not run.hooks or (
-        torch.equal(first, again) and bool(hook_probe(run.config, run.hooks, tokens.device))
+        torch.equal(first, again) and hook_probe(run.config, run.hooks, tokens.device) != RANDOM
     )
 
 

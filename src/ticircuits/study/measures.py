@@ -82,9 +82,9 @@ def _behaviour(evaluation: Evaluation) -> list[Row]:
         "distance": evaluation.by_distance(),
     }
     rows = [r for p, t in tables.items() for c in ("accuracy", "margin") for r in _rows(t, c, p)]
-    for group, state in tables[""].get("trained", pd.Series()).items():
-        if state != "unknown":
-            rows.append(("trained", group, float(state != "no"), np.nan, np.nan))
+    if "trained" in tables[""] and "unknown" not in evaluation.trained:
+        shares = pd.Series(evaluation.trained).ne("no").groupby(pd.Series(evaluation.groups)).mean()
+        rows += [("trained", group, share, np.nan, np.nan) for group, share in shares.items()]
     return rows + [("effect", *row) for row in evaluation.effects().itertuples()]
 
 

@@ -26,8 +26,8 @@ class SweptRun(RunFolder):
         return self.path / "own_measures.json"
 
     @property
-    def has_results(self) -> bool:
-        return self.has_weights or self.measures_path.exists()
+    def is_done(self) -> bool:
+        return self.finished or self.measures_path.exists()
 
     def _measures(self) -> dict[str, Any]:
         with files.reading(self.measures_path):
@@ -104,17 +104,12 @@ class SweepFolder:
         return SweptRun(self.path / "runs" / cell.folder / f"seed_{seed}")
 
     def trained(self) -> dict[str, StoredCell]:
-        """The cells that have any result, with the seeds that finished or failed."""
+        """The cells that have any result. If one seed finished, those that failed stay listed."""
         cells = {}
         for label, cell in self.cells.items():
-            runs = {seed: self.run(cell, seed) for seed in cell.seeds}
-            if any(run.has_results for run in runs.values()):
-                ended = [
-                    seed
-                    for seed, run in runs.items()
-                    if run.finished
-                    or run.measures_path.exists()
-                    or f"{label}/{seed}" in self.errors
-                ]
-                cells[label] = replace(cell, seeds=ended)
+            folders = (self.path / "runs" / cell.folder).glob("seed_*")
+            if any(run.has_weights or run.is_done for run in map(SweptRun, folders)):
+                done = [seed for seed in cell.seeds if self.run(cell, seed).is_done]
+                failed = [seed for seed in cell.seeds if done and f"{label}/{seed}" in self.errors]
+                cells[label] = replace(cell, seeds=[s for s in cell.seeds if s in done + failed])
         return cells

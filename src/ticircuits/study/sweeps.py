@@ -16,7 +16,7 @@ from ticircuits.folder.identity import require_no_user_code
 from ticircuits.items import ItemSource, Stimuli, load_stimuli
 from ticircuits.model.hooks import Hook
 from ticircuits.run import Run, named_numbers
-from ticircuits.runtime import Device, choose_device
+from ticircuits.runtime import Device, choose_device, generator, global_stream
 from ticircuits.spreadsheets import to_csv
 from ticircuits.study.measures import measure_run
 from ticircuits.study.sweep_folder import MANIFEST, VERSION, StoredCell, SweepFolder, SweptRun
@@ -37,17 +37,16 @@ class _FailedMeasure(NamedTuple):
 
 
 def _store_measures(measure: Record | None, call: int, run: Run) -> _FailedMeasure | None:
-    """A user's numbers join those of earlier calls, and replace any of the same name."""
     folder = SweptRun(str(run.folder))
-    if not folder.measures(VERSION):
-        folder.write_measures([*map(storable, measure_run(run).table().to_dict("records"))])
-    if measure:
-        try:
-            numbers = storable(named_numbers(measure(run)))
-        except Exception as error:
-            return _FailedMeasure(portable(error))
-        own = {name: [value, call] for name, value in numbers.items()}
-        files.write_json(folder.own_path, folder.own_measures() | own)
+    with global_stream(generator(run.config.seed, "measures"), run.model.W_U.device):
+        if not folder.measures(VERSION):
+            folder.write_measures([*map(storable, measure_run(run).table().to_dict("records"))])
+        if measure:
+            try:
+                numbers = storable(named_numbers(measure(run)))
+            except Exception as error:
+                return _FailedMeasure(portable(error))
+            files.write_json(folder.own_path, {name: [x, call] for name, x in numbers.items()})
     return None
 
 
@@ -84,7 +83,6 @@ def _grown(out: Path, asked: dict[str, StoredCell], resume: bool) -> SweepFolder
     for label, cell in asked.items():
         kept = cells.get(label, cell)
         cells[label] = replace(kept, seeds=list(dict.fromkeys(kept.seeds + cell.seeds)))
-    cells = {label: cell for label, cell in cells.items() if cell.seeds}
     return SweepFolder(out, cells, stored.errors, stored.calls + 1)
 
 
@@ -128,7 +126,7 @@ def sweep(
         sampler: Your own function of (world, n_contexts, generator), in place of the regime's.
         hooks: A list of pairs of a name and a function `(activation, hook)`. They stay on each
             model, in training and after it.
-        measure: From a trained run to a number, or numbers by name. They join the table under the
+        measure: From a trained run to a number, or numbers by name. They are the table's
             measure "own". Finished runs are measured again, and an error in it is raised.
         record: From a run so far to a number, or numbers by name, to add to its `history`.
         resume: Use what your `sampler`, `hooks` or `record` made in `out` before. That is refused

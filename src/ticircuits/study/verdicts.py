@@ -38,7 +38,7 @@ def departure(identity: Identity, edited: bool = False, hooked: bool = False) ->
     config = identity.config
     changes = _task_changes(config.task)
     reasons = {
-        f"trained by the sampler {identity.sampler}": identity.sampler,
+        f"trained by {identity.sampler}, a sampler that may have asked any pair": identity.sampler,
         "fine-tuned from another run": identity.start,
         "changed after its training, or taken from a checkpoint": edited or identity.edited,
         "run with hooks on it": hooked or identity.hooks,

@@ -37,12 +37,16 @@ class Answers:
     def output(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch"]:
         if self.classes is None:
             return logits[..., 0]
-        if self.has_sets:
-            members = logits.gather(-1, self.classes.clamp(min=0).flatten(-2)).view_as(self.classes)
-            both = members.masked_fill(self.classes == NO_CLASS, -torch.inf).logsumexp(dim=-1)
-        else:
-            both = logits.gather(-1, self.classes)
+        both = self.of_both(logits)
         return both[..., 0] - both[..., 1]
+
+    def of_both(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch 2"]:
+        if self.classes is None:
+            raise InputError("This needs classes: episodes with targets and foils.")
+        if not self.has_sets:
+            return logits.gather(-1, self.classes)
+        members = logits.gather(-1, self.classes.clamp(min=0).flatten(-2)).view_as(self.classes)
+        return members.masked_fill(self.classes == NO_CLASS, -torch.inf).logsumexp(dim=-1)
 
     def margin(self, logits: Float[Tensor, "*batch d_out"]) -> Float[Tensor, "*batch"]:
         """Positive where the model is right."""

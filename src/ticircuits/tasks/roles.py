@@ -1,13 +1,13 @@
 """Ways to divide the tokens of a context, by what each example is to the query."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from ticircuits.config import Task
+from ticircuits.config import Layout, Task
+from ticircuits.tasks.layouts import AnyLayout
 
 Shown = Int[Tensor, "batch example 2"]
 Asked = Int[Tensor, "batch 1 2"]
@@ -15,16 +15,9 @@ Roles = dict[str, Bool[Tensor, "batch pos"]]
 _ITEMS, _SLOTS = ("first", "second"), ("left", "right")
 
 
-class AnyLayout(Protocol):
-    """Where the examples stand among the tokens: a `Layout` of vectors, or a `TextLayout`."""
-
-    @property
-    def separate_parts(self) -> tuple[str, ...]: ...
-
-    def mask(self, chosen: Tensor, parts: tuple[str, ...] = ...) -> Bool[Tensor, "batch pos"]: ...
-
-
-def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: AnyLayout) -> Roles:
+def _by_part(
+    examples: Mapping[str, Bool[Tensor, "batch example"]], layout: AnyLayout | Layout
+) -> Roles:
     return {
         f"{name}_{part}": layout.mask(chosen, (part,))
         for name, chosen in examples.items()
@@ -32,12 +25,12 @@ def _by_part(examples: Mapping[str, Bool[Tensor, "batch example"]], layout: AnyL
     }
 
 
-def part_roles(shown: Shown, asked: Asked, layout: AnyLayout) -> Roles:
+def part_roles(shown: Shown, asked: Asked, layout: AnyLayout | Layout) -> Roles:
     every = torch.ones(shown.shape[:2], dtype=torch.bool)
     return {part: layout.mask(every, (part,)) for part in layout.separate_parts}
 
 
-def recall_roles(shown: Shown, asked: Asked, layout: AnyLayout) -> Roles:
+def recall_roles(shown: Shown, asked: Asked, layout: AnyLayout | Layout) -> Roles:
     orders = {"matching": asked, "mirrored": asked.flip(-1)}
     return _by_part({name: (shown == pair).all(dim=2) for name, pair in orders.items()}, layout)
 

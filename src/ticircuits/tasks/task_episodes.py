@@ -16,11 +16,12 @@ from ticircuits.tasks import roles as divide
 from ticircuits.tasks.answers import NO_CLASS, Answers
 from ticircuits.tasks.batch import PairBatch
 from ticircuits.tasks.episodes import Episodes
+from ticircuits.tasks.layouts import AnyLayout
 from ticircuits.tasks.positions import Mask, Where
 from ticircuits.tasks.world import World
 
 MAX_EPISODE_FLOATS = 500_000_000
-Division = Callable[[divide.Shown, divide.Asked, divide.AnyLayout], divide.Roles]
+Division = Callable[[divide.Shown, divide.Asked, AnyLayout], divide.Roles]
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Origin:
 
     batch: PairBatch
     task: Task
-    layout: Any
+    layout: AnyLayout
     source: str
     pool: Float[Tensor, "item width"]  # where further strangers come from
     first_stranger: int
@@ -37,20 +38,24 @@ class Origin:
     extrapolate: bool = False
 
     def roles(self, division: Division) -> divide.Roles:
-        shown = self.batch.shown
-        return division(shown, self.batch.asked, self.layout) | self.layout.query_roles(shown)
+        roles = division(self.batch.shown, self.batch.asked, self.layout)
+        if (items := self.layout.query_items(self.batch.shown.shape[1])) is not None:
+            roles["query_items"] = items.expand(len(self.batch), -1)
+        return roles
 
 
 def draw_origin(
     world: World,
-    layout: Any,
+    layout: AnyLayout,
     count: int,
     pairs: str | Sequence[str],
     source: str,
     generator: Generator,
 ) -> Origin:
     """The queries go round `pairs` in turn, each after a context of its own."""
-    most = MAX_EPISODE_FLOATS // (layout.n_tokens(world.n_examples(source)) * layout.d_token)
+    most = MAX_EPISODE_FLOATS // (
+        layout.n_tokens(world.n_examples(source)) * 2 * world.pool.shape[1]
+    )
     if not 1 <= count <= most:
         raise InputError(f"Ask for 1 to {most:,} episodes, not {count:,}.")
     chosen = world.pair_tensor(world.task.select(pairs))
@@ -158,7 +163,10 @@ class TaskEpisodes(Episodes):
         names = []
         for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
             names += origin.layout.token_names("".join(map(letter, pair)), f"{label:+.0f}")
-        return [*names, f"{self.pairs[episode]}?"]
+        *before, last = origin.layout.token_names(self.pairs[episode], "")[
+            : origin.layout.n_tokens(0)
+        ]
+        return [*names, *before, f"{last.strip()}?"]
 
     # Roles
 

@@ -42,15 +42,3 @@ def separate_tokens(batch: AnyBatch, layout: Layout) -> Float[Tensor, "batch pos
         rows = torch.cat([one_hot.to(rows.dtype), rows], dim=2)
     context = repeat(rows[:, :-n_queries], "c pos d -> (c q) pos d", q=n_queries)
     return torch.cat([context, rearrange(rows[:, -n_queries:], "c q d -> (c q) 1 d")], dim=1)
-
-
-class VectorLayout(Layout):
-    """A run's `Layout`, with what episodes ask of any layout."""
-
-    tokenizer = None
-
-    def encode(self, batch: AnyBatch) -> tuple[Tensor, Tensor | None]:
-        return separate_tokens(batch, self), batch.classes
-
-    def query_roles(self, shown: Tensor) -> dict[str, Tensor]:
-        return {}

@@ -107,13 +107,13 @@ def training(
     folder.check_usable(identity, run.items)  # before the lock, which leaves a file behind
     with files.locked(folder.path):
         folder = folder.claim(identity, run.items)
-        if folder.has_weights and not resume:
-            require_no_user_code(folder.path, identity, folder.identity())
         if record and folder.lacks_record():
             raise RunFolderError(
                 f"{folder.path} was trained without a record. Use over_checkpoints, or train into "
                 "another folder."
             )
+        if folder.has_weights and not resume:
+            require_no_user_code(folder.path, identity, folder.identity())
         if folder.finished:
             return load(folder.path, device=device, hooks=run.hooks)
         # A resumed run goes on with the very vectors that it began with.

@@ -8,7 +8,7 @@ from ticircuits.config import Experience
 from ticircuits.config.experiment import Experiment
 from ticircuits.errors import InputError
 from ticircuits.folder import Identity, hook_probe
-from ticircuits.folder.identity import probes_differ
+from ticircuits.folder.identity import RANDOM, probes_differ
 from ticircuits.items import Items, ItemSource, load_stimuli, prepare_items
 from ticircuits.model import Transformer
 from ticircuits.model.hook_points import Ours
@@ -31,11 +31,11 @@ def _with_inherited(start: Run, hooks: Sequence[Hook]) -> tuple[Hook, ...]:
     """A hook for a point that has one already is the same one, given again."""
     points = dict(hooks).keys() & dict(start.hooks).keys()
     theirs, again = ([hook for hook in each if hook[0] in points] for each in (start.hooks, hooks))
-    probes = (hook_probe(start.config, each, start.model.W_U.device) for each in (theirs, again))
-    if not all(hook in again for hook in theirs) and probes_differ(*probes):
+    old, new = (hook_probe(start.config, each, start.model.W_U.device) for each in (theirs, again))
+    if not all(hook in again for hook in theirs) and (old == RANDOM or probes_differ(old, new)):
         raise InputError(
-            f"The run to fine-tune has another hook on {min(points)}. To add yours, pass "
-            "hooks=[*start.hooks, yours]."
+            f"The run to fine-tune keeps its own hook on {min(points)}, and yours may be another. "
+            "Leave yours out, or to add it pass hooks=[*start.hooks, yours]."
         )
     return (*(hook for hook in start.hooks if hook not in theirs), *hooks)
 

@@ -103,6 +103,10 @@ def names(cells: pd.Series) -> pd.Series:
     return each_value(cells, list(map(spelled, texts(cells))), object)
 
 
+def are_errors(cells: pd.Series) -> pd.Series:
+    return each_value(cells, [bool(_SPREADSHEET_ERROR.fullmatch(text)) for text in texts(cells)])
+
+
 def numbers(cells: pd.Series, used: pd.Series) -> pd.Series:
     """NaN where a cell holds nothing."""
     values = as_numbers(cells)

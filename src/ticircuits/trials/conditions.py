@@ -110,9 +110,9 @@ class _Condition:
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return [self.value(item, used) for item in items]
             case ast.Subscript(ast.Name("column"), ast.Constant(str(name))):
-                return self._column(name)
+                return self._column(name, used)
             case ast.Name() | ast.Attribute():  # such as key_resp.rt
-                return self._column(ast.unparse(node))
+                return self._column(ast.unparse(node), used)
             case ast.UnaryOp(ast.USub(), inner):
                 return -_numeric(self.value(inner, used), used)
             case ast.Call(ast.Name("abs"), [inner]) | ast.Call(ast.Attribute(inner, "abs"), []):
@@ -122,12 +122,14 @@ class _Condition:
                 return _ARITHMETIC[type(operation)](pd.Series(first, used.index), second)
         raise _not_understood(node)
 
-    def _column(self, name: str) -> pd.Series:
+    def _column(self, name: str, used: pd.Series) -> pd.Series:
         if (key := read.column_key(name)) not in self.cells.raw:
             raise InputError(
                 f"{unknown('column', name, self.cells.raw.columns)} Text goes in quotes."
             )
-        return self.cells[key]
+        column = self.cells[key]
+        read.refuse_cells(column, used & read.are_errors(column), "an error of the spreadsheet")
+        return column
 
     def _method(
         self, node: ast.expr, owner: ast.expr, name: str, arguments: list, used: pd.Series
@@ -135,7 +137,7 @@ class _Condition:
         match owner, name, arguments:
             case _, "isna" | "isnull" | "notna" | "notnull", []:
                 column = self.value(owner, used)
-                is_empty = is_nothing(column) if _is_column(column) else pd.isna(column)
+                is_empty = _is_empty(column) if _is_column(column) else pd.isna(column)
                 return pd.Series(is_empty == name.startswith("is"), used.index)
             case _, "isin", [values]:
                 return self.holds(ast.Compare(owner, [ast.In()], [values]), used)
@@ -159,6 +161,15 @@ class _Condition:
         for value in other if isinstance(other, list) else [other]:
             equal |= _equal(column, value, used)
         return equal if isinstance(relation, ast.Eq | ast.In | ast.Is) else ~equal
+
+
+def _is_empty(column: pd.Series) -> pd.Series:
+    """Among numbers, "NA" and "none" stand for no number. Among names they may be names."""
+    is_empty = is_nothing(column)
+    if (~is_empty & as_numbers(column).isna()).any():
+        why = "which may be a name or stand for nothing. Compare the column with it, or with ''"
+        read.refuse_cells(column, is_empty & (read.keys(column) != ""), why)
+    return is_empty
 
 
 def _numeric(value: Any, used: pd.Series) -> Any:
@@ -197,7 +208,7 @@ def _equal(column: pd.Series, other: Any, used: pd.Series) -> pd.Series:
     if not _is_column(column) or isinstance(other, pd.Series):
         return _numeric(column, used) == _numeric(other, used)
     if other in (None, ""):
-        return is_nothing(column)
+        return read.keys(column) == "" if other == "" else _is_empty(column)
     if isinstance(other, bool):
         return read.truths(column, used) == other
     if _is_date(other):

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ticircuits.behaviour import learners
-from ticircuits.behaviour.evaluation import Evaluation, Learner, Predictor, evaluate
-from ticircuits.config import SHIPPED, Config, Task, preset
+from ticircuits.behaviour.evaluation import AnyLearner, Evaluation, Predictor, evaluate
+from ticircuits.config import SHIPPED, Config, Task, TaskSettings, preset
 from ticircuits.errors import InputError, require_choice
 from ticircuits.items import prepare_items
 from ticircuits.run import Run
@@ -65,22 +65,21 @@ def about(learner: Any) -> str:
         )
     if isinstance(learner, Run):
         return f"A transformer trained on {learner.name}. {_size(learner.config)}"
-    if isinstance(learner, Learner):
-        return "A language model, which is shown the adjacent pairs in its prompt."
+    if isinstance(learner, AnyLearner):
+        return "A model that is shown the adjacent pairs in its context."
     return "A predictor of your own." if callable(learner) else "Margins that you supplied."
 
 
 @dataclass(frozen=True)
 class _WithoutModel:
-    """A predictor as a `Learner`. It needs items to be asked about, and no model."""
+    """A predictor as a learner. It needs items to be asked about, and no model."""
 
     predictor: Predictor
     source: str = "context"
     usual_contexts: int = _CONTEXTS
 
     def world(self, source: str | None, items: Any, extrapolate: bool, **changes: Any) -> World:
-        config = preset("icl", n_positions=4 * changes["n_items"], **changes)
-        return World(config.task, prepare_items(None, config))
+        return World(TaskSettings(**changes), prepare_items(None, Config()))
 
     def trained(self, task: Task, source: str) -> tuple[str, ...]:
         return ()
@@ -95,7 +94,7 @@ def _holds_another_size(learner: Any, n_items: int) -> bool:
     return in_weights and learner.task.n_items != n_items
 
 
-def _task_changes(learner: Learner, n_items: int) -> dict[str, Any]:
+def _task_changes(learner: AnyLearner, n_items: int) -> dict[str, Any]:
     """A model that knows only longer contexts has the rest filled by a list of unrelated items."""
     if not isinstance(learner, Run) or learner.source == "weights":
         return {"n_items": n_items}
@@ -119,7 +118,7 @@ def _evaluation(learner: Any, n_items: int) -> Evaluation | Trials:
             f"It holds {learner.task.n_items} items in its weights. Train one with "
             f"n_items={n_items}."
         )
-    if isinstance(learner, Learner):
+    if isinstance(learner, AnyLearner):
         contexts = min(_CONTEXTS, learner.usual_contexts)
         return evaluate(learner, contexts, **_task_changes(learner, n_items))
     if callable(learner):

@@ -20,6 +20,7 @@ from ticircuits.trials.cells import column_key
 
 Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path]
 MAX_ROWS = 10_000_000
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__MACOSX)")
 _ROWS_ABOVE_HEADER, _LONGEST_NAME = 50, 200
 
 
@@ -43,8 +44,9 @@ class _Block:
 
 
 def _may_hold_trials(inside: str) -> bool:
-    is_hidden = re.search(r"(^|/)(\.|~\$|__MACOSX)", inside)
-    return not is_hidden and inside.lower().endswith((*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES))
+    return not _HIDDEN.search(inside) and inside.lower().endswith(
+        (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES)
+    )
 
 
 def _files(source: str | Path | Sequence[str | Path]) -> tuple[list[tuple[Path, bool]], list[str]]:
@@ -62,7 +64,7 @@ def _files(source: str | Path | Sequence[str | Path]) -> tuple[list[tuple[Path, 
         for inside in natsorted(found, alg=ns.IGNORECASE):  # day 2 comes before day 10
             if _may_hold_trials(inside):
                 files[real / inside] = path / inside, False
-            else:
+            elif not _HIDDEN.search(inside):
                 others.append(Path(inside).name)
     return list(files.values()), others
 

@@ -58,6 +58,9 @@ def _ours(table: pd.DataFrame, schema: Schema, chosen: list[str]) -> go.Figure:
         table[f"{measure}_high"] = table[measure] + reach
         if not chosen and table[columns].isna().all(axis=None):  # a patch with no gap to share
             columns = [measure]
+    if tokens := table.attrs.get("tokens"):
+        names = {at: f"{at} {token!r}" for at, token in tokens.items()}
+        table = table.rename(index=names, level="position")
     if not schema.levels or table.index.names == schema.levels:
         if schema.draw and not chosen:
             return schema.draw(table)

@@ -72,7 +72,9 @@ _SCHEMAS = (
     Schema(["subspace"], ["when_changed"], ["accuracy", "r"], ["directions"]),
     Schema(["item"], ["position"], sometimes=["explained", "inner_span"]),
     Schema(["other_layer"], ["cka"], ["rsa"], title="CKA"),
-    Schema(["episode", "layer"], ["readout", "lens"], draw=special.running_answers),
+    Schema(
+        ["episode", "layer"], ["margin"], ["readout"], ["lens", "top"], draw=special.running_answers
+    ),
     # Subjects' trials
     Schema(["trial"], ["accuracy"], _COUNTS, ["rt"], along="trial"),
     Schema(["contrast"], ["accuracy"], _COUNTS, ["rt", "paired"]),

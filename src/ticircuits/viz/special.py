@@ -3,10 +3,11 @@
 import pandas as pd
 import plotly.graph_objects as go
 
+from ticircuits.intervals import mean_interval
 from ticircuits.viz.behaviour import accuracy_curves, loss_curve
 from ticircuits.viz.generic import bars, lines
 from ticircuits.viz.marks import names_of
-from ticircuits.viz.style import canvas, colour, title_of
+from ticircuits.viz.style import canvas, colour, guide_line, title_of
 
 
 def group_bars(table: pd.DataFrame, column: str) -> go.Figure:
@@ -70,11 +71,18 @@ def curve(table: pd.DataFrame) -> go.Figure:
 
 
 def running_answers(table: pd.DataFrame) -> go.Figure:
-    by_layer = table.unstack("layer")
-    if len(by_layer) < 3:  # too few episodes for a correlation
-        return lines(table, list(table), "layer", "Answer")
-    last = table.index.unique("layer").max()
-    correlations = by_layer.corrwith(by_layer["readout", last]).unstack(0)
-    return lines(
-        correlations, list(table), "layer", f"Correlation with the readout of layer {last}"
+    """Each layer's mean margin, under the token that most often leads there."""
+    column = "margin" if table.margin.notna().any() else "readout"
+    layers = table.dropna(subset=column).groupby("layer")
+    means = pd.DataFrame(
+        [mean_interval(rows[column].to_numpy()) for _, rows in layers],
+        layers.size().index,
+        [column, f"{column}_low", f"{column}_high"],
     )
+    figure = lines(means, [column], "layer", f"Mean {column} after each layer")
+    guide_line(figure, 0)
+    if "top" in table:
+        names = [repr(rows.top.str[0].mode()[0]) for _, rows in layers]
+        label = {"mode": "text", "textposition": "top center", "cliponaxis": False}
+        figure.add_scatter(x=means.index, y=means[column], text=names, showlegend=False, **label)
+    return figure

@@ -61,6 +61,11 @@ class Places:
         self.holders = {place: mask.any(dim=1).cpu() for place, mask in masks.items() if mask.any()}
         if not self.holders:
             raise InputError("These episodes have no token with those roles and positions.")
+        self.tokens: dict[int, str] = {}  # by position, where all the prompts share one
+        tokenizer = contrast.subject.model.tokenizer
+        if by == "position" and tokenizer and not episodes.tokens.is_floating_point():
+            ids = {at: episodes.tokens[mask].unique() for (at,), mask in masks.items()}
+            self.tokens = {at: tokenizer.decode(each) for at, each in ids.items() if len(each) == 1}
 
     def _every_mask(self, episodes: Episodes) -> dict[Key, Mask]:
         roles = {role: episodes.role(role) for role in self._roles}
@@ -140,7 +145,7 @@ def effect_table(
     index = pd.DataFrame([part + place for part, place in sums], columns=names).set_index(names)
     table = pd.DataFrame(columns, index.index)
     details = {"has_gap": has_gap, "direction": direction, "metric": metric_name(metric)}
-    table.attrs = {"site": "/".join(sites), **notes, **details}
+    table.attrs = {"site": "/".join(sites), "tokens": places.tokens, **notes, **details}
     return table
 
 

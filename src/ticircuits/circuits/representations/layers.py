@@ -1,6 +1,6 @@
 """What the layers represent: a number line of items, their likeness, and a running answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 from sklearn.model_selection import PredefinedSplit
 
 from ticircuits.boundary import checked
+from ticircuits.circuits.metrics import output
 from ticircuits.circuits.representations.geometry import (
     Vectors,
     by_pair,
@@ -22,6 +23,7 @@ from ticircuits.intervals import mean_interval
 from ticircuits.tasks import Episodes, TaskEpisodes
 
 _PARTS = 8
+_ROWS_AT_ONCE = 256
 MAX_QUERIES = 4096
 
 
@@ -151,44 +153,58 @@ def similarity(
 
 @checked
 @torch.no_grad()
-def running_answers(model: Model, episodes: Episodes) -> pd.DataFrame:
-    """What the model would say if it stopped after each layer.
+def running_answers(model: Model, episodes: Episodes, top: int = 0) -> pd.DataFrame:
+    """The logit lens: what the model would say if it stopped after each layer.
 
-    The model's own readout misses an answer that a layer holds in other coordinates. So a linear
-    lens is also fitted from each layer to the final output, and scored on episodes left out.
+    The model's own readout misses an answer that a layer holds in other coordinates. So where
+    there are twice as many episodes as the model is wide, a linear lens is also fitted from each
+    layer to the final output, and scored on episodes left out.
 
     Args:
         model: Any HookedTransformer.
-        episodes: Several times as many as the model is wide, for the lens.
+        episodes: Any.
+        top: How many of the leading tokens, or classes, to name.
 
     Returns:
-        By episode and layer: the answer through the `readout`, and through the `lens`.
+        By episode and layer: the answer through the `readout`, its `margin`, any answer through
+        the `lens`, and with `top` a tuple of that name.
 
     Examples:
-        >>> circuits.running_answers(model, episodes).shape
-        (96, 2)
+        >>> list(circuits.running_answers(model, episodes))
+        ['margin', 'readout']
     """
     anatomy = Anatomy(model)
-    if len(episodes) < 10:
-        raise InputError("A lens needs at least 10 episodes.")
-    asked = episodes.to(anatomy.device)
+    if not 0 <= top <= anatomy.d_out:
+        raise InputError(f"top must be from 0 to the model's {anatomy.d_out} outputs, got {top}.")
     layers = role_vectors(model, episodes, anatomy.sites("resid_post"), "query")
 
-    def said(vectors: Vectors) -> np.ndarray:
+    def outputs(vectors: Vectors) -> Iterator[torch.Tensor]:
         rows = torch.from_numpy(vectors).to(anatomy.device, anatomy.dtype)
-        pieces = zip(asked.chunks(256), rows.split(256), strict=True)
-        outputs = [part.answers.output(anatomy.read_out(resid)) for part, resid in pieces]
-        return torch.cat(outputs).double().cpu().numpy()
+        return map(anatomy.read_out, rows.split(_ROWS_AT_ONCE))
 
-    readouts = [said(vectors) for vectors in layers]
-    folds = list(PredefinedSplit(np.arange(len(episodes)) % 5).split())
-    if (classes := episodes.answers.classes) is not None and len(classes.unique(dim=0)) > 1:
-        # Each episode is read along its own direction, so the lens predicts the whole stream.
-        lenses = [said(held_out_predictions(vectors, layers[-1], folds)) for vectors in layers]
-    else:
-        lenses = [held_out_predictions(vectors, readouts[-1], folds) for vectors in layers]
-    index = pd.MultiIndex.from_product(
-        [range(len(episodes)), range(len(layers))], names=["episode", "layer"]
-    )
-    answers = np.stack([readouts, lenses], axis=2).transpose(1, 0, 2)
-    return pd.DataFrame(answers.reshape(-1, 2), index, ["readout", "lens"])
+    def said(vectors: Vectors) -> np.ndarray:
+        parts = map(output, outputs(vectors), episodes.chunks(_ROWS_AT_ONCE))
+        return torch.cat(list(parts)).double().cpu().numpy()
+
+    def leading(vectors: Vectors) -> list[tuple]:
+        name = model.tokenizer.decode if model.tokenizer else int
+        rows = torch.cat([each.topk(top).indices for each in outputs(vectors)])
+        return [tuple(map(name, row)) for row in rows.tolist()]
+
+    readouts, signs = list(map(said, layers)), episodes.answers.signs.cpu().numpy()
+    columns: dict[str, list] = {
+        "margin": [each * np.where(signs, signs, np.nan) for each in readouts],
+        "readout": readouts,
+    }
+    if len(episodes) >= 2 * anatomy.d_model:
+        folds = list(PredefinedSplit(np.arange(len(episodes)) % 5).split())
+        if (classes := episodes.answers.classes) is not None and len(classes.unique(dim=0)) > 1:
+            # Each episode is read along its own direction, so the lens predicts the whole stream.
+            columns["lens"] = [said(held_out_predictions(v, layers[-1], folds)) for v in layers]
+        else:
+            columns["lens"] = [held_out_predictions(v, readouts[-1], folds) for v in layers]
+    if top:
+        columns["top"] = list(map(leading, layers))
+    by_layer = {name: pd.DataFrame(dict(enumerate(each))) for name, each in columns.items()}
+    table = pd.concat(by_layer, axis=1).stack(future_stack=True)
+    return table.rename_axis(["episode", "layer"])

@@ -92,7 +92,8 @@ class Anatomy:
 
     def hook_name(self, site: Site) -> str:
         name, layer = site
-        return f"blocks.{layer}.{'attn.' if name in HEAD_SITES else ''}hook_{name}"
+        module = "attn." if name in HEAD_SITES else "mlp." if name == "post" else ""
+        return f"blocks.{layer}.{module}hook_{name}"
 
     def hook_point(self, site: Site) -> nn.Module:
         """By the model's live attributes: its `hook_dict` still lists a point that was replaced."""

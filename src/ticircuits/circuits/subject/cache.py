@@ -15,7 +15,7 @@ from ticircuits.circuits.nodes import Node, Reader
 from ticircuits.tasks import Episodes
 
 HEAD_SITES = ("q", "k", "v", "pattern", "z")
-MLP_SITES = ("resid_mid", "mlp_out")
+MLP_SITES = ("resid_mid", "post", "mlp_out")
 SITES = ("resid_pre", *HEAD_SITES, "attn_out", *MLP_SITES, "resid_post")  # in the order of a pass
 
 Site = tuple[str, int]  # a name from above, and a layer

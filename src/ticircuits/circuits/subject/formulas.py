@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from ticircuits.circuits.subject.anatomy import Anatomy, centres
@@ -15,6 +15,7 @@ from ticircuits.model.hook_points import through
 from ticircuits.model.matmul import project
 from ticircuits.tasks import Episodes
 
+Neurons = Float[Tensor, "batch pos d_mlp"]
 # TransformerLens spells these out in eight passes over memory.
 _FUSED = {"gelu_new": partial(F.gelu, approximate="tanh")}
 
@@ -97,15 +98,19 @@ class Formulas:
         weight = self.anatomy.weight(layer, "o").flatten(0, 1)
         return project(z.flatten(2), weight, self.anatomy.bias(layer, "o"))
 
-    def mlp(self, layer: int, resid: Resid) -> Resid:
+    def neurons(self, layer: int, resid: Resid) -> Neurons:
         mlp, stream = self.blocks[layer].mlp, normed(self.blocks[layer].ln2, resid)
         activate = _FUSED.get(getattr(mlp.act_fn, "__name__", ""), mlp.act_fn)
-        if hasattr(mlp, "W_gate"):
-            gate = activate(through(mlp.hook_pre, project(stream, mlp.W_gate.detach())))
-            hidden = gate * project(stream, mlp.W_in.detach()) + mlp.b_in.detach()
-        else:
-            hidden = activate(through(mlp.hook_pre, project(stream, mlp.W_in.detach(), mlp.b_in)))
-        return project(through(mlp.hook_post, hidden), mlp.W_out.detach(), mlp.b_out)
+        if not hasattr(mlp, "W_gate"):
+            return activate(through(mlp.hook_pre, project(stream, mlp.W_in.detach(), mlp.b_in)))
+        gate = activate(through(mlp.hook_pre, project(stream, mlp.W_gate.detach())))
+        return gate * project(stream, mlp.W_in.detach()) + mlp.b_in.detach()
+
+    def mlp_out(self, layer: int, neurons: Neurons) -> Resid:
+        return project(neurons, self.blocks[layer].mlp.W_out.detach(), self.blocks[layer].mlp.b_out)
+
+    def mlp(self, layer: int, resid: Resid) -> Resid:
+        return self.mlp_out(layer, self.neurons(layer, resid))
 
     def read_out(self, resid: AtAnswer) -> Outputs:
         model = self.anatomy.model

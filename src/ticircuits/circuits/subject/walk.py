@@ -81,10 +81,12 @@ class Walk:
                 return formulas.attn_out(layer, at("z", layer))
             case "resid_mid":
                 return self._narrowed(layer, at("resid_pre", layer)) + at("attn_out", layer)
-            case "mlp_out" if graph.parallel:
-                return formulas.mlp(layer, self._narrowed(layer, at("resid_pre", layer)))
+            case "post" if graph.parallel:
+                return formulas.neurons(layer, self._narrowed(layer, at("resid_pre", layer)))
+            case "post":
+                return formulas.neurons(layer, at("resid_mid", layer))
             case "mlp_out":
-                return formulas.mlp(layer, at("resid_mid", layer))
+                return formulas.mlp_out(layer, at("post", layer))
             case "resid_post" if graph.has_mlps:
                 return at("resid_mid", layer) + at("mlp_out", layer)
         return at("resid_mid", layer)

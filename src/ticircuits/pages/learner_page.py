@@ -1,25 +1,31 @@
-"""The report page for a language model."""
+"""The report page for a model that we did not train: a language model, or the user's own."""
 
 from ticircuits import circuits, viz
 from ticircuits.behaviour.evaluation import Evaluation, evaluate
+from ticircuits.behaviour.own_model import Learner
 from ticircuits.language import LanguageModel
 from ticircuits.pages.explorer import explorer
 from ticircuits.pages.parts import TERMS, Figure, Section, behaviour_tables, optional, report_page
-from ticircuits.pages.story import headline, sentence
+from ticircuits.pages.story import headline, sentence, shares_right
 
 _TOP = 12
 _CAPTION = (
     "Margins pool both orders of a pair. The heads are measured on adjacent pairs, which the "
-    "prompt shows. A score says where a head looks, and a direct effect says what it writes."
+    "context shows. A score says where a head looks, and a direct effect says what it writes."
 )
 
 
-def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
-    cfg, (wins, loses) = lm.model.cfg, lm.layout.answers
+def _about(lm: Learner, evaluation: Evaluation) -> str:
     about = (
-        f"It has {cfg.n_layers} layers of {cfg.n_heads} heads, and was given no training here. It "
-        f"read {len(evaluation.outputs)} contexts as text, with words for items, “{wins}” for +1 "
-        f"and “{loses}” for −1. Its output is the logit of the one minus that of the other."
+        f"It has {lm.model.cfg.n_layers} layers of {lm.model.cfg.n_heads} heads, and was given no "
+        f"training here. It read {len(evaluation.outputs)} contexts"
+    )
+    if not isinstance(lm, LanguageModel):
+        return f"{about}, in the user's tokens. What its training asked is not known."
+    wins, loses = lm.layout.answers
+    about += (
+        f" as text, with words for items, “{wins}” for +1 and “{loses}” for −1. Its output is the "
+        "logit of the one minus that of the other."
     )
     if not lm.removes_bias:
         return about
@@ -29,10 +35,10 @@ def _about(lm: LanguageModel, evaluation: Evaluation) -> str:
     )
 
 
-def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, Evaluation]:
+def learner_page(lm: Learner, contexts: int | None = None) -> tuple[str, Evaluation]:
     """The page, and the evaluation that it shows."""
     evaluation = evaluate(lm, contexts)
-    shown = lm.episodes(24, "adjacent")
+    shown = lm.episodes(lm.usual_contexts, "adjacent")
     groups = evaluation.by_group().iloc[:, :3].set_axis(["value", "low", "high"], axis=1)
     scores = circuits.head_scores(lm.model, shown)
     plots = {
@@ -51,11 +57,12 @@ def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, 
         why_first = "it has the largest direct effect on adjacent pairs"
     with optional("The explorer", left_out):
         explored = explorer(lm, evaluation, scores, first, why_first)
+    is_text = isinstance(lm, LanguageModel)
     section = Section(
         name=lm.name,
-        title="A pretrained language model",
-        headline=headline(groups),
-        sentence=sentence(groups, scores),
+        title="A pretrained language model" if is_text else "A model of the user's",
+        headline=headline(groups) if is_text else shares_right(groups),
+        sentence=sentence(groups, scores) if is_text else f"It {shares_right(groups)}.",
         about=_about(lm, evaluation),
         is_plain=True,
         evaluation=evaluation,
@@ -63,6 +70,6 @@ def language_page(lm: LanguageModel, contexts: int | None = None) -> tuple[str, 
         figures=[Figure("What it answers, and which heads look up the answer", plots, _CAPTION)],
         explorer=explored,
         left_out=left_out,
-        prompt=lm.prompt(),
+        prompt=lm.prompt() if isinstance(lm, LanguageModel) else "",
     )
     return report_page([section], (*TERMS, "Direct effect")), evaluation
