@@ -134,7 +134,7 @@ def test_a_model_is_compared_with_the_reference_learners(gpu):
     run = quick("regression", device="cuda")
     tic.reference.fit(run)
     tic.reference.compare(run, contexts=2)
-    tic.reference.by_layer(run, 42)
+    tic.reference.by_layer(run, 100)
 
 
 def test_a_report_is_written(gpu, tmp_path):

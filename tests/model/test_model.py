@@ -26,6 +26,7 @@ architectures = st.fixed_dictionaries(
         "attention": st.sampled_from(["softmax", "linear"]),
         "layout": st.sampled_from(["alternating", "joined"]),
         "mask": st.sampled_from(["causal", "context"]),
+        "query_sees_itself": st.sampled_from([None, False, True]),
         "mlp": st.booleans(),
         "layer_norm": st.booleans(),
     }
@@ -87,6 +88,14 @@ def test_linear_attention_can_be_one_step_of_gradient_descent():
     batch = batch_for(run)
     w = batch.examples.mT @ batch.labels[..., None] / 12
     assert torch.allclose(hooked_forward(run.model, batch), batch.queries @ w, atol=1e-5)
+
+
+@pytest.mark.parametrize("attention", ["softmax", "linear"])
+@pytest.mark.parametrize("sees_itself", [False, True])
+def test_the_query_is_among_its_own_keys_only_if_asked(attention, sees_itself):
+    run = untrained(attention=attention, query_sees_itself=sees_itself)
+    _, cache = run.model.run_with_cache(run.episodes(2).tokens)
+    assert (cache["pattern", 1][..., -1, -1] != 0).unique().tolist() == [sees_itself]
 
 
 def test_the_context_mask_looks_ahead_but_never_at_the_query():

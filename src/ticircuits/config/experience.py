@@ -38,7 +38,7 @@ class Experience(Section):
         """What the settings mean training to ask. It stands in until training has asked."""
         start = cls.at_start(config, past)
         contexts = [start.filler] if config.rules.source == "weights" else config.training_tasks
-        in_weights = config.trained_pairs if "weights" in config.rules.trains_on else ()
+        in_weights = config.trained_pairs if "weights" in config.trains_on else ()
         return start.after(
             [context.n_examples for context in contexts],
             dict.fromkeys(in_weights, 0),

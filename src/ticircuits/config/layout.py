@@ -48,6 +48,7 @@ class Layout:
     label_scale: float = 1.0
     item_length: float = 1.0
     orthogonal_items: bool = False
+    n_hierarchies: int = 1  # that a model can hold in its weights
 
     @property
     def tokens_an_example(self) -> int:

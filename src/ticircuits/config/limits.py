@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 MAX_PARAMETERS = 100_000_000
 MAX_STEP_FLOATS = 500_000_000
+MAX_POOL_FLOATS = 50_000_000
 
 
 def require_relation_to_hold_out(task: TaskSettings) -> None:
@@ -18,9 +19,9 @@ def require_relation_to_hold_out(task: TaskSettings) -> None:
 
 
 def require_trainable(config: "Config") -> None:
-    trains_on, hold_out = config.rules.trains_on, config.task.hold_out_query
+    trains_on, hold_out = config.trains_on, config.task.hold_out_query
     if hold_out and "weights" in trains_on:
-        raise InputError("hold_out_query needs a regime that reads the answer in context.")
+        raise InputError("hold_out_query needs new items, whose answer is read in context.")
     if hold_out and config.far_share:
         raise InputError("Give hold_out_query or far_share, not both.")
     if trains_on and config.task.relations and config.sampler.train_sizes:
@@ -34,7 +35,7 @@ def require_trainable(config: "Config") -> None:
     if config.stimuli.orthogonal_items and ("weights" in trains_on or config.stimuli.raw_items):
         raise InputError(
             "orthogonal_items draws new items in each context, so it goes with neither raw_items "
-            "nor a regime that learns in weights."
+            "nor fixed items, such as those of iwl or n_hierarchies."
         )
     if config.sampler.link_only and config.sampler.block_steps:
         raise InputError("Give link_only or block_steps, not both.")
@@ -55,6 +56,10 @@ def require_fits(config: "Config") -> None:
     layout.require_room(longest.n_examples)
     if layout.random_offset and layout.n_offsets(config.n_examples) < 2:
         raise InputError(f"random_offset needs n_positions above {config.n_tokens}.")
+    if (pool := layout.n_hierarchies * longest.n_items * layout.item_width) > MAX_POOL_FLOATS:
+        raise InputError(
+            f"n_hierarchies asks for {pool:,} numbers; the limit is {MAX_POOL_FLOATS:,}."
+        )
     width = model.n_heads * config.d_head
     parameters = model.n_layers * config.d_model * (4 * width + 8 * config.d_model * model.mlp)
     if parameters > MAX_PARAMETERS:

@@ -48,7 +48,7 @@ REGIMES = {
         "on a new set of items in each context, which shows their pairs, so the answer has to be "
         "read from the context",
         "sample_icl",
-        reads=("train_sizes", "far_share"),
+        reads=("train_sizes", "far_share", "n_hierarchies"),
         trains_on=("context",),
         copies=True,
         claims=claims.IN_CONTEXT,

@@ -68,6 +68,7 @@ class StimulusSettings(Section):
     raw_items: bool = False
     orthogonal_items: bool = False
     ranking: Names = ()
+    n_hierarchies: OptionalCount = None
 
 
 class TaskSettings(Section):
@@ -121,8 +122,14 @@ class ModelSettings(Section):
     attention: Literal["softmax", "linear"] = "softmax"
     layout: Literal["alternating", "joined"] = "alternating"
     mask: Literal["causal", "context"] = "causal"
+    query_sees_itself: Annotated[bool | None, BeforeValidator(_read_none)] = None
     mlp: bool = False
     layer_norm: bool = False
+
+    @property
+    def query_is_a_key(self) -> bool:
+        by_default = self.attention == "softmax"
+        return by_default if self.query_sees_itself is None else self.query_sees_itself
 
 
 class TrainingSettings(Section):

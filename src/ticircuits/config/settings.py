@@ -65,6 +65,12 @@ class Config(Section):
         return REGIMES[self.regime]
 
     @property
+    def trains_on(self) -> tuple[str, ...]:
+        """As its regime, but the hierarchies of a pool can also be learned by heart."""
+        has_pool = self.stimuli.n_hierarchies and "n_hierarchies" in self.rules.reads
+        return ("context", "weights") if has_pool else self.rules.trains_on
+
+    @property
     def layout(self) -> Layout:
         return Layout(
             item_width=self.stimuli.item_width,
@@ -76,6 +82,7 @@ class Config(Section):
             label_scale=self.model.label_scale,
             item_length=self.stimuli.item_length,
             orthogonal_items=self.stimuli.orthogonal_items,
+            n_hierarchies=self.stimuli.n_hierarchies or 1,
         )
 
     @property
@@ -129,7 +136,8 @@ class Config(Section):
 
     def trained_distances(self, size: TaskSettings) -> set[int]:
         # Those that the regime's own sampler asks of new items, in one of its `training_tasks`.
-        if "context" not in self.rules.trains_on or self.sampler.in_weights_share == 1:
+        has_pool = self.trains_on != self.rules.trains_on
+        if "context" not in self.trains_on or self.sampler.in_weights_share == 1 or has_pool:
             return set()
         return set(map(size.build().signed_distance, self.asking(vars(size)).trained_pairs))
 

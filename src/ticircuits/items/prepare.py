@@ -20,7 +20,10 @@ HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Items:
-    """Training items first, then held-out ones. The very first are the in-weights hierarchy."""
+    """Training items first, then held-out ones. The very first are the in-weights hierarchy.
+
+    Of a pool of hierarchies, all the top items come first, then all the second ones, and so on.
+    """
 
     vectors: Float[Tensor, "item width"]
     n_train: int
@@ -48,10 +51,14 @@ def are_named_alike(stored: Items, items: Items) -> bool:
 def _gaussian(config: Config) -> Items:
     settings = config.stimuli
     count = max(1024, 8 * settings.item_width)
-    vectors = torch.randn(count, settings.item_width, generator=generator(config.seed, "items"))
+    largest = max(task.n_items for task in config.training_tasks)
+    for_pool = (config.layout.n_hierarchies - 1) * largest
+    random = generator(config.seed, "items")
+    vectors = torch.randn(count + for_pool, settings.item_width, generator=random)
     if not settings.raw_items:
         vectors = F.normalize(vectors, dim=1) * settings.item_length
-    return Items(vectors, round(count * (1 - HELD_OUT_SHARE)), (), GAUSSIAN, "Gaussian vectors")
+    n_train = for_pool + round(count * (1 - HELD_OUT_SHARE))
+    return Items(vectors, n_train, (), GAUSSIAN, "Gaussian vectors")
 
 
 def _ranked(stimuli: Stimuli, config: Config) -> list[int]:

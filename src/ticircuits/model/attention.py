@@ -11,7 +11,11 @@ from ticircuits.config import ModelSettings
 
 
 def is_variant(settings: ModelSettings) -> bool:
-    return (settings.attention, settings.mask) != ("softmax", "causal")
+    return (settings.attention, settings.mask, settings.query_is_a_key) != (
+        "softmax",
+        "causal",
+        True,
+    )
 
 
 def visible(
@@ -21,7 +25,7 @@ def visible(
     index = torch.arange(n_context + n_queries, device=device)
     row, key = index[:, None], index[None, :]
     allowed = (key < n_context) & ((key <= row) | (settings.mask == "context"))
-    return allowed if settings.attention == "linear" else allowed | (key == row)
+    return allowed | (key == row) if settings.query_is_a_key else allowed
 
 
 def linear_pattern(scores: Tensor, allowed: Tensor, n_context: int) -> Tensor:
@@ -30,7 +34,7 @@ def linear_pattern(scores: Tensor, allowed: Tensor, n_context: int) -> Tensor:
 
 
 class VariantAttention(Attention):
-    """Linear attention and the whole-context mask, with the usual hooks."""
+    """Linear attention and the other masks, with the usual hooks."""
 
     def __init__(self, cfg: Any, layer: int, settings: ModelSettings) -> None:
         super().__init__(cfg, "global", layer)

@@ -114,7 +114,7 @@ class Transformer(HookedTransformer):
         if not isinstance(origin.layout, Layout):  # a user wrote the tokens
             return
         theirs, ours = vars(origin.layout), vars(self.layout)
-        ignored = ["position_scale", "orthogonal_items"]
+        ignored = ["position_scale", "orthogonal_items", "n_hierarchies"]
         if not self.layout.random_offset:
             ignored.append("n_positions")
         for name in ours:

@@ -56,7 +56,8 @@ class Run:
 
     def __post_init__(self) -> None:
         learned = [item for pair in self.experience.in_weights for item in pair]
-        self.model.hierarchy = self.items.train[: max(learned, default=-1) + 1]
+        of_first = self.items.train[:: self.config.layout.n_hierarchies]
+        self.model.hierarchy = of_first[: max(learned, default=-1) + 1]
         self.model.experience = self.experience
 
     def __repr__(self) -> str:
@@ -91,7 +92,7 @@ class Run:
     @property
     def item_names(self) -> dict[str, str]:
         """The user's names for the items of the in-weights hierarchy, by letter."""
-        names = self.items.names[: self.task.n_items]
+        names = self.items.names[:: self.config.layout.n_hierarchies][: self.task.n_items]
         return {self.task.name((item,)): name for item, name in enumerate(names)}
 
     def world(

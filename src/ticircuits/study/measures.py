@@ -34,7 +34,7 @@ class Measures:
     scores: pd.DataFrame
     pca: pd.DataFrame
     ablations: tuple[pd.DataFrame, pd.DataFrame] | None  # each head removed, and each kept
-    probes: dict[str, Evaluation]  # of a mixture, by where the answer lies
+    probes: dict[str, Evaluation]  # of a mixture or a pool, by where the answer lies
     losses: pd.Series  # through training, as shares of a guesser's loss
     final_loss: float  # in the same unit, or NaN after a sampler of the user's
     ignores_context: bool
@@ -166,7 +166,7 @@ def measure_run(run: Run) -> Measures:
         ablations = ablated, circuits.keep_each(run.model, episodes, beside)
     n_pairs, fits = len(run.task.pairs), reference.fit(run)
     n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
-    sources = SOURCES if len(run.config.rules.trains_on) > 1 and run.experience.in_weights else ()
+    sources = SOURCES if len(run.config.trains_on) > 1 and run.experience.in_weights else ()
     final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
     evaluations = reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs))
     limit = evaluations["transformer"].limit

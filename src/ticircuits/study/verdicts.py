@@ -43,6 +43,7 @@ def departure(identity: Identity, edited: bool = False, hooked: bool = False) ->
         "changed after its training, or taken from a checkpoint": edited or identity.edited,
         "run with hooks on it": hooked or identity.hooks,
         "trained on pairs that its context did not show, on other items": config.far_share,
+        "trained on a pool of fixed hierarchies": config.stimuli.n_hierarchies,
         "trained on one pair at a time, in blocks": config.sampler.block_steps,
         "trained on noisier labels": config.sampler.y_noise > SamplerSettings().y_noise,
         f"given another task ({changes})": changes,

@@ -64,8 +64,9 @@ def _in_context_queries(world: SamplerWorld, n_contexts: int, generator: Generat
 
 
 def sample_icl(world: SamplerWorld, n_contexts: int, generator: Generator) -> PairBatch:
-    """New items in every context, so only the context holds the answer."""
-    return world.pose(_in_context_queries(world, n_contexts, generator), generator)
+    """New items in every context, so only the context holds the answer, or those of a pool."""
+    source = "agree" if world.config.stimuli.n_hierarchies else "context"
+    return world.pose(_in_context_queries(world, n_contexts, generator), generator, source)
 
 
 def sample_iwl(world: SamplerWorld, n_contexts: int, generator: Generator) -> PairBatch:

@@ -28,10 +28,11 @@ def _same_relation(pairs: Tensor, others: Tensor) -> Bool[Tensor, "..."]:
 class World:
     """A task, with item vectors on a device to pose it on.
 
-    `fixed` is the hierarchy that `iwl` learns, and `pool` holds the items that contexts are
-    drawn from: training items while training, held-out ones in evaluation. An irrelevant
-    context shows the task `filler`, so that it keeps its length whatever is asked. With a
-    `layout`, contexts also get the offsets and classes that it needs.
+    `fixed` is the hierarchy that `iwl` learns: the first, if `n_hierarchies` is set.
+    `pool` holds the items that new contexts are drawn from: training items while training,
+    held-out ones in evaluation. An irrelevant context shows the task `filler`, so that it keeps its
+    length whatever is asked. With a `layout`, contexts also get the offsets and classes that it
+    needs.
     """
 
     def __init__(
@@ -46,10 +47,16 @@ class World:
         self.settings, self.task = settings, settings.build()
         self.layout, self.device = layout, torch.device(device)
         n_items = self.task.n_items
-        self.fixed = items.train[:n_items].to(device)
-        self.pool = (items.held_out if held_out else items.train[n_items:]).to(device)
+        n_hierarchies = layout.n_hierarchies if layout else 1
+        n_fixed = n_hierarchies * n_items
+        self._fixed_items, self._n_hierarchies = items.train[:n_fixed].to(device), n_hierarchies
+        self.fixed = self._fixed_items[::n_hierarchies]
+        self.pool = (items.held_out if held_out else items.train[n_fixed:]).to(device)
         if len(self.pool) < n_items:
-            raise InputError(f"Too few items: this run's items cannot fill a task on {n_items}.")
+            beside = f" beside n_hierarchies={n_hierarchies}" if n_hierarchies > 1 else ""
+            raise InputError(
+                f"Too few items: this run's items cannot fill a task on {n_items}{beside}."
+            )
         numbers = range(n_items)
         answers = [[self.task.answer((first, second)) for second in numbers] for first in numbers]
         self._answers = torch.tensor(answers, dtype=torch.float32, device=device)
@@ -113,6 +120,13 @@ class World:
         stranger = F.normalize(self.normal(generator, n_contexts, 1, vectors.shape[2]), dim=2)
         return torch.cat([vectors, stranger * vectors[:, :1].norm(dim=2, keepdim=True)], dim=1)
 
+    def _draw_fixed(self, n_contexts: int, generator: Generator) -> Tensor:
+        if self._n_hierarchies == 1:
+            return self.fixed.expand(n_contexts, -1, -1)
+        by_rank = self._fixed_items.unflatten(0, (-1, self._n_hierarchies))
+        chosen = self.integers(generator, self._n_hierarchies, n_contexts)
+        return by_rank[:, chosen].transpose(0, 1)
+
     def add_noise(self, labels: Tensor, generator: Generator) -> Tensor:
         noise = self.settings.label_noise
         if not noise:
@@ -170,7 +184,7 @@ class World:
             source: With "context", new items are shown and asked about. Otherwise the fixed items
                 are asked about, and the context shows unrelated items ("weights"), or the fixed
                 ones in their trained order ("agree") or its reverse ("conflict", where the target
-                follows the context).
+                follows the context). Of several fixed hierarchies, each context draws one.
             spare: Append an item that appears nowhere.
         """
         require_choice("source", source, SOURCES)
@@ -183,11 +197,11 @@ class World:
             is_link = _same_relation(asked[:, :, None], self.shown).any(dim=2)
             is_implied = _same_relation(asked[:, :, None], self.implied).any(dim=2)
             targets = targets * (is_implied | ~is_link)
-        fixed = self.fixed.expand(n_contexts, -1, -1)
         if source == "weights":
-            vectors, shown = torch.cat([fixed, vectors], dim=1), shown + n_items
-        elif source != "context":
-            vectors = torch.cat([fixed, vectors[:, n_items:]], dim=1)
+            shown = shown + n_items
+        if source != "context":
+            others = vectors if source == "weights" else vectors[:, n_items:]
+            vectors = torch.cat([self._draw_fixed(n_contexts, generator), others], dim=1)
         if source == "conflict":
             labels, targets = -labels, -targets
         return self.complete(PairBatch(vectors, shown, labels, asked, targets), generator)

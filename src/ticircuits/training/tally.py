@@ -28,13 +28,16 @@ class Tally:
 
     def __init__(self, config: Config, is_our_sampler: bool, device: torch.device) -> None:
         self._config, self._is_our_sampler = config, is_our_sampler
+        self._has_pool = config.stimuli.n_hierarchies is not None  # whose items then come first
         self._first_pairs = torch.full((_SIDE**2,), _NEVER, device=device)
         self._first_lengths = self._first_pairs.clone()
         self.state = {"first_pairs": self._first_pairs, "first_lengths": self._first_lengths}
 
     def add(self, batch: AnyBatch, world: World, steps: Int[Tensor, " context"]) -> None:
         self._first_lengths[batch.labels.shape[1]].clamp_(max=steps[0])
-        if isinstance(batch, PairBatch):
+        if isinstance(batch, PairBatch) and self._is_our_sampler and self._has_pool:
+            asked = torch.where(batch.asked < world.task.n_items, batch.asked, _OTHER)
+        elif isinstance(batch, PairBatch):
             numbers = _fixed_numbers(batch.vectors, world.fixed)
             asked = numbers.gather(1, batch.asked.flatten(1)).reshape(batch.asked.shape)
         else:
