@@ -22,7 +22,6 @@ from ticircuits.intervals import mean_interval
 N_HEADS, N_POSITIONS, N_CLASSES, ITEM_WIDTH = 8, 65, 32, 31
 LABELS = torch.tensor(np.random.RandomState(0).normal(size=(N_CLASSES, 63)) / 63**0.5).float()
 ITEMS = torch.randn(1024, ITEM_WIDTH, generator=torch.Generator().manual_seed(0)) / 63**0.5
-DRAWS = 32  # of an offset and two classes. The authors draw them for each episode.
 
 
 def checkpoints(clone: Path, seed: int) -> dict[int, Path]:
@@ -65,16 +64,16 @@ def as_learner(model: HookedTransformer, offset: int = 0, answers=(21, 5)) -> ti
 
 
 def draws(model: HookedTransformer, count: int, pairs: str = "all") -> list[tic.TaskEpisodes]:
-    """For each draw of an offset and two classes, that many episodes."""
-    random = np.random.default_rng(0)
+    """For each of that many draws of an offset and two classes, an episode of each pair."""
+    random, n_pairs = np.random.default_rng(0), 42 if pairs == "all" else 12
     learners = (
         as_learner(model, random.integers(41), random.permutation(N_CLASSES)[:2].tolist())
-        for _ in range(DRAWS)
+        for _ in range(count)
     )
-    return [each.episodes(count, pairs, seed=seed) for seed, each in enumerate(learners)]
+    return [each.episodes(n_pairs, pairs, seed=seed) for seed, each in enumerate(learners)]
 
 
-def adjacent(model: HookedTransformer, count: int = 60) -> tic.Episodes:
+def adjacent(model: HookedTransformer, count: int = 160) -> tic.Episodes:
     """Those of all the draws together."""
     parts = draws(model, count, "adjacent")
     tokens, targets, foils = (
@@ -88,7 +87,7 @@ def adjacent(model: HookedTransformer, count: int = 60) -> tic.Episodes:
     return tic.Episodes(tokens, targets, roles, parts[0].is_label, foils=foils)
 
 
-def answers_by_pair(model: HookedTransformer, count: int = 126) -> pd.DataFrame:
+def answers_by_pair(model: HookedTransformer, count: int = 96) -> pd.DataFrame:
     """A row for each episode, with its pair, its draw, and whether the target beat the foil."""
     tables = [
         part.about().assign(right=circuits.per_episode(model, part).numpy(), draw=number)
@@ -113,7 +112,7 @@ def kept_beside(model: HookedTransformer, episodes: tic.Episodes, first: int) ->
 
 def outputs_plot(model: HookedTransformer):
     """Their "output" is 2 · accuracy - 1."""
-    rows = answers_by_pair(model, 42 * 8)
+    rows = answers_by_pair(model, 256)
     rows["pair"] = ["".join(sorted(pair)) for pair in rows.pair]
     by_draw = rows.groupby(["pair", "draw"], sort=False).right.mean() * 2 - 1
     intervals = by_draw.groupby("pair", sort=False).apply(lambda x: mean_interval(x.to_numpy()))
@@ -124,8 +123,8 @@ def outputs_plot(model: HookedTransformer):
 
 
 def pca_plot(model: HookedTransformer):
-    """Of each pair's mean over about 1,000 episodes, with mixed classes."""
-    parts = draws(model, 42 * 32)
+    """Of each pair's mean over 1,000 episodes, with mixed classes."""
+    parts = draws(model, 1000)
     vectors = np.mean([circuits.site_vectors(model, part) for part in parts], axis=0)
     means = pd.DataFrame(vectors).groupby(parts[0].pairs, sort=False).mean()
     fitted = PCA(2).fit(means.to_numpy())
@@ -151,7 +150,7 @@ def through_training(models: dict[int, HookedTransformer]):
 
     curves, heads = {}, {}
     for step, model in models.items():
-        episodes = adjacent(model, 12)
+        episodes = adjacent(model, 32)
         groups = answers_by_pair(model).groupby("group").right.mean()
         curves[step] = {"loss": circuits.measure(model, episodes, loss), **groups}
         heads[step] = circuits.head_scores(model, episodes)

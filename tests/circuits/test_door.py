@@ -23,6 +23,10 @@ def encode(examples, labels, queries):
     return torch.cat([context.flatten(1), queries], dim=1)
 
 
+def ending_on_a_gap(*given):
+    return F.pad(encode(*given), (0, 1), value=GAP)
+
+
 def door(**changes):
     parts = ("pair", "pair", "label", "other")
     options = {"encode": encode, "items": IDS, "parts": parts, "answers": (WINS, LOSES)}
@@ -81,6 +85,20 @@ def test_patching(mine):
     assert table.effect[0, "matching_label"] == pytest.approx(after - before)
 
 
+def test_a_prefix_a_task_and_a_list_of_ids(tmp_path):
+    def after_bos(examples, labels, queries):
+        context = torch.cat([examples, WINS + (1 - labels[..., None]) // 2], dim=2)
+        return F.pad(torch.cat([context.flatten(1), queries], dim=1), (1, 0), value=GAP)
+
+    options = {"items": IDS[:, 0], "parts": ("pair", "pair", "label"), "answers": (WINS, LOSES)}
+    mine = tic.learner(stock(n_ctx=27), after_bos, **options, prefix=1, n_items=5)
+    clean = mine.episodes(8, "adjacent")
+    assert torch.equal(clean.tokens[clean.roles["matching_label"]], clean.targets)
+    assert torch.equal(clean.tokens[clean.by_link().roles["query_items"]], clean.tokens[:, -2])
+    assert len(clean.token_names()) == 27 and clean.token_names()[0] == "·"
+    assert "of inner pairs" in tic.report(mine, tmp_path / "page.html").read_text()
+
+
 def test_our_own_model_answers_alike_through_the_door(icl):
     def as_vectors(examples, labels, queries):
         marks = F.pad(3 * labels[..., None], (0, 63))
@@ -120,7 +138,9 @@ def test_a_report_and_a_comparison(tmp_path):
         ({"encode": lambda *given: (encode(*given) + torch.randint(2, (2, 50))) % 20}, "is random"),
         ({"answers": None}, "Give answers"),
         ({"answers": (3, 20)}, "Give answers"),
-        ({"items": IDS[:, 0]}, "one for each item"),
+        ({"items": IDS[:, :, None]}, "one for each item"),
+        ({"parts": ("pair", "pair", "other", "label"), "encode": ending_on_a_gap}, "Token 2 chan"),
+        ({"parts": ("pair", "other", "label", "other")}, "Token 1 changes with the pairs"),
         ({"items": IDS % 5}, "different rows"),
     ],
 )

@@ -179,6 +179,8 @@ def test_the_logit_lens_of_a_few_prompts(lm):
     assert np.allclose(table.margin[:, 0], margins, atol=1e-4)
     assert table.top[1, 0] == tuple(lm.model.to_str_tokens(logits[1].topk(2).indices))
     assert viz.plot(table).data[0].y[0] == pytest.approx(margins.mean().item(), abs=1e-4)
+    classes = table.assign(top=[(7, 1) if episode else (3, 1) for episode, _ in table.index])
+    assert viz.plot(classes).data[-1].text[0] == f"7 {1 - 1 / len(PROMPTS):.0%}"
 
 
 def test_a_map_by_position_names_the_tokens_that_the_prompts_share(lm):

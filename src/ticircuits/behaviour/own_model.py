@@ -35,11 +35,17 @@ class Learner:
     source = "context"
     usual_contexts = 256
     _contexts_at_once = 32
+    _settings = TaskSettings()
 
     def __init__(
-        self, model: HookedTransformer, layout: AnyLayout, items: Float[Tensor, "item width"]
+        self,
+        model: HookedTransformer,
+        layout: AnyLayout,
+        items: Float[Tensor, "item width"],
+        settings: TaskSettings,
     ) -> None:
-        self.model, self.layout, self._items = model, layout, items
+        self.model, self.layout = model, layout
+        self._items, self._settings = items, settings
         self.name = "own model" if model.cfg.model_name == "custom" else model.cfg.model_name
 
     def __repr__(self) -> str:
@@ -47,7 +53,7 @@ class Learner:
 
     @property
     def task(self) -> Task:
-        return TaskSettings().build()
+        return self._settings.build()
 
     def _n_fixed(self, source: str, settings: TaskSettings) -> int:
         """How many of the first items have an order that the model knows."""
@@ -64,7 +70,7 @@ class Learner:
     ) -> World:
         if items is not None:
             raise InputError("This model's items are the `items` or `words` that it was made with.")
-        settings = changed_task(TaskSettings(), changes)
+        settings = changed_task(self._settings, changes)
         n_fixed = self._n_fixed(source or self.source, settings)
         return World(settings, Items(self._items, n_fixed, (), "", ""))
 
@@ -125,22 +131,26 @@ def learner(
     model: HookedTransformer,
     encode: Encode,
     *,
-    items: Shaped[Tensor, "item width"],
+    items: Shaped[Tensor, "item *width"],
     parts: Sequence[str] = ("pair", "label"),
     answers: tuple[int, int] | None = None,
+    prefix: int = 0,
+    **task_changes: Any,
 ) -> Learner:
     """Pose our tasks to a model of your own, in its own tokens.
 
     Args:
         model: Any HookedTransformer.
         encode: From `examples` (episode, example, 2 * width), `labels` (episode, example) of +1 and
-            -1, and `queries` (episode, 2 * width), all on the CPU, to the model's tokens. It must
-            treat each episode alone, and draw nothing at random.
-        items: A row for each item, used as given. For token ids it has one column.
+            -1, and `queries` (episode, 2 * width), all on the CPU and of the items' type, to the
+            model's tokens. It must treat each episode alone, and draw nothing at random.
+        items: A row for each item, used as given. Token ids have a width of 1.
         parts: What each token of an example holds: "pair", "label" or "other". The query is an
             example's tokens up to its label. ("label",) is one token for a pair with its label.
         answers: The classes for "the first wins" and "the second wins". Without them the model
             has one signed output.
+        prefix: How many tokens stand before the first example, such as 1 for a BOS token.
+        task_changes: The task that it gets unless another is asked for, such as `n_items=5`.
 
     Returns:
         A `Learner`, for `evaluate`, `compare` and `report`, with `.episodes` and `.model`.
@@ -158,6 +168,7 @@ def learner(
         require_choice("part", part, ("pair", "label", "other"))
     if "label" not in parts or "pair" in parts[parts.index("label") :]:
         raise InputError(f"parts needs a 'label', with every 'pair' before it; got {parts}.")
+    items = items[:, None] if items.ndim == 1 else items
     if items.ndim != 2 or len(items.unique(dim=0)) < max(3, len(items)):
         raise InputError(
             f"items needs 3 or more different rows, one for each item; got {tuple(items.shape)}."
@@ -166,8 +177,11 @@ def learner(
     are_classes = answers is not None and len({*answers} & {*range(n_outputs)}) == 2
     if not are_classes and (answers or n_outputs > 1):
         raise InputError(f"Give answers: two different ones of the model's {n_outputs} outputs.")
-    layout = OwnLayout(encode, tuple(parts), answers, items.dtype)
-    made = Learner(model, layout, items.detach().cpu().double())
+    dtype = items.dtype if items.is_floating_point() else torch.long
+    layout = OwnLayout(encode, tuple(parts), answers, prefix, dtype)
+    settings = changed_task(TaskSettings(), task_changes)
+    made = Learner(model, layout, items.detach().cpu().double(), settings)
     # A mistake should show now. Whether the model has room depends on the task that is asked later.
-    made.episodes(2, n_items=min(7, len(items)))
+    fewer = {"n_items": len(items)} if len(items) < settings.n_items else {}
+    layout.require_parts(made.episodes(2, **fewer).origin.batch)
     return made

@@ -129,7 +129,10 @@ def kl_from(model: Model, episodes: Episodes, *more: Episodes) -> Metric:
     def kl(outputs: Outputs, some: Episodes) -> PerEpisode:
         numbers = some.fingerprints.tolist()
         if not rows.keys() >= set(numbers):
-            raise InputError("kl_from was not given some of these episodes. Give it all of them.")
+            raise InputError(
+                "kl_from was not given some of these episodes, and it compares each with itself. "
+                "Give it all the clean ones. To score corrupt against clean ones, use patch."
+            )
         wanted = logs[[rows[number] for number in numbers]]
         return (wanted.exp() * (wanted - outputs.log_softmax(dim=1))).sum(dim=1)
 

@@ -148,6 +148,3 @@ class Layout:
     def separate_parts(self) -> tuple[str, ...]:
         """The parts of an example that have a token to themselves, and so a role."""
         return ("label",) if self.joined else ("pair", "label")
-
-    def token_names(self, pair: str, label: str) -> list[str]:
-        return [f"{pair} {label}"] if self.joined else [pair, label]

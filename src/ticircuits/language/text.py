@@ -168,5 +168,5 @@ class TextLayout:
         words[-1] = False  # the last token is the role "query"
         return words
 
-    def token_names(self, pair: str, label: str) -> list[str]:
-        return [pair, label]  # episodes ask the tokenizer instead
+    def token_names(self, examples: list[tuple[str, str]], query: str) -> list[str]:
+        raise NotImplementedError  # episodes ask the tokenizer instead

@@ -21,7 +21,7 @@ def _about(lm: Learner, evaluation: Evaluation) -> str:
         f"training here. It read {len(evaluation.outputs)} contexts"
     )
     if not isinstance(lm, LanguageModel):
-        return f"{about}, in the user's tokens. What its training asked is not known."
+        return f"{about}, in its own tokens. What its training asked is not known."
     wins, loses = lm.layout.answers
     about += (
         f" as text, with words for items, “{wins}” for +1 and “{loses}” for −1. Its output is the "
@@ -60,7 +60,7 @@ def learner_page(lm: Learner, contexts: int | None = None) -> tuple[str, Evaluat
     is_text = isinstance(lm, LanguageModel)
     section = Section(
         name=lm.name,
-        title="A pretrained language model" if is_text else "A model of the user's",
+        title="A pretrained language model" if is_text else "A model that was trained elsewhere",
         headline=headline(groups) if is_text else shares_right(groups),
         sentence=sentence(groups, scores) if is_text else f"It {shares_right(groups)}.",
         about=_about(lm, evaluation),

@@ -160,13 +160,9 @@ class TaskEpisodes(Episodes):
             is_stranger = item >= origin.first_stranger
             return "*" + "′" * (item - origin.first_stranger) if is_stranger else task.name([item])
 
-        names = []
-        for pair, label in zip(batch.shown[episode].tolist(), batch.labels[episode], strict=True):
-            names += origin.layout.token_names("".join(map(letter, pair)), f"{label:+.0f}")
-        *before, last = origin.layout.token_names(self.pairs[episode], "")[
-            : origin.layout.n_tokens(0)
-        ]
-        return [*names, *before, f"{last.strip()}?"]
+        pairs = ["".join(map(letter, pair)) for pair in batch.shown[episode].tolist()]
+        labels = [f"{label:+.0f}" for label in batch.labels[episode]]
+        return origin.layout.token_names(list(zip(pairs, labels, strict=True)), self.pairs[episode])
 
     # Roles
 
@@ -196,9 +192,11 @@ class TaskEpisodes(Episodes):
         Args:
             links: Named sets of relations, such as {"ends": ["AB", "FG"]}. By default, each alone.
         """
-        origin = self.origin
+        task = self.origin.task
         return self.with_roles(
-            divide.link_roles(origin.batch.shown, origin.task, links, origin.layout)
+            self.origin.roles(
+                lambda shown, _, layout: divide.link_roles(shown, task, links, layout)
+            )
         )
 
     def by_item(self) -> Self:

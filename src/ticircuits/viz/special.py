@@ -71,7 +71,7 @@ def curve(table: pd.DataFrame) -> go.Figure:
 
 
 def running_answers(table: pd.DataFrame) -> go.Figure:
-    """Each layer's mean margin, under the token that most often leads there."""
+    """Each layer's mean margin, under the token that most often leads there, and how often."""
     column = "margin" if table.margin.notna().any() else "readout"
     layers = table.dropna(subset=column).groupby("layer")
     means = pd.DataFrame(
@@ -82,7 +82,8 @@ def running_answers(table: pd.DataFrame) -> go.Figure:
     figure = lines(means, [column], "layer", f"Mean {column} after each layer")
     guide_line(figure, 0)
     if "top" in table:
-        names = [repr(rows.top.str[0].mode()[0]) for _, rows in layers]
+        shares = (rows.top.str[0].map(repr).value_counts(normalize=True) for _, rows in layers)
+        names = [f"{each.index[0]} {each.iloc[0]:.0%}" for each in shares]
         label = {"mode": "text", "textposition": "top center", "cliponaxis": False}
         figure.add_scatter(x=means.index, y=means[column], text=names, showlegend=False, **label)
     return figure
