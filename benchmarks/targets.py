@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from timing import timed
 
-ROOT, EARLIER = Path(__file__).parents[1], "20bbaf4"
+ROOT, EARLIER = Path(__file__).parents[1], "51fd115"
 
 
 def gpt2(count, differ_from=11):
@@ -33,10 +33,13 @@ def gpt2(count, differ_from=11):
 # Each of these prepares one side's work, and returns it as a function that gives its numbers.
 
 
-def head_map(differ_from, side):
+def head_map(differ_from, side, same_products=True):
     import plain
 
     from ticircuits import circuits
+    from ticircuits.model import matmul
+
+    matmul.USE_ONEDNN &= not same_products
 
     def ours():
         table = circuits.patch(*arguments, by=None)
@@ -56,9 +59,60 @@ def find_circuit(side):
     from ticircuits import circuits
 
     model, clean, corrupt = gpt2(96)
-    options = {"corrupt": corrupt, "metric": circuits.margin}
-    options |= {"size": 325} if side == "ours" else {}
-    return lambda: print(circuits.find_circuit(model, clean, **options).summary, file=sys.stderr)
+    options = {"corrupt": corrupt, "metric": circuits.margin, "size": 325}
+    return lambda: circuits.find_circuit(model, clean, **options).r2
+
+
+def circuit_by_role(side):
+    import ticircuits as tic
+    from ticircuits import circuits
+
+    run = tic.load("icl", device="cpu")
+    searched, fresh = (run.episodes(600, "adjacent", seed=seed).by_part() for seed in (0, 1))
+
+    def find():
+        circuit = circuits.find_circuit(run.model, searched, fresh, by="role", method="resample")
+        return len(circuit), circuit.r2
+
+    return find
+
+
+def report(side):
+    import ticircuits as tic
+
+    run = tic.train("iwl", n_items=24, n_positions=101, records=1, steps=100, device="cpu")
+    folder = tempfile.TemporaryDirectory()
+
+    def write():
+        tic.report(run, Path(tempfile.mkdtemp(dir=folder.name), "report.html"))
+
+    return write
+
+
+def recovery(side):
+    from cases import subjects
+
+    import ticircuits as tic
+
+    comparison = tic.compare(subjects(8))
+    return lambda: comparison.recovery().confusion
+
+
+def ordered_trials(side):
+    import pandas as pd
+    from cases import COLUMNS, trials_file
+
+    import ticircuits as tic
+
+    path = trials_file(200_000)
+    table = pd.read_csv(path)
+    table["time"] = pd.date_range("2024-03-20", periods=len(table), freq="3s")
+    table.to_csv(path, index=False)
+
+    def read():
+        tic.read_trials(path, **COLUMNS, order="time" if side == "ours" else None)
+
+    return read
 
 
 def command(*words):
@@ -113,8 +167,16 @@ LENS = "TransformerLens"
 ROWS = {
     "GPT-2's 144 heads, prompts that differ from the 11th token": (partial(head_map, 11), LENS),
     "GPT-2's 144 heads, from the 3rd": (partial(head_map, 3), LENS),
+    "GPT-2's 144 heads, from the 11th, with oneDNN where it is faster": (
+        partial(head_map, 11, same_products=False),
+        LENS,
+    ),
     "score_edges on GPT-2": (score_edges, EARLIER),
     "find_circuit on GPT-2, 96 prompts": (find_circuit, EARLIER),
+    "find_circuit on icl, by role": (circuit_by_role, EARLIER),
+    "A report on 24 items": (report, EARLIER),
+    "recovery on 8 subjects": (recovery, EARLIER),
+    "read_trials, ordered by 200,000 time stamps": (ordered_trials, "no order"),
     "The command language-model": (command("language-model", "openai-community/gpt2"), EARLIER),
     "The command reproduce": (command("reproduce"), EARLIER),
     **{

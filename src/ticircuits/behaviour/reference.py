@@ -133,8 +133,13 @@ def compare(
         >>> list(tic.reference.compare(run, contexts=4))[:2]
         ['transformer', 'gd_1']
     """
-    evaluations = {"transformer": evaluate(run, contexts)}
-    for name, row in (fit(run) if fits is None else fits).iterrows():
+    fits = fit(run) if fits is None else fits
+    return {"transformer": evaluate(run, contexts), **evaluate_fitted(run, fits, contexts)}
+
+
+def evaluate_fitted(run: Run, fits: pd.DataFrame, contexts: int) -> dict[str, Evaluation]:
+    evaluations = {}
+    for name, row in fits.iterrows():
         family = _FAMILIES[str(name)]
         predictor = family.build(**row[list(family.bounds)])
         unscaled = evaluate(run, contexts, predictor=predictor)

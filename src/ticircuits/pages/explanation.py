@@ -8,7 +8,6 @@ import pandas as pd
 from rich.markup import escape
 
 from ticircuits import circuits
-from ticircuits.behaviour.evaluation import evaluate
 from ticircuits.config import Config
 from ticircuits.config.claims import HOLDS
 from ticircuits.folder import Identity
@@ -91,7 +90,8 @@ def explain(run: Run) -> Explanation:
     if run.config.rules.copies and run.model.cfg.n_layers == 1:
         left_out["How it copies"] = "Copying by induction takes two layers, and it has one."
     with counting(f"Explaining {escape(run.name)}", 4) as advance:
-        measures = measure_run(run)
+        board = Switchboard(run)
+        measures = measure_run(run, board)
         advance(1)
         pairs = _pairs_to_explain(measures)
         asking: dict[str, Any] = {"hold_out_query": False} if pairs == "adjacent" else {}
@@ -108,8 +108,7 @@ def explain(run: Run) -> Explanation:
         with optional("The explorer", left_out):
             explored = _explorer(run, measures, pairs, clean)
         with optional("Switching heads off", left_out):
-            board = Switchboard(run)
-            switched = board.switches(evaluate(board, len(measures.evaluation.outputs)))
+            switched = board.switches(measures.evaluation)
     identity = run.identity or Identity(run.config, run.items.digest)
     return Explanation(
         name=run.name,

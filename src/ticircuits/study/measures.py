@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from ticircuits import circuits
 from ticircuits.behaviour import reference
 from ticircuits.behaviour.effects import effect_weights
-from ticircuits.behaviour.evaluation import Evaluation, evaluate
+from ticircuits.behaviour.evaluation import AnyLearner, Evaluation, evaluate
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.intervals import Interval, mean_interval, share_interval
 from ticircuits.run import Run
@@ -158,7 +158,8 @@ def without_huge(run: Run, episodes: TaskEpisodes, limit: float) -> TaskEpisodes
     return episodes[circuits.per_episode(run.model, episodes, circuits.output).abs() <= limit]
 
 
-def measure_run(run: Run) -> Measures:
+def measure_run(run: Run, watched: AnyLearner | None = None) -> Measures:
+    """`watched` answers in the run's place, for a caller who needs more of the same passes."""
     episodes, ablations = score_episodes(run, HEAD_EPISODES), None
     if run.config.rules.copies and run.model.cfg.n_layers > 1:
         ablated = circuits.ablate_each(run.model, episodes)
@@ -168,13 +169,13 @@ def measure_run(run: Run) -> Measures:
     n_episodes = n_pairs * min(_PCA_EPISODES_A_PAIR, _MOST_PCA_EPISODES // n_pairs)
     sources = SOURCES if len(run.config.trains_on) > 1 and run.experience.in_weights else ()
     final_loss = np.nan if run.sampler_name else typical_loss(run, SAMPLERS[run.config.regime])
-    evaluations = reference.compare(run, fits, min(_CONTEXTS, _MOST_ANSWERS // n_pairs))
-    limit = evaluations["transformer"].limit
+    contexts = min(_CONTEXTS, _MOST_ANSWERS // n_pairs)
+    own = evaluate(watched or run, contexts)
     return Measures(
-        evaluations=evaluations,
+        evaluations={"transformer": own, **reference.evaluate_fitted(run, fits, contexts)},
         fits=fits,
         scores=circuits.head_scores(run.model, episodes),
-        pca=circuits.pca(run.model, without_huge(run, run.episodes(n_episodes), limit)),
+        pca=circuits.pca(run.model, without_huge(run, run.episodes(n_episodes), own.limit)),
         ablations=ablations,
         probes={source: evaluate(run, source=source) for source in sources},
         losses=run.history.get("loss", pd.Series()).dropna() / run.config.guessing_loss,

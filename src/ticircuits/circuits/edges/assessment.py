@@ -70,7 +70,8 @@ def _stand_ins(bench: Bench, found: Chosen, sizes: Scores, r2: float) -> dict[He
     inside = [head for head in graph.heads if any(link.sender == head for link in links)]
 
     def is_enough(changed: list) -> bool:
-        return bool(1 - bench.errors(space.chosen(space.numbers(changed))).mean() >= _STAND_IN * r2)
+        allowed = 1 - _STAND_IN * r2
+        return bool(bench.errors(space.chosen(space.numbers(changed)), allowed).mean() <= allowed)
 
     for head in inside:
         others = [h for h in graph.heads_of(head.layer) if weights[h] > weights[head] / 4]

@@ -10,7 +10,7 @@ from torch import Tensor
 from ticircuits.boundary import checked
 from ticircuits.circuits.edges.masks import EdgeSpace, roles_to_split_by
 from ticircuits.circuits.edges.paths import Routes, patch_routes
-from ticircuits.circuits.edges.wirings import Traced, changes_of
+from ticircuits.circuits.edges.wirings import Change, Traced
 from ticircuits.circuits.intervening.contrast import Contrast
 from ticircuits.circuits.intervening.patch_tables import Places, agreement_table
 from ticircuits.circuits.intervening.patching import gradients_of
@@ -59,8 +59,8 @@ def _chunk_scores(
     start, kinds = contrast.start(*runs), space.kinds_of(clean.episodes)
     columns = []
     for site, nodes in anatomy.by_site(graph.senders).items():
-        changes = changes_of(anatomy, nodes, corrupt[site][:, start:], clean[site][:, start:])
-        changes = changes.permute(2, 0, 1, 3)[None]
+        change = Change.of(anatomy, nodes, corrupt[site][:, start:], clean[site][:, start:])
+        changes = change.written.permute(2, 0, 1, 3)[None]
         if kinds is not None:
             changes = changes * kinds[:, None, :, start:, None]
         scores = slopes.flatten(1) @ changes.flatten(0, 1).flatten(1).T

@@ -28,8 +28,9 @@ class Search:
 
     def passes(self, edges: Chosen) -> bool:
         """The best of many circuits is partly lucky, so it must pass by two standard errors."""
-        errors = self._bench.errors(edges)
-        return bool(errors.mean() + 2 * errors.std() / len(errors) ** 0.5 <= 1 - self._keep + 1e-9)
+        allowed = 1 - self._keep + 1e-9
+        errors = self._bench.errors(edges, allowed)
+        return bool(errors.mean() + 2 * errors.std() / len(errors) ** 0.5 <= allowed)
 
     def _tried(self, edges: Chosen) -> bool:
         if self.tries <= 0 or not edges.any():

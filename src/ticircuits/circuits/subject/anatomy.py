@@ -61,6 +61,7 @@ class Anatomy:
             or cfg.original_architecture in POST_NORM_ARCHITECTURES
         )
         self.is_rotary = cfg.positional_embedding_type == "rotary"
+        self.reads_linearly = not self.has_norm and cfg.positional_embedding_type == "standard"
         self.clips_heads = cfg.clip_qkv is not None
         self.caps_scores = cfg.attn_scores_soft_cap > 0
         self.caps_logits = cfg.output_logits_soft_cap > 0

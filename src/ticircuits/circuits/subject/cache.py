@@ -23,6 +23,7 @@ Values = dict[Site, Tensor]
 Edit = tuple[Site, Callable[[Tensor], Tensor | None]]  # of an activation as hooks see it
 Outputs = Float[Tensor, "batch d_out"]
 Resid = Float[Tensor, "batch pos d_model"]
+ByReader = Float[Tensor, "batch reader d_model"]
 AtAnswer = Float[Tensor, "batch d_model"]
 ByHead = Float[Tensor, "batch pos head d_head"]
 Pattern = Float[Tensor, "batch pos head key"]
@@ -83,6 +84,13 @@ def at_heads(site: Site, value: Tensor, heads: Sequence[int]) -> Patch:
     return Patch(site, value, chosen[None, None])
 
 
+def answer_rows(rows: Tensor, answer_at: Tensor) -> Tensor:
+    """With a position axis of length 1. Rows that have one already are at the answer."""
+    if rows.shape[1] == 1:
+        return rows
+    return rows[torch.arange(len(rows), device=rows.device), answer_at][:, None]
+
+
 class Wiring(Protocol):
     """Stands in for the residual stream, so that each input can read a sum of its own.
 
@@ -98,5 +106,16 @@ class Wiring(Protocol):
     def read(self, readers: list[Reader]) -> Float[Tensor, "batch pos reader d_model"]:
         """These readers are all of one depth."""
 
+    def read_at_answer(self, readers: list[Reader]) -> Float[Tensor, "batch 1 reader d_model"]: ...
+
+    def scores(self, readers: list[Reader], sought: ByReader) -> Float[Tensor, "batch pos reader"]:
+        """What each reads at each token, dotted with its own vector."""
+
+    def pooled(self, readers: list[Reader], pattern: Float[Tensor, "batch pos reader"]) -> ByReader:
+        """What each reads, summed over the tokens with its own weights."""
+
     def write(self, nodes: list[Node], values: ByHead | Resid) -> None:
-        """The z of some heads of one layer, or what one other node adds to the stream."""
+        """The z of some heads of one layer, or what one other node adds to the stream.
+
+        It may be of the answer's token alone, if only `read_at_answer` follows.
+        """

@@ -24,7 +24,7 @@ from ticircuits.circuits.subject.cache import (
     everywhere,
     first_true,
 )
-from ticircuits.circuits.subject.formulas import Formulas, normed
+from ticircuits.circuits.subject.formulas import Formulas, normed, visible
 from ticircuits.circuits.subject.plain import Subject
 from ticircuits.circuits.subject.walk import Walk
 from ticircuits.model import has_hooks
@@ -44,6 +44,7 @@ class FastSubject(Subject):
         super().__init__(anatomy)
         self._formulas = Formulas(anatomy)
         self._has_hooks = has_hooks(self.model)
+        self.runs_heads_apart = not self._has_hooks
 
     # The three kinds of walk
 
@@ -204,12 +205,31 @@ class FastSubject(Subject):
         wiring.write([EMBED], self._formulas.embedded(episodes)[:, wiring.start :])
         for layer in range(self.graph.n_layers):
             heads = [head for head in self.graph.heads_of(layer) if wiring.runs(head)]
+            is_last = layer == self.anatomy.last
             if heads:
-                wiring.write(list(heads), self._rewired_heads(layer, heads, wiring, walk))
+                is_linear = is_last and self.anatomy.reads_linearly and not wiring.start
+                attend = self._rewired_at_answer if is_linear else self._rewired_heads
+                wiring.write(list(heads), attend(layer, heads, wiring, walk))
             if self.graph.has_mlps and wiring.runs(MLP(layer)):
-                stream = wiring.read([Reader(MLP(layer), "in")])[:, :, 0]
+                read = wiring.read_at_answer if is_last else wiring.read
+                stream = read([Reader(MLP(layer), "in")])[:, :, 0]
                 wiring.write([MLP(layer)], self._formulas.mlp(layer, stream))
-        return self._formulas.read_out(walk.at_answer(wiring.read([READOUT]))[:, 0, 0])
+        return self._formulas.read_out(wiring.read_at_answer([READOUT])[:, 0, 0])
+
+    def _rewired_at_answer(
+        self, layer: int, nodes: list[Head], wiring: Wiring, walk: Walk
+    ) -> ByHead:
+        """As `z_at_answer`. With no norm, no head's own stream need be formed."""
+        anatomy, heads, episodes = self.anatomy, head_numbers(nodes), wiring.earlier.episodes
+        queries, keys, values = ([Reader(node, side) for node in nodes] for side in INPUTS)
+        q = anatomy.project(layer, "q", wiring.read_at_answer(queries), heads)[:, 0]
+        q = (q + anatomy.bias(layer, "q")[heads]) / anatomy.scale(layer)
+        scores = wiring.scores(
+            keys, torch.einsum("bhe,hde->bhd", q, anatomy.weight(layer, "k", heads))
+        )
+        seen = visible(episodes.answer_at[:, None], scores.shape[1], walk.mask).mT
+        pooled = wiring.pooled(values, scores.masked_fill(~seen, -torch.inf).softmax(dim=1))
+        return anatomy.project(layer, "v", pooled[:, None], heads) + anatomy.bias(layer, "v")[heads]
 
     def _rewired_heads(self, layer: int, nodes: list[Head], wiring: Wiring, walk: Walk) -> ByHead:
         anatomy, heads = self.anatomy, head_numbers(nodes)

@@ -62,9 +62,9 @@ class Formulas:
             rotate = self.blocks[layer].attn.apply_rotary
             q, k = rotate(q, start, mask), rotate(k, 0, mask)
         rows = torch.arange(start, n_keys, device=q.device)[None]
-        visible = _visible(rows, n_keys, mask)[:, None]
-        sees_any = visible.any(dim=3, keepdim=True)  # padding on the left sees nothing
-        hidden = torch.where(visible | ~sees_any, 0.0, -torch.inf).to(q.dtype)
+        seen = visible(rows, n_keys, mask)[:, None]
+        sees_any = seen.any(dim=3, keepdim=True)  # padding on the left sees nothing
+        hidden = torch.where(seen | ~sees_any, 0.0, -torch.inf).to(q.dtype)
         # On sequences this short, PyTorch's fused attention takes nearly twice as long.
         queries, keys = (each.transpose(1, 2).flatten(0, 1) for each in (q, k))
         hidden = hidden[0] if mask is None else hidden.repeat_interleave(q.shape[2], dim=0)[:, 0]
@@ -89,8 +89,8 @@ class Formulas:
         q = self.read(layer, "q", asking[:, None])[:, 0] / anatomy.scale(layer)
         sought = torch.einsum("bhe,hde->bhd", q, anatomy.weight(layer, "k"))
         scores = sought.contiguous() @ keyed.mT  # b_K would shift them all alike
-        visible = _visible(answer_at[:, None], keyed.shape[1], mask)
-        pooled = scores.masked_fill(~visible, -torch.inf).softmax(dim=-1) @ valued
+        seen = visible(answer_at[:, None], keyed.shape[1], mask)
+        pooled = scores.masked_fill(~seen, -torch.inf).softmax(dim=-1) @ valued
         z = torch.einsum("bhd,hde->bhe", pooled, anatomy.weight(layer, "v"))
         return (z + anatomy.bias(layer, "v"))[:, None]
 
@@ -118,7 +118,7 @@ class Formulas:
         return finite(project(final, model.W_U.detach(), model.b_U))
 
 
-def _visible(
+def visible(
     rows: Int[Tensor, "#batch row"], n_keys: int, mask: Int[Tensor, "batch pos"] | None
 ) -> Bool[Tensor, "#batch row key"]:
     earlier = torch.arange(n_keys, device=rows.device) <= rows[..., None]

@@ -52,6 +52,8 @@ def _as_edit(patch: Patch) -> Edit:
 class Subject:
     """All that an analysis may ask of a model. It is right for any model, and hooks apply."""
 
+    runs_heads_apart = False  # so that what one head gave can be kept, while the others change
+
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy, self.model, self.graph = anatomy, anatomy.model, anatomy.graph
         self._is_steady = False

@@ -10,7 +10,16 @@ from collections.abc import Collection, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ticircuits.circuits.subject.cache import AtAnswer, ByHead, Patch, Resid, Site, depth, turned
+from ticircuits.circuits.subject.cache import (
+    AtAnswer,
+    ByHead,
+    Patch,
+    Resid,
+    Site,
+    answer_rows,
+    depth,
+    turned,
+)
 from ticircuits.circuits.subject.formulas import Formulas, normed
 from ticircuits.model.hook_points import is_hooked, through
 from ticircuits.tasks import Episodes
@@ -151,11 +160,7 @@ class Walk:
     # The last layer, which from `z` on has one row: the answer's
 
     def at_answer(self, rows: Tensor) -> Tensor:
-        """With a position axis of length 1. Rows that have one already are at the answer."""
-        if rows.shape[1] == 1:
-            return rows
-        episodes = torch.arange(len(rows), device=rows.device)
-        return rows[episodes, self._answer_at - self._start][:, None]
+        return answer_rows(rows, self._answer_at - self._start)
 
     def _narrowed(self, layer: int, rows: Tensor) -> Tensor:
         return self.at_answer(rows) if self._narrows and layer == self._anatomy.last else rows
