@@ -1,7 +1,7 @@
 """Fitting a learner to each subject's choices, and scoring it on choices left out."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,7 @@ _TRIALS_A_BATCH = 4000  # which bounds the memory
 _SURE = 40.0  # a lead at which the logistic function is 1
 
 PerRow = Float[np.ndarray, " row"]
+PerFit = Float[np.ndarray, "row fit"]
 Margins = Float[np.ndarray, "#subject pair"]
 Settings = Mapping[str, Float[np.ndarray, "subject setting"]]
 
@@ -191,32 +192,50 @@ def trial_by_trial(choices: Choices, model: TrialModel) -> Candidate:
     return Candidate({**model.bounds, "lapse": LAPSE}, observation, batches)
 
 
+def _maxima(
+    candidate: Candidate, choices: Choices, right: PerFit, wrong: PerFit
+) -> tuple[Points, PerFit]:
+    """The best parameters for each count of the rows' answers, and the chances that they give."""
+    chances, best = np.empty(right.shape), []
+    with counting("Fitting", choices.n_subjects) as advance:
+        for batch in candidate.batches:
+            rows = np.isin(choices.subject, batch.subjects)
+            at = choices.subject[rows] - batch.subjects.start, candidate.observation[rows]
+            tallies = np.zeros((2, len(batch.subjects), batch.n_observations, right.shape[1]))
+            for tally, counts in zip(tallies, (right, wrong), strict=True):
+                np.add.at(tally, at, counts[rows])
+            problem = Problem(partial(candidate.chances, batch), *tallies.swapaxes(2, 3).copy())
+            best.append(maximise(problem, len(candidate.bounds)))
+            chances[rows] = problem.chances(best[-1]).swapaxes(1, 2)[at]
+            advance(len(batch.subjects))
+    return np.concatenate(best), chances
+
+
+def _described(
+    candidate: Candidate, choices: Choices, right: PerRow, points: np.ndarray, fitted: PerRow
+) -> Fit:
+    names = np.array(list(candidate.bounds), dtype=str)
+    at_bound = [", ".join(names[np.minimum(point, 1 - point) < 1e-3]) for point in points]
+    bic = len(names) * np.log(choices.n_trials) - 2 * choices.log_likelihood(fitted, right)
+    parameters = pd.DataFrame(candidate.settings(points), range(choices.n_subjects))
+    return Fit(parameters, at_bound, bic, fitted, fitted)
+
+
+def fit_each(candidate: Candidate, choices: Choices, right: PerFit) -> list[Fit]:
+    """To several sets of answers on the same trials, which then share the scan."""
+    points, chances = _maxima(candidate, choices, right, choices.weight[:, None] - right)
+    columns = zip(right.T, points.swapaxes(0, 1), chances.T, strict=True)
+    return [_described(candidate, choices, *each) for each in columns]
+
+
 def fit(
     candidate: Candidate, choices: Choices, right: PerRow, folds: np.ndarray | None = None
 ) -> Fit:
     """Each subject is fitted once without each fold, and last with all of their rows."""
-    n_folds = 0 if folds is None else FOLDS
-    fold = np.zeros(len(right), int) if folds is None else folds
-    fitted, held_out, best = np.empty(len(right)), np.empty(len(right)), []
-    with counting("Fitting", choices.n_subjects) as advance:
-        for batch in candidate.batches:
-            rows = np.isin(choices.subject, batch.subjects)
-            subject = choices.subject[rows] - batch.subjects.start
-            observation = candidate.observation[rows]
-            tallies = np.zeros((2, len(batch.subjects), n_folds + 1, batch.n_observations))
-            for tally, counts in zip(tallies, (right, choices.weight - right), strict=True):
-                np.add.at(tally, (subject, fold[rows], observation), counts[rows])
-            if n_folds:
-                tallies = tallies.sum(axis=2, keepdims=True) - tallies
-            problem = Problem(partial(candidate.chances, batch), *tallies)
-            points = maximise(problem, len(candidate.bounds))
-            chances = problem.chances(points)
-            fitted[rows] = chances[subject, -1, observation]
-            held_out[rows] = chances[subject, fold[rows], observation]
-            best.append(points[:, -1])
-            advance(len(batch.subjects))
-    points, names = np.concatenate(best), np.array(list(candidate.bounds), dtype=str)
-    at_bound = [", ".join(names[np.minimum(point, 1 - point) < 1e-3]) for point in points]
-    bic = len(names) * np.log(choices.n_trials) - 2 * choices.log_likelihood(fitted, right)
-    parameters = pd.DataFrame(candidate.settings(points), range(choices.n_subjects))
-    return Fit(parameters, at_bound, bic, fitted, held_out)
+    if folds is None:
+        return fit_each(candidate, choices, right[:, None])[0]
+    counts = folds[:, None] != np.arange(FOLDS + 1)
+    answers = (counts * each[:, None] for each in (right, choices.weight - right))
+    points, chances = _maxima(candidate, choices, *answers)
+    whole = _described(candidate, choices, right, points[:, -1], chances[:, -1])
+    return replace(whole, held_out=chances[np.arange(len(folds)), folds])

@@ -54,7 +54,7 @@ def _updating(rule: Callable[[Batch, Batch, Parameters], tuple[Batch, Batch]]) -
         # One row of values for each item of each session.
         offsets = sessions.n_items * np.arange(sessions.winner.shape[1])
         winners, losers = sessions.winner + offsets, sessions.loser + offsets
-        told = sessions.feedback[..., None]
+        told, any_told = sessions.feedback[..., None], sessions.feedback.any(axis=1).tolist()
 
         def leads(parameters: Parameters) -> np.ndarray:
             n_sessions, n_settings = next(iter(parameters.values())).shape
@@ -63,7 +63,7 @@ def _updating(rule: Callable[[Batch, Batch, Parameters], tuple[Batch, Batch]]) -
             for trial, (winner, loser) in enumerate(zip(winners, losers, strict=True)):
                 high, low = values[winner], values[loser]
                 result[trial] = high - low
-                if told[trial].any():
+                if any_told[trial]:
                     up, down = rule(high, low, parameters)
                     values[winner] = high + up * told[trial]
                     values[loser] = low + down * told[trial]
@@ -87,7 +87,7 @@ def _value_transfer(high: Batch, low: Batch, p: Parameters) -> tuple[Batch, Batc
 
 def _asymmetric_q(high: Batch, low: Batch, p: Parameters) -> tuple[Batch, Batch]:
     """Ciranka et al. (2022). The clip binds only where settings make the values explode."""
-    lead = np.clip(p["eta"] * (high - low), -1e6, 1e6)
+    lead = (p["eta"] * (high - low)).clip(-1e6, 1e6)
     return p["winner_rate"] * (1 - lead - high), p["loser_rate"] * (-1 + lead - low)
 
 

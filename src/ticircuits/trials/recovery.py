@@ -1,14 +1,17 @@
 """What a design can tell apart: each learner plays the subjects, and all are fitted to it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from ticircuits.intervals import mean_interval
 from ticircuits.runtime import counting
-from ticircuits.trials.fitting import Candidate, Choices, fit
+from ticircuits.trials.fitting import Candidate, Choices, Fit, fit, fit_each
+
+_STUDIES_AT_ONCE, _CHANCES_AT_ONCE = 24, 2**24  # which bound the memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,27 +49,38 @@ def _agreement(values: pd.DataFrame) -> pd.Series:
     )
 
 
+def _played(
+    choices: Choices, candidates: list[Candidate], truths: list[Fit], studies: int, seed: int
+) -> Iterator[tuple[tuple[int, int], tuple[Fit, ...]]]:
+    """For each learner that plays, by number, and each study: every learner's fit to it."""
+    random, trials = np.random.default_rng(seed), choices.weight.astype(int)
+    every = list(product(range(len(truths)), range(studies)))
+    size = max(1, min(_STUDIES_AT_ONCE, _CHANCES_AT_ONCE // (len(trials) * len(candidates))))
+    with counting("Simulating", len(every)) as advance:
+        for first in range(0, len(every), size):
+            some = every[first : first + size]
+            right = np.stack([random.binomial(trials, truths[row].fitted) for row, _ in some], 1)
+            fits = [fit_each(candidate, choices, right) for candidate in candidates]
+            yield from zip(some, zip(*fits, strict=True), strict=True)
+            advance(len(some))
+
+
 def recover(
     choices: Choices, candidates: Mapping[str, Candidate], studies: int, seed: int
 ) -> Recovery:
-    random, names = np.random.default_rng(seed), list(candidates)
+    names = list(candidates)
     subjects = pd.Index(choices.trials.subjects, name="subject")
     told_apart, confusion = (np.zeros((len(names), len(names))) for _ in range(2))
     values = {}
-    with counting("Simulating", len(names) * studies) as advance:
-        for row, simulated in enumerate(names):
-            truth = fit(candidates[simulated], choices, choices.right)
-            for study in range(studies):
-                right = random.binomial(choices.weight.astype(int), truth.fitted).astype(float)
-                fits = [fit(candidates[name], choices, right) for name in names]
-                bics = np.array([each.bic for each in fits])
-                told_apart[row] += [mean_interval(bic - bics[row])[1] > 0.01 for bic in bics]
-                is_best = bics < bics.min(axis=0) + 0.01  # learners that fit alike share a subject
-                confusion[row] += (is_best / is_best.sum(axis=0)).mean(axis=1)
-                for name, true in truth.parameters.items():
-                    both = pd.DataFrame({"true": true, "fitted": fits[row].parameters[name]})
-                    values[simulated, name, study] = both.set_axis(subjects)
-                advance(1)
+    truths = [fit(candidates[name], choices, choices.right) for name in names]
+    for (row, study), fits in _played(choices, list(candidates.values()), truths, studies, seed):
+        bics = np.array([each.bic for each in fits])
+        told_apart[row] += [mean_interval(bic - bics[row])[1] > 0.01 for bic in bics]
+        is_best = bics < bics.min(axis=0) + 0.01  # learners that fit alike share a subject
+        confusion[row] += (is_best / is_best.sum(axis=0)).mean(axis=1)
+        for name, true in truths[row].parameters.items():
+            both = pd.DataFrame({"true": true, "fitted": fits[row].parameters[name]})
+            values[names[row], name, study] = both.set_axis(subjects)
     np.fill_diagonal(told_apart, np.nan)
     axes = pd.Index(names, name="simulated"), pd.Index(names, name="learner")
     table = pd.concat(values, names=["learner", "parameter", "study"]).sort_index()

@@ -17,7 +17,7 @@ Chances = Callable[[Points], Float[np.ndarray, "subject setting observation"]]
 Starts = Float[np.ndarray, "subject fit start parameter"]
 Tallies = Float[np.ndarray, "subject fit observation"]
 
-SETTINGS_A_PASS = 128
+_SETTINGS_A_SCAN, _SETTINGS_A_CLIMB = 128, 512  # at once, for each subject
 _STEP = 1e-6  # of the finite differences
 _FIRST_CLIMB, _LAST_CLIMB, _FINALISTS = 10, 60, 3
 _SETTLED = 1e-3  # a step that promises less log-likelihood than this is not worth taking
@@ -45,7 +45,7 @@ def _scan(problem: Problem, n_parameters: int) -> Starts:
     values = np.concatenate(
         [
             problem.log_likelihood(problem.chances(np.tile(part, (len(problem.right), 1, 1))))
-            for part in np.array_split(points, max(len(points) // SETTINGS_A_PASS, 1))
+            for part in np.array_split(points, max(len(points) // _SETTINGS_A_SCAN, 1))
         ],
         axis=1,
     )
@@ -56,15 +56,22 @@ def _scan(problem: Problem, n_parameters: int) -> Starts:
     return np.stack(best, axis=2)
 
 
-def _measure(problem: Problem, points: Starts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The log-likelihood at each point, its gradient, and the Fisher information."""
+def _measure(problem: Problem, fits: np.ndarray, points: Starts) -> list[np.ndarray]:
+    """The log-likelihood at each point of those fits, its gradient, and the Fisher information."""
+    size = max(1, _SETTINGS_A_CLIMB // (points.shape[2] * (points.shape[3] + 1)))
+    some = (slice(first, first + size) for first in range(0, len(fits), size))
+    parts = [_measure_some(problem, fits[each], points[:, each]) for each in some]
+    return [np.concatenate(each, axis=1) for each in zip(*parts, strict=True)]
+
+
+def _measure_some(problem: Problem, fits: np.ndarray, points: Starts) -> tuple[np.ndarray, ...]:
     n_subjects, n_fits, n_starts, n_parameters = points.shape
     nudges = _STEP * np.vstack([np.zeros(n_parameters), np.eye(n_parameters)])
     settings = (points[..., None, :] + nudges).reshape(n_subjects, -1, n_parameters)
     chances = problem.chances(settings).reshape(n_subjects, n_fits, n_starts, len(nudges), -1)
     chance = chances[..., 0, :]
     slopes = (chances[..., 1:, :] - chance[..., None, :]) / _STEP
-    right, wrong = problem.right[:, :, None], problem.wrong[:, :, None]
+    right, wrong = problem.right[:, fits, None], problem.wrong[:, fits, None]
     value = (right * np.log(chance) + wrong * np.log1p(-chance)).sum(axis=-1)
     gradient = (slopes @ (right / chance - wrong / (1 - chance))[..., None])[..., 0]
     weights = (right + wrong) / (chance * (1 - chance))
@@ -74,23 +81,27 @@ def _measure(problem: Problem, points: Starts) -> tuple[np.ndarray, np.ndarray, 
 def _climb(problem: Problem, points: Starts, n_steps: int) -> tuple[Starts, np.ndarray]:
     """Levenberg and Marquardt's rule: less damping after a step that gains, and more otherwise."""
     points, identity = points.copy(), np.eye(points.shape[-1])
-    value, gradient, information = _measure(problem, points)
+    fits = np.arange(points.shape[1])  # those that have not settled
+    value, gradient, information = _measure(problem, fits, points)
     damping = np.full(value.shape, 10.0)
     for _ in range(n_steps):
-        is_free = ~(((points == 0) & (gradient < 0)) | ((points == 1) & (gradient > 0)))
-        curvature = information * (is_free[..., None] & is_free[..., None, :])
-        curvature = curvature * (1 + 1e-9 * identity) + damping[..., None, None] * identity
-        step = np.linalg.solve(curvature, (gradient * is_free)[..., None])[..., 0]
-        if (step * gradient).sum(axis=-1).max() < _SETTLED:
+        at, slope = points[:, fits], gradient[:, fits]
+        is_free = ~(((at == 0) & (slope < 0)) | ((at == 1) & (slope > 0)))
+        curvature = information[:, fits] * (is_free[..., None] & is_free[..., None, :])
+        curvature = curvature * (1 + 1e-9 * identity) + damping[:, fits, :, None, None] * identity
+        step = np.linalg.solve(curvature, (slope * is_free)[..., None])[..., 0]
+        goes_on = (step * slope).sum(axis=-1).max(axis=(0, 2)) >= _SETTLED
+        if not goes_on.any():
             break
-        tried = (points + step).clip(0, 1)
-        measured = _measure(problem, tried)
-        gains = measured[0] > value
+        fits, tried = fits[goes_on], (at + step).clip(0, 1)[:, goes_on]
+        measured = _measure(problem, fits, tried)
+        gains = measured[0] > value[:, fits]
+        subject, fit, start = gains.nonzero()
         for kept, new in zip(
             (points, value, gradient, information), (tried, *measured), strict=True
         ):
-            kept[gains] = new[gains]
-        damping = np.where(gains, damping / 4, damping * 6).clip(1e-4, 1e12)
+            kept[subject, fits[fit], start] = new[gains]
+        damping[:, fits] = (damping[:, fits] * np.where(gains, 1 / 4, 6)).clip(1e-4, 1e12)
     return points, value
 
 
