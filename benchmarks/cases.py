@@ -141,7 +141,7 @@ def circuit(scale):
 
 def scored(scale):
     model, episodes, _ = contrast(200 * scale)
-    return circuits.forward(model, episodes)[0].detach(), episodes
+    return circuits.forward(model, episodes)[0], episodes
 
 
 for name in (
@@ -162,7 +162,7 @@ def with_classes(n):
 
 def probabilities(scale):
     model, episodes = with_classes(200 * scale)
-    return circuits.forward(model, episodes)[0].detach(), episodes
+    return circuits.forward(model, episodes)[0], episodes
 
 
 def through_the_door(scale):

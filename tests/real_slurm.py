@@ -136,7 +136,8 @@ def test_a_cancelled_run_is_listed_and_resumes(tmp_path):
     once_it_has_saved(tmp_path, lambda: output("scancel", "--me"))
     [error] = slow_sweep(tmp_path, minutes=10).failures.error
     assert "cancelled or killed" in error
-    assert tic.sweep("iwl", seeds=1, out=tmp_path / "out", jobs=1, **SETTINGS).failures.empty
+    again = tic.sweep("iwl", seeds=1, out=tmp_path / "out", jobs=1, resume=True, **SETTINGS)
+    assert again.failures.empty
     assert_whole(tmp_path)
 
 

@@ -204,6 +204,15 @@ def test_neurons_are_read_and_edited():
     assert torch.allclose(outputs, model(episodes.tokens)[:, -1])
 
 
+def test_forward_keeps_a_graph_only_if_asked(icl):
+    episodes, site = icl.episodes(700), ("z", 0)  # which is several pieces
+    outputs, kept = circuits.forward(icl.model, episodes, keep=[site])
+    traced, at = circuits.forward(icl.model, episodes, keep=[site], gradients=True)
+    assert not outputs.requires_grad and torch.allclose(outputs, traced, atol=1e-4)
+    assert torch.allclose(kept[site], at[site], atol=1e-4)
+    assert torch.autograd.grad(traced.sum(), at[site])[0].any()
+
+
 # Baselines
 
 

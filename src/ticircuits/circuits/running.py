@@ -21,15 +21,18 @@ def forward(
     episodes: Episodes,
     edits: Mapping[Site, Callable[[Tensor], Tensor | None]] | None = None,
     keep: Iterable[Site] = (),
+    *,
+    gradients: bool = False,
 ) -> tuple[Outputs, dict[Site, Tensor]]:
-    """One pass over all the episodes, with any activations edited or kept. Gradients flow.
+    """Run the model, with any activations edited or kept.
 
     Args:
         model: Any HookedTransformer.
-        episodes: For many, call this on each of `episodes.chunks(size)`.
+        episodes: Any number. They are run in pieces, except that an edit sees them all at once.
         edits: A dictionary from (site, layer), such as ("z", 0), to a function from the activation
             to a new one.
         keep: The (site, layer)s to return, as they are after any edit.
+        gradients: Keep the graph of one whole pass, for `backward`. That takes far more memory.
 
     Returns:
         The outputs at each episode's query, and the kept activations.
@@ -44,11 +47,15 @@ def forward(
     anatomy, episodes = subject.anatomy, episodes.to(subject.anatomy.device)
     sites = {site: anatomy.site(*site) for site in keep}
     changes = [(anatomy.site(*site), edit) for site, edit in (edits or {}).items()]
-    if changes or torch.is_grad_enabled():
-        cache = subject.run_edited(episodes, changes, sites.values())
-    else:
-        cache = subject.run(episodes, sites.values())
-    return cache.outputs, {asked: turned(site[0], cache[site]) for asked, site in sites.items()}
+    with torch.set_grad_enabled(gradients):
+        if changes or gradients:
+            cache = subject.run_edited(episodes, changes, sites.values())
+            outputs, values = cache.outputs, cache.values
+        else:
+            parts = subject.map_chunks(episodes, lambda chunk: subject.run(chunk, sites.values()))
+            outputs = torch.cat([part.outputs for part in parts])
+            values = {site: torch.cat([part[site] for part in parts]) for site in sites.values()}
+    return outputs, {asked: turned(site[0], values[site]) for asked, site in sites.items()}
 
 
 @checked

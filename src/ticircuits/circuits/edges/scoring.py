@@ -19,6 +19,7 @@ from ticircuits.circuits.nodes import PATH_LEVELS, Reader
 from ticircuits.circuits.subject import Model
 from ticircuits.circuits.subject.cache import EMBEDDING, Cache
 from ticircuits.errors import InputError
+from ticircuits.model.matmul import project
 from ticircuits.model.precision import require_gradients
 from ticircuits.runtime import counting
 from ticircuits.tasks import Episodes
@@ -57,15 +58,17 @@ def _chunk_scores(
     """Summed over the chunk: each sender's change, along each reader's slope."""
     anatomy, graph, (clean, corrupt) = contrast.subject.anatomy, space.graph, runs
     start, kinds = contrast.start(*runs), space.kinds_of(clean.episodes)
-    columns = []
+    scores = slopes.new_zeros(1 if kinds is None else len(kinds), len(slopes), len(graph.senders))
     for site, nodes in anatomy.by_site(graph.senders).items():
         change = Change.of(anatomy, nodes, corrupt[site][:, start:], clean[site][:, start:])
         changes = change.written.permute(2, 0, 1, 3)[None]
         if kinds is not None:
             changes = changes * kinds[:, None, :, start:, None]
-        scores = slopes.flatten(1) @ changes.flatten(0, 1).flatten(1).T
-        columns.append(scores.unflatten(1, (-1, len(nodes))))
-    return torch.cat(columns, dim=2).transpose(0, 1)
+        # The readers are in order of depth, and only the later ones read these senders.
+        first = sum(graph.depth(reader.node) <= graph.depth(nodes[0]) for reader in graph.readers)
+        columns = [graph.sender_numbers[node] for node in nodes]
+        scores[:, first:, columns] = project(changes.flatten(2), slopes[first:].flatten(1).T).mT
+    return scores
 
 
 @torch.no_grad()
@@ -99,12 +102,13 @@ def edge_scores(
 
 
 def _index(space: EdgeSpace) -> pd.MultiIndex:
-    levels = space.graph.levels
-    rows = [
-        (*levels(link.sender), *levels(link.receiver), link.input, link.role or "query")
-        for link in space.links(torch.arange(len(space)))
-    ]
-    index = pd.MultiIndex.from_tuples(rows, names=[*PATH_LEVELS, "role"])
+    graph = space.graph
+    senders = pd.DataFrame(map(graph.levels, graph.senders))
+    readers = pd.DataFrame((*graph.levels(node), side) for node, side in graph.readers)
+    roles = pd.DataFrame(space.roles or ["query"])
+    chosen = (senders, space.senders), (readers, space.readers), (roles, space.kinds)
+    levels = [table[column].to_numpy()[rows] for table, rows in chosen for column in table]
+    index = pd.MultiIndex.from_arrays(levels, names=[*PATH_LEVELS, "role"])
     return index if space.roles else index.droplevel("role")
 
 

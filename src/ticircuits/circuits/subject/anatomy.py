@@ -120,7 +120,8 @@ class Anatomy:
 
     def weight(self, layer: int, side: str, heads: Heads = ALL) -> Float[Tensor, "head in out"]:
         """Of "q", "k", "v" or "o". Heads that share keys and values each get their own copy."""
-        return getattr(self.model.blocks[layer].attn, f"W_{side.upper()}").detach()[heads]
+        weight = getattr(self.model.blocks[layer].attn, f"W_{side.upper()}").detach()
+        return weight if heads == list(range(len(weight))) else weight[heads]  # which is a copy
 
     def bias(self, layer: int, side: str) -> Float[Tensor, "*head width"]:
         return getattr(self.model.blocks[layer].attn, f"b_{side.upper()}").detach()

@@ -24,7 +24,7 @@ from ticircuits.circuits.subject.cache import (
     everywhere,
     first_true,
 )
-from ticircuits.circuits.subject.formulas import Formulas, normed, visible
+from ticircuits.circuits.subject.formulas import Formulas, normed, normed_for_each, visible
 from ticircuits.circuits.subject.plain import Subject
 from ticircuits.circuits.subject.walk import Walk
 from ticircuits.model import has_hooks
@@ -234,7 +234,7 @@ class FastSubject(Subject):
     def _rewired_heads(self, layer: int, nodes: list[Head], wiring: Wiring, walk: Walk) -> ByHead:
         anatomy, heads = self.anatomy, head_numbers(nodes)
         readers = [Reader(node, side) for side in INPUTS for node in nodes]
-        streams = normed(self.model.blocks[layer].ln1, wiring.read(readers))
+        streams = normed_for_each(self.model.blocks[layer].ln1, wiring.read(readers))
 
         def projected(side: str, stream: ByHead) -> ByHead:
             stream = stream if side == "v" else walk.with_positions(stream)

@@ -1,6 +1,5 @@
 """A layer's arithmetic on fused kernels, with no hooks, and no gradients for the weights."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -16,8 +15,16 @@ from ticircuits.model.matmul import project
 from ticircuits.tasks import Episodes
 
 Neurons = Float[Tensor, "batch pos d_mlp"]
-# TransformerLens spells these out in eight passes over memory.
-_FUSED = {"gelu_new": partial(F.gelu, approximate="tanh")}
+
+
+def _gelu_new(x: Neurons) -> Neurons:
+    """TransformerLens makes eight passes over memory, and PyTorch's tanh is slower than sigmoid."""
+    if x.requires_grad:
+        return F.gelu(x, approximate="tanh")
+    scale = (8 / torch.pi) ** 0.5
+    return (
+        torch.addcmul(x.new_tensor(scale), x, x, value=0.044715 * scale).mul_(x).sigmoid_().mul_(x)
+    )
 
 
 def normed(norm: Any, resid: Tensor) -> Tensor:
@@ -27,6 +34,33 @@ def normed(norm: Any, resid: Tensor) -> Tensor:
     if centres(norm):
         return F.layer_norm(resid, resid.shape[-1:], gain, shift, norm.eps)
     return F.rms_norm(resid, resid.shape[-1:], gain, norm.eps)
+
+
+class _NormOfCopies(torch.autograd.Function):
+    """Many readers of one stream: it is normalised once, and each gets a gradient of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, copies: ByHead, norm: nn.Module) -> ByHead:
+        ctx.stream, ctx.norm = copies[:, :, :1], norm
+        return normed(norm, ctx.stream).expand_as(copies)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: ByHead) -> tuple[ByHead, None]:
+        """A norm removes the part along the stream itself, and the mean if it centres."""
+        stream, norm = ctx.stream, ctx.norm
+        stream = stream - stream.mean(dim=3, keepdim=True) if centres(norm) else stream
+        shrink = (stream.square().mean(dim=3, keepdim=True) + norm.eps).rsqrt()
+        removed = [stream * shrink, torch.ones_like(stream)] if centres(norm) else [stream * shrink]
+        basis = torch.cat(removed, dim=2).flatten(0, 1)
+        scaled = (gradient * (shrink * getattr(norm, "w", 1))).flatten(0, 1)
+        scaled.baddbmm_(scaled @ basis.mT, basis, alpha=-1 / stream.shape[3])
+        return scaled.view_as(gradient), None
+
+
+def normed_for_each(norm: nn.Module, streams: ByHead) -> ByHead:
+    if streams.stride(2) == 0 and not isinstance(norm, nn.Identity):
+        return _NormOfCopies.apply(streams, norm)
+    return normed(norm, streams)
 
 
 class Formulas:
@@ -100,7 +134,7 @@ class Formulas:
 
     def neurons(self, layer: int, resid: Resid) -> Neurons:
         mlp, stream = self.blocks[layer].mlp, normed(self.blocks[layer].ln2, resid)
-        activate = _FUSED.get(getattr(mlp.act_fn, "__name__", ""), mlp.act_fn)
+        activate = _gelu_new if getattr(mlp.act_fn, "__name__", "") == "gelu_new" else mlp.act_fn
         if not hasattr(mlp, "W_gate"):
             return activate(through(mlp.hook_pre, project(stream, mlp.W_in.detach(), mlp.b_in)))
         gate = activate(through(mlp.hook_pre, project(stream, mlp.W_gate.detach())))
