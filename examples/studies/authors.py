@@ -4,7 +4,7 @@ import runpy
 from pathlib import Path
 
 import pandas as pd
-from common import Study, over_seeds
+from common import Study, bars, over_seeds
 
 import ticircuits as tic
 from ticircuits import circuits, viz
@@ -79,6 +79,8 @@ ours = circuit_of(tic.load("classification"))
 results.append({("classification", "circuit"): edges_by_role(ours)})
 table = over_seeds(results)
 table = table[~table.name.isin(["previous_token_head"])]
-plots = {f"The authors' seed {seed}": viz.plot(circuit), "Our classification": viz.plot(ours)}
-print(circuit, ours, sep="\n")
-study.publish(pd.concat([table, pd.DataFrame(by_seed, columns=table.columns)]), viz.panels(plots))
+edges = table[~table.name.isin(["edges", "layer_0_heads", "r2"])]
+edges = edges.assign(name=edges.name.str.replace("_", " "))
+plot = bars(edges, "circuit", "Edges", "Kind of edge")
+figure = viz.panels({"The circuit for adjacent pairs, by role": plot}, letters="")
+study.publish(pd.concat([table, pd.DataFrame(by_seed, columns=table.columns)]), figure)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+import plotly.graph_objects as go
 
 import ticircuits as tic
 from ticircuits import viz
@@ -35,10 +36,12 @@ class Study:
             print(result.failures.to_string())
         return result
 
-    def runs(self, preset: str, folder: str | None = None, **options) -> Iterator[tic.Run]:
+    def runs(
+        self, preset: str, folder: str | None = None, at_most: int | None = None, **options
+    ) -> Iterator[tic.Run]:
         """One for each seed. Studies that name the same folder share its runs."""
         models = self.options.runs / ("on_items" if self.options.items else "models")
-        for seed in range(self.options.seeds):
+        for seed in range(self.options.seeds)[:at_most]:
             out = models / (folder or preset) / f"seed_{seed}"
             yield tic.train(preset, seed=seed, items=self.items, out=out, **options)
 
@@ -77,3 +80,16 @@ def bars(table: pd.DataFrame, measure: str, y_title: str, x_title: str = ""):
         plot.update_traces(name=cell, showlegend=True, marker_color=viz.style.colour(number))
         figure = plot if figure is None else figure.add_traces(plot.data)
     return figure.update_layout(xaxis_title=x_title, yaxis_title=y_title)
+
+
+def lines(table: pd.DataFrame, measure: str, names: dict[str, str], y_title: str, x_title: str):
+    """One measure whose rows are named by numbers, with a line for each of those cells."""
+    figure = go.Figure(layout={"xaxis_title": x_title, "yaxis_title": y_title})
+    for number, (cell, name) in enumerate(names.items()):
+        rows = table[(table.measure == measure) & (table.cell == cell)]
+        error = {"array": rows.high - rows.value, "arrayminus": rows.value - rows.low, "width": 2}
+        line = {"color": viz.style.colour(number)}
+        figure.add_scatter(
+            x=rows.name.astype(float), y=rows.value, error_y=error, name=name, line=line
+        )
+    return figure

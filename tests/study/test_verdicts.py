@@ -15,7 +15,7 @@ import ticircuits as tic
 from ticircuits import circuits
 from ticircuits.folder import Identity
 from ticircuits.pages.story import sentence
-from ticircuits.study.measures import measure_run, over_pairs, over_seeds
+from ticircuits.study.measures import _pca_numbers, loss_drop, measure_run, over_pairs, over_seeds
 from ticircuits.study.verdicts import departure, judge, judge_seeds
 
 SCORES = pd.DataFrame({"induction": [0.1, 0.49]})
@@ -67,6 +67,37 @@ def test_a_claim_its_denial_and_the_headline_agree(low, width):
         ("fails", "holds", "It does not infer"),
         ("unclear", "unclear", "It may or may not infer"),
     }
+
+
+@pytest.mark.parametrize("score", [0.02, 0.22, 0.7])
+def test_no_score_both_gains_induction_and_does_not(score):
+    gains = verdicts("icl", "heads", "weakest_last_induction", score, score)
+    lacks = verdicts("regression", "heads", "max_induction", score, score)
+    said = {gains["Every last-layer head gains induction"], lacks["No head gains induction"]}
+    assert said == {"holds", "fails"}
+    linear = verdicts("regression-linear", "heads", "max_induction", score, score)
+    assert linear["No head gains induction"] == "no verdict"
+
+
+def test_pc1_does_not_follow_distance_by_the_answers_sign_alone(icl):
+    table = circuits.pca(icl.model, icl.episodes(84))
+    noise = np.random.default_rng(0).normal(0, 0.01, len(table))
+    by_sign = table.assign(PC1=np.sign(table.signed_distance) + noise)
+    assert by_sign.query("group == 'inner'").corr(numeric_only=True).PC1["signed_distance"] > 0.95
+    r = _pca_numbers(by_sign)["r_within_sign"]
+    assert verdicts("iwl", "pca", "r_within_sign", r, r)["PC1 follows signed distance"] == "fails"
+    squashed = table.assign(PC1=table.signed_distance + 9 * np.sign(table.signed_distance))
+    assert _pca_numbers(squashed)["r_within_sign"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(1.0, "holds"), (1.35, "fails")])
+def test_a_loss_that_falls_steadily_has_no_plateau(start, verdict):
+    steps = np.arange(0, 1001, 10)
+    numbers = loss_drop(pd.Series(np.interp(steps, [0, 800, 850], [start, 0.95, 0.1]), steps))
+    assert numbers["plateau_over_drop"] > 2
+    assert numbers["plateau_fall"] == pytest.approx((start - 0.95) / 2)
+    said = verdicts("icl", "learning", "plateau_fall", *[numbers["plateau_fall"]] * 2)
+    assert said["The loss is flat during that wait"] == verdict
 
 
 def test_a_sentence_says_what_was_measured():

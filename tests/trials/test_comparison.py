@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 import ticircuits as tic
 from ticircuits import cli
+from ticircuits.trials import fitting
 from ticircuits.trials.comparison import _scores
 from ticircuits.trials.macaques import macaques
 from ticircuits.trials.models import MODELS, Sessions
@@ -145,6 +146,16 @@ def test_the_constant_learner_and_paired_differences_have_their_closed_forms():
     paired = ttest_rel(result.by_subject.log_likelihood["ridge"], own.log_likelihood)
     row = result.versus("constant").loc["ridge"]
     assert [row.difference_low, row.difference_high] == pytest.approx(paired.confidence_interval())
+
+
+def test_answers_that_are_fitted_together_get_the_fits_that_they_get_alone():
+    choices = fitting.Choices(tic.read_trials(simulate(by_distance, 3, 1, 40), **COLUMNS))
+    candidate = fitting.trial_by_trial(choices, MODELS["value_transfer"])
+    answers = np.random.default_rng(0).binomial(1, np.linspace(0.55, 0.95, 9), (120, 9))
+    for right, together in zip(
+        answers.T, fitting.fit_each(candidate, choices, answers), strict=True
+    ):
+        assert together.bic == pytest.approx(fitting.fit(candidate, choices, right).bic, abs=1e-4)
 
 
 def test_a_fit_is_the_maximum_whatever_the_seed():

@@ -57,8 +57,12 @@ _MEMORY_BY_TREND = Number(
     "effect", "memorisation_residual", "the margin at distance 1 minus the inner pairs' trend is {}"
 )
 _PLATEAU = Number(
-    "learning", "plateau_over_drop", "the plateau is {} times as long as the drop", ".1f"
+    "learning", "plateau_over_drop", "the wait is {} times as long as the drop", ".1f"
 )
+_FLATNESS = Number(
+    "learning", "plateau_fall", "over the middle half of the wait, it falls by {} of a guesser's"
+)
+_SPACING = Number("pca", "r_within_sign", "a correlation of {} among inner pairs of one answer")
 _ORDER = Number("pca", "r_inner", "a correlation of {} over inner pairs")
 _INDUCTION = Number("heads", "max_induction", "the best induction score is {}")
 _WEAKEST = Number("heads", "weakest_last_induction", "the weakest induction score there is {}")
@@ -72,10 +76,11 @@ _KEPT = Number("ablation", "r_induction", "a correlation of {} over the last lay
 ABOVE_CHANCE, _NOT_ABOVE_CHANCE = Rule(at_least=0.55), Rule(below=0.55)
 _PRESENT, _ABSENT = Rule(at_least=0.05), Rule(below=0.05)
 _HAS_ROLE, _LACKS_ROLE = Rule(at_least=ROLE_SCORE), Rule(below=ROLE_SCORE)
+_GAINS, _GAINS_NONE = Rule(at_least=0.1), Rule(below=0.1)
 _THERE_IS_ONE = Rule(at_least=0.5, words="there is one, or over seeds a mean of 0.5")
 _INFERS = Claim("Infers transitively", "above chance", _INNER, ABOVE_CHANCE)
 _DISTANCE_EFFECT = Claim("Symbolic distance effect", "present", _DISTANCE, _PRESENT)
-_NUMBER_LINE = Claim("PC1 follows signed distance", "in order", _ORDER, Rule(at_least=0.8))
+_NUMBER_LINE = Claim("PC1 follows signed distance", "in order", _SPACING, Rule(at_least=0.8))
 
 
 def _variance_shares(*in_paper: str) -> list[Claim]:
@@ -105,7 +110,8 @@ _COPYING = (
     Claim("Recalls shown pairs", "near perfect", _ADJACENT, Rule(at_least=0.95)),
     Claim("Does not infer transitively", "chance", _INNER, _NOT_ABOVE_CHANCE),
     Claim("Uses terminal items", "above chance", _ONE_TERMINAL, ABOVE_CHANCE),
-    Claim("A plateau, then a sudden drop", "after some 12,000 steps", _PLATEAU, Rule(at_least=2)),
+    Claim("A long wait, then a sudden drop", "after some 12,000 steps", _PLATEAU, Rule(at_least=2)),
+    Claim("The loss is flat during that wait", "a plateau", _FLATNESS, _ABSENT),
     Claim("PC1 does not order inner pairs", "no order", _ORDER, Rule(at_least=-0.5, below=0.5)),
     *_variance_shares("73%", "4%"),
 )
@@ -113,7 +119,7 @@ _COPYING = (
 _CIRCUIT = (
     Claim("A previous-token head forms", "present", _PREVIOUS, _HAS_ROLE),
     Claim("An induction head forms", "present", _INDUCTION, _HAS_ROLE),
-    Claim("Every last-layer head gains induction", "all 8 heads", _WEAKEST, Rule(at_least=0.1)),
+    Claim("Every last-layer head gains induction", "all 8 heads", _WEAKEST, _GAINS),
     Claim("One head is essential", "head 4", _ESSENTIAL, _THERE_IS_ONE),
     Claim("A last-layer head is essential", "head 4", _ESSENTIAL_LAST, _THERE_IS_ONE),
     Claim("Accuracy scales with the kept head's induction", "strongly", _KEPT, Rule(at_least=0.7)),
@@ -125,7 +131,7 @@ AFTER_REGRESSION = (
     _INFERS,
     _DISTANCE_EFFECT,
     Claim("Terminal item effect", "present", _TERMINAL, _PRESENT),
-    Claim("No induction head", "none", _INDUCTION, _LACKS_ROLE),
+    Claim("No head gains induction", "none", _INDUCTION, _GAINS_NONE),
     Claim("No previous-token head", "diffuse attention", _PREVIOUS, _LACKS_ROLE),
     _NUMBER_LINE,
     *_variance_shares("72%", "9%"),

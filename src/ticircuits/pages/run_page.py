@@ -164,7 +164,8 @@ def _section(label: str, run: Explanation) -> Section:
         summary = f"It {words}, on {TESTED_ON[run.config.rules.source]}."
     else:
         title, words = run.config.rules.title, headline(groups, run.learned)
-        summary = sentence(groups, measures.scores, run.learned)
+        is_softmax = run.config.model.attention == "softmax"
+        summary = sentence(groups, measures.scores if is_softmax else None, run.learned)
     fits = measures.fits.r2.rename("fit (R²)").rename_axis("reference_model").reset_index()
     probes = [
         as_text(probe.by_group().rename_axis(f"source: {source}"), "accuracy")

@@ -47,8 +47,8 @@ def _induction(scores: pd.Series) -> str:
     return f"On this task no head acts as an induction head: the best score is {scores.max():z.2f}."
 
 
-def sentence(groups: pd.DataFrame, scores: pd.DataFrame, learned: bool = True) -> str:
-    """From `accuracies` and `head_scores`."""
+def sentence(groups: pd.DataFrame, scores: pd.DataFrame | None, learned: bool = True) -> str:
+    """From `accuracies` and any `head_scores` that are on softmax's scale."""
     parts = [f"It {headline(groups, learned)}. It {shares_right(groups)}."]
     if learned and inference(groups) == UNCLEAR:
         low, high = groups.loc["inner", ["low", "high"]]
@@ -56,7 +56,7 @@ def sentence(groups: pd.DataFrame, scores: pd.DataFrame, learned: bool = True) -
             f"The interval for inner pairs, {low:.1%} to {high:.1%}, spans the "
             f"{ABOVE_CHANCE.at_least:.0%} that counts as inference."
         )
-    return " ".join([*parts, _induction(scores.induction)])
+    return " ".join(parts if scores is None else [*parts, _induction(scores.induction)])
 
 
 def _count(number: int, noun: str) -> str:

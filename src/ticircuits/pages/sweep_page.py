@@ -32,6 +32,7 @@ _COLUMNS = {
     "pc2_variance": "PC2's share of variance",
     "r": "PC1's correlation with signed distance",
     "r_inner": "the same over inner pairs",
+    "r_within_sign": "and among those of one answer",
     "r2": "R²",
 }
 

@@ -13,6 +13,7 @@ from ticircuits import circuits
 from ticircuits.behaviour import reference
 from ticircuits.behaviour.effects import effect_weights
 from ticircuits.behaviour.evaluation import AnyLearner, Evaluation, evaluate
+from ticircuits.circuits.representations.geometry import correlation
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.intervals import Interval, mean_interval, share_interval
 from ticircuits.run import Run
@@ -116,17 +117,29 @@ def _head_numbers(scores: pd.DataFrame) -> dict[str, float]:
 def _pca_numbers(pca: pd.DataFrame) -> dict[str, float]:
     first = pca.iloc[0]
     shares = {"pc1_variance": first.PC1_explained, "pc2_variance": first.PC2_explained}
-    return shares | {"r": first.r, "r_inner": first.r_inner}
+    # The answer's sign alone gives `r_inner` 0.96.
+    inner = pca.loc[pca.group == "inner", ["PC1", "signed_distance"]]
+    within = inner - inner.groupby(np.sign(inner.signed_distance)).transform("mean")
+    r_within_sign = correlation(within.PC1, within.signed_distance)
+    return shares | {"r": first.r, "r_inner": first.r_inner, "r_within_sign": r_within_sign}
 
 
 def loss_drop(losses: pd.Series) -> dict[str, float]:
-    """How long the loss stayed above 0.9 (guessing gives 1), and then took to fall below 0.5."""
+    """How long the loss stayed above 0.9 (guessing gives 1), and then took to fall below 0.5.
+
+    `plateau_fall` leaves out the first steps, which fix the outputs' scale, and the drop's onset.
+    """
     fallen = losses.index[losses < 0.5]
     if fallen.empty:
         return {}
     level = losses.index[(losses > 0.9) & (losses.index < fallen[0])]
     plateau = level[-1] if len(level) else 0
-    return {"plateau_steps": plateau, "plateau_over_drop": plateau / (fallen[0] - plateau)}
+    early, late = np.interp([plateau / 4, 3 * plateau / 4], losses.index, losses)
+    return {
+        "plateau_steps": plateau,
+        "plateau_over_drop": plateau / (fallen[0] - plateau),
+        "plateau_fall": abs(early - late) if plateau else np.nan,
+    }
 
 
 def _ablation_numbers(

@@ -1,5 +1,7 @@
 """The paper's claims, judged on the numbers of one run or on their means over seeds."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from ticircuits.config import Config, TaskSettings
@@ -93,6 +95,9 @@ def judge(config: Config, numbers: pd.DataFrame, learned: bool) -> pd.DataFrame:
                 with_interval(row.value, row.low, row.high, number.form)
             )
         test = "no rule: it grows with the number of episodes averaged"
+        if number.measure == "heads" and config.model.attention == "linear":
+            test = "no rule: linear attention's weights are not shares of 1"
+            claim = replace(claim, rule=None)
         if claim.rule:
             test = claim.rule.in_words(number.form)
         verdict = _verdict(claim, row) if learned else NOT_LEARNED
