@@ -110,7 +110,7 @@ def ordered_trials(side):
     table.to_csv(path, index=False)
 
     def read():
-        tic.read_trials(path, **COLUMNS, order="time" if side == "ours" else None)
+        tic.read_trials(path, **COLUMNS, order="time" if side == "ours" else ())
 
     return read
 

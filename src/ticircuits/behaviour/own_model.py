@@ -182,6 +182,6 @@ def learner(
     settings = changed_task(TaskSettings(), task_changes)
     made = Learner(model, layout, items.detach().cpu().double(), settings)
     # A mistake should show now. Whether the model has room depends on the task that is asked later.
-    fewer = {"n_items": len(items)} if len(items) < settings.n_items else {}
+    fewer: dict[str, Any] = {"n_items": len(items)} if len(items) < settings.n_items else {}
     layout.require_parts(made.episodes(2, **fewer).origin.batch)
     return made

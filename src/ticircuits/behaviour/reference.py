@@ -65,15 +65,19 @@ def _fit_family(family: _Family, batch: AnyBatch, outputs: Tensor) -> dict[str, 
     def parameters(logs: np.ndarray) -> dict[str, float]:
         return dict(zip(family.bounds, np.exp(logs).tolist(), strict=True))
 
-    def errors(logs: np.ndarray, rows: slice) -> tuple[float, float]:
-        answers = family.build(**parameters(logs))(batch)  # type: ignore[arg-type]
-        gain = (answers * outputs)[:half].sum() / (answers[:half].square().sum() + 1e-300)
+    def answers(logs: np.ndarray, rows: slice) -> Tensor:
+        return family.build(**parameters(logs))(batch[rows])  # type: ignore[arg-type]
+
+    def fitted(logs: np.ndarray) -> tuple[float, float]:
+        said = answers(logs, slice(half))
+        gain = (said * outputs[:half]).sum() / (said.square().sum() + 1e-300)
         gain = gain.clamp(min=1e-6)  # a negative gain would reverse the learner's own answers
-        return float((gain * answers - outputs)[rows].square().mean()), float(gain)
+        return float((gain * said - outputs[:half]).square().mean()), float(gain)
 
     bounds = np.log(list(family.bounds.values()))
-    best = minimize(lambda logs: errors(logs, slice(half))[0], bounds.mean(axis=1), bounds=bounds).x
-    error, gain = errors(best, slice(half, None))
+    best = minimize(lambda logs: fitted(logs)[0], bounds.mean(axis=1), bounds=bounds).x
+    gain = fitted(best)[1]
+    error = float((gain * answers(best, slice(half, None)) - outputs[half:]).square().mean())
     r2 = 1 - error / (float(outputs[half:].var(correction=0)) + 1e-300)
     return {"r2": r2, "gain": gain, **parameters(best)}
 

@@ -61,7 +61,7 @@ class _Pass:
 
     def _mix(self, attn: Attention, q: ByHead, k: ByHead, v: ByHead) -> ByHead:
         allowed = self.allowed[-q.shape[1] :]
-        if self.n_queries > self.n_context or is_hooked(attn.hook_pattern):
+        if self.n_queries > min(self.n_context, 32) or is_hooked(attn.hook_pattern):
             return self._mix_with_own_key(attn, q, k, v, allowed)
         return self._pattern(self._scores(q, k, allowed), allowed) @ v
 

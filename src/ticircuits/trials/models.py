@@ -54,7 +54,8 @@ def _updating(rule: Callable[[Batch, Batch, Parameters], tuple[Batch, Batch]]) -
         # One row of values for each item of each session.
         offsets = sessions.n_items * np.arange(sessions.winner.shape[1])
         winners, losers = sessions.winner + offsets, sessions.loser + offsets
-        told, any_told = sessions.feedback[..., None], sessions.feedback.any(axis=1).tolist()
+        told = sessions.feedback[..., None]
+        any_told = [each.any() for each in told]
 
         def leads(parameters: Parameters) -> np.ndarray:
             n_sessions, n_settings = next(iter(parameters.values())).shape

@@ -87,7 +87,7 @@ class Masked:
         self._is_read = (mask.any(dim=0).any(dim=0) | mask.requires_grad).tolist()
         self._changes: list[Change] = []
         self._memory = {} if memory is None else memory
-        self._edges_into = {
+        self._edges_into: dict[Node, list] = {
             head: mask[:, [graph.reader_numbers[Reader(head, side)] for side in INPUTS], 0].tolist()
             for head in (graph.heads_of(0) if memory is not None else ())
         }
