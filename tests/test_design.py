@@ -1,6 +1,7 @@
 """Imports point one way, and the analyses meet TransformerLens in one place."""
 
 import ast
+import gc
 import inspect
 import re
 from importlib import import_module
@@ -15,6 +16,7 @@ SOURCE = ROOT / "src/ticircuits"
 # Each imports only those before it. docs/architecture.md gives the same order.
 ORDER = [
     *(
+        "lazy",
         "errors",
         "boundary",
         "config",
@@ -83,3 +85,12 @@ def test_the_benchmark_suite_has_every_public_function_and_command(monkeypatch):
     }
     commands = set(typer.main.get_command(app).commands)
     assert public | commands <= named
+
+
+def test_a_lazy_import_leaves_the_garbage_collector_as_it_was():
+    assert gc.isenabled() and not hasattr(tic, "no_such_name") and gc.isenabled()
+    gc.disable()
+    try:
+        assert tic.train and not gc.isenabled()
+    finally:
+        gc.enable()

@@ -1,7 +1,6 @@
 """Train small transformers on transitive inference, and find the circuits that they learn."""
 
-import lazy_loader
+from ticircuits.lazy import attach
 
-# The public names are in __init__.pyi. Each is imported on first use, since TransformerLens takes
-# seconds to load.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+# The public names are in __init__.pyi.
+__getattr__, __dir__, __all__ = attach(__name__, __file__)

@@ -7,6 +7,8 @@ import time
 
 import psutil
 
+import ticircuits
+
 
 def serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it holding a run folder's lock."""
@@ -21,3 +23,4 @@ def serve(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
+    _ = ticircuits.train  # a job would import it too, but with the garbage collector running

@@ -1,5 +1,5 @@
 """Analyses of a model on episodes. Each returns a labelled table that `viz.plot` can draw."""
 
-import lazy_loader
+from ticircuits.lazy import attach
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = attach(__name__, __file__)

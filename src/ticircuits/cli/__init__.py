@@ -1,5 +1,7 @@
 """The command line: each command is a thin call into the Python API."""
 
+import atexit
+import gc
 import re
 import sys
 
@@ -23,6 +25,7 @@ for command in (reproduce, train, sweep, report, compare, language_model):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends a second on garbage, just before it ends
     arguments: list[str] = []
     for word in sys.argv[1:]:
         # The shell turns `--items *.zip` into several words.
