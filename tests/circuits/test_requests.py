@@ -204,8 +204,9 @@ def test_neurons_are_read_and_edited():
     assert torch.allclose(outputs, model(episodes.tokens)[:, -1])
 
 
-def test_forward_keeps_a_graph_only_if_asked(icl):
-    episodes, site = icl.episodes(700), ("z", 0)  # which is several pieces
+@pytest.mark.parametrize("site", [("z", 0), ("pattern", 1), ("resid_pre", 0)])
+def test_forward_keeps_a_graph_only_if_asked(icl, site):
+    episodes = icl.episodes(400)  # which is several pieces
     outputs, kept = circuits.forward(icl.model, episodes, keep=[site])
     traced, at = circuits.forward(icl.model, episodes, keep=[site], gradients=True)
     assert not outputs.requires_grad and torch.allclose(outputs, traced, atol=1e-4)

@@ -69,7 +69,8 @@ def test_it_is_a_key_of_a_grid(tmp_path):
         ("regression", {"n_hierarchies": 4}, "would do nothing"),
         ("icl", {"n_hierarchies": 10**7}, "the limit is"),
         ("icl", {"n_hierarchies": 4, "orthogonal_items": True}, "n_hierarchies"),
-        ("icl", {"n_hierarchies": 20, "items": np.eye(100)}, "Too few items.*n_hierarchies=20"),
+        ("icl", {"n_hierarchies": 20, "items": np.eye(100)}, "needs 184 with n_hierarchies=20"),
+        ("iwl", {"n_hierarchies": 2, "items": np.eye(8)}, "needs 29 with n_hierarchies=2"),
     ],
 )
 def test_what_cannot_be_done_is_refused(preset, changes, cause):

@@ -1,6 +1,7 @@
 """Running a model on episodes: the calls to build an analysis of your own from."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -47,15 +48,22 @@ def forward(
     anatomy, episodes = subject.anatomy, episodes.to(subject.anatomy.device)
     sites = {site: anatomy.site(*site) for site in keep}
     changes = [(anatomy.site(*site), edit) for site, edit in (edits or {}).items()]
+    kept: dict[Site, Tensor] = {}
+
+    def keeping(site: Site, activation: Tensor) -> Tensor:
+        kept[site] = activation.requires_grad_() if gradients else activation
+        return activation.clone()  # which the rest of the pass goes on from
+
     with torch.set_grad_enabled(gradients):
         if changes or gradients:
-            cache = subject.run_edited(episodes, changes, sites.values())
-            outputs, values = cache.outputs, cache.values
+            keepers = [(site, partial(keeping, site)) for site in set(sites.values())]
+            outputs = subject.run_edited(episodes, [*changes, *keepers]).outputs
         else:
             parts = subject.map_chunks(episodes, lambda chunk: subject.run(chunk, sites.values()))
             outputs = torch.cat([part.outputs for part in parts])
-            values = {site: torch.cat([part[site] for part in parts]) for site in sites.values()}
-    return outputs, {asked: turned(site[0], values[site]) for asked, site in sites.items()}
+            for site in sites.values():
+                kept[site] = turned(site[0], torch.cat([part[site] for part in parts]))
+    return outputs, {asked: kept[site] for asked, site in sites.items()}
 
 
 @checked

@@ -37,6 +37,8 @@ def require_trainable(config: "Config") -> None:
             "orthogonal_items draws new items in each context, so it goes with neither raw_items "
             "nor fixed items, such as those of iwl or n_hierarchies."
         )
+    if config.stimuli.ranking and config.layout.n_hierarchies > 1:
+        raise InputError("ranking names one hierarchy, so it does not go with n_hierarchies.")
     if config.sampler.link_only and config.sampler.block_steps:
         raise InputError("Give link_only or block_steps, not both.")
     chosen = config.training.checkpoints

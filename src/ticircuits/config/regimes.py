@@ -37,7 +37,7 @@ REGIMES = {
         "on pairs of one fixed set of items, after contexts that show other items, so the order "
         "has to be stored in its weights",
         "sample_iwl",
-        reads=("ranking", "link_only", "block_steps"),
+        reads=("ranking", "link_only", "block_steps", "n_hierarchies"),
         trains_on=("weights",),
         claims=claims.IN_WEIGHTS,
         figures=(2,),
@@ -59,7 +59,7 @@ REGIMES = {
         "on some episodes about one fixed set of items, and some about new items that the "
         "context shows",
         "sample_mixture",
-        reads=("ranking", "in_weights_share"),
+        reads=("ranking", "in_weights_share", "n_hierarchies"),
         trains_on=("context", "weights"),
         copies=True,
     ),

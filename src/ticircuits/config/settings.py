@@ -67,7 +67,7 @@ class Config(Section):
     @property
     def trains_on(self) -> tuple[str, ...]:
         """As its regime, but the hierarchies of a pool can also be learned by heart."""
-        has_pool = self.stimuli.n_hierarchies and "n_hierarchies" in self.rules.reads
+        has_pool = self.stimuli.n_hierarchies and self.rules.trains_on == ("context",)
         return ("context", "weights") if has_pool else self.rules.trains_on
 
     @property

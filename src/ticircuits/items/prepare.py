@@ -1,5 +1,6 @@
 """Item vectors for one run: split by its seed, and scaled using the training items alone."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
@@ -142,6 +143,11 @@ def prepare_items(stimuli: Stimuli | None, config: Config, earlier: Items | None
         return replace(_gaussian(config), trained_on=earlier.trained_on if earlier else ())
     count, n_items = len(stimuli.names), config.task.n_items
     fills_contexts = count >= 3 * n_items + 1
+    if (n_hierarchies := config.layout.n_hierarchies) > 1:
+        to_train = (n_hierarchies + 1) * n_items
+        needed = max(to_train + n_items + 1, math.ceil(to_train / (1 - HELD_OUT_SHARE)))
+        if count < needed:
+            raise _too_few(count, n_items, needed, f" with n_hierarchies={n_hierarchies}")
     if not fills_contexts and config.rules.source != "weights":
         why = f" ({2 * n_items} to train, the rest held out)"
         raise _too_few(count, n_items, 3 * n_items + 1, why)

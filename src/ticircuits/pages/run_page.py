@@ -122,7 +122,7 @@ def _about(run: Explanation) -> str:
             f"{about} It did not learn its training task: its loss is "
             f"{run.measures.final_loss:.2f} of a guesser's. No claim is judged on it."
         )
-    if run.measures.ignores_context:
+    if run.measures.answers_once:
         about += " It ignores its context, so the intervals of its verdicts are over pairs."
     return about
 
@@ -153,6 +153,14 @@ def _settings(config: Config) -> pd.DataFrame:
     )
 
 
+_SOURCES = {
+    "context": "new items",
+    "weights": "trained items, after an unrelated context",
+    "agree": "trained items, shown in their order",
+    "conflict": "trained items, shown reversed: the context counts as right",
+}
+
+
 def _section(label: str, run: Explanation) -> Section:
     measures = run.measures
     groups = accuracies(measures.table())
@@ -162,13 +170,16 @@ def _section(label: str, run: Explanation) -> Section:
     if run.departure:
         title, words = "Not the paper's kind of run", shares_right(groups)
         summary = f"It {words}, on {TESTED_ON[run.config.rules.source]}."
+        if measures.probes:
+            own = measures.probes["agree"].by_group().rename(columns={"accuracy": "value"})
+            summary += f" On its trained items, shown in their order, it {shares_right(own)}."
     else:
         title, words = run.config.rules.title, headline(groups, run.learned)
         is_softmax = run.config.model.attention == "softmax"
         summary = sentence(groups, measures.scores if is_softmax else None, run.learned)
     fits = measures.fits.r2.rename("fit (R²)").rename_axis("reference_model").reset_index()
     probes = [
-        as_text(probe.by_group().rename_axis(f"source: {source}"), "accuracy")
+        as_text(probe.by_group().rename_axis(_SOURCES[source]), "accuracy")
         for source, probe in measures.probes.items()
     ]
     return Section(

@@ -38,7 +38,7 @@ class Measures:
     probes: dict[str, Evaluation]  # of a mixture or a pool, by where the answer lies
     losses: pd.Series  # through training, as shares of a guesser's loss
     final_loss: float  # in the same unit, or NaN after a sampler of the user's
-    ignores_context: bool
+    answers_once: bool  # for each pair, since its items and its answer are always the same
 
     @property
     def evaluation(self) -> Evaluation:
@@ -64,7 +64,7 @@ class Measures:
         for measure, numbers in plain.items():
             rows += [("transformer", measure, *item, np.nan, np.nan) for item in numbers.items()]
         keyed = {row[:3]: row for row in rows}
-        for key, interval in (over_pairs(self.evaluation) if self.ignores_context else {}).items():
+        for key, interval in (over_pairs(self.evaluation) if self.answers_once else {}).items():
             keyed["transformer", *key] = ("transformer", *key, *interval)
         table = pd.DataFrame(keyed.values(), columns=COLUMNS)
         return table.dropna(subset="value").reset_index(drop=True)
@@ -193,7 +193,7 @@ def measure_run(run: Run, watched: AnyLearner | None = None) -> Measures:
         probes={source: evaluate(run, source=source) for source in sources},
         losses=run.history.get("loss", pd.Series()).dropna() / run.config.guessing_loss,
         final_loss=final_loss / run.config.guessing_loss,
-        ignores_context=run.source == "weights",
+        answers_once=run.source == "weights" and run.config.layout.n_hierarchies == 1,
     )
 
 
