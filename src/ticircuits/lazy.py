@@ -9,7 +9,7 @@ import lazy_loader
 
 def attach(package: str, file: str) -> tuple[Callable[[str], Any], Callable, list[str]]:
     """A package's `__getattr__`, `__dir__` and `__all__`, from its `__init__.pyi`."""
-    load, *listings = lazy_loader.attach_stub(package, file)
+    load, listing, names = lazy_loader.attach_stub(package, file)
 
     def without_collecting(name: str) -> Any:
         """Looking for garbage among the new modules would take a third of the time."""
@@ -21,4 +21,4 @@ def attach(package: str, file: str) -> tuple[Callable[[str], Any], Callable, lis
             if was_enabled:
                 gc.enable()
 
-    return without_collecting, *listings
+    return without_collecting, listing, names
