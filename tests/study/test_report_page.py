@@ -1,8 +1,12 @@
 """The pages, used in a browser. One browser and three pages serve all the tests."""
 
 import re
+from copy import deepcopy
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import QUICK, browser, quick
 from playwright.sync_api import expect, sync_playwright
@@ -331,3 +335,95 @@ def test_a_sweep_says_why_a_cell_has_no_claims(visit):
 def test_a_sweep_plots_only_the_settings_that_vary(visit):
     titles = visit("sweep").get_by_role("heading", name="Accuracy against").all_inner_texts()
     assert titles == ["Accuracy against n_items"]
+
+
+def test_the_headline_asks_about_a_pair_that_needs_inference(visit):
+    assert visit("runs").inner_text("h1").endswith("that B beats D?")
+
+
+def test_a_tiny_output_still_picks_an_item(visit, paths, explained):
+    numbers = deepcopy(explained.explorer)
+    at = [pair["name"] for pair in numbers["pairs"]].index("DB")
+    numbers["contexts"][0]["queries"][at]["output"] = -0.0004
+    paths["tiny"] = paths["runs"].with_name("tiny.html")
+    paths["tiny"].write_text(run_page({"icl": replace(explained, explorer=numbers)}), "utf-8")
+    assert "outputs -0.0004, and so picks B" in ask(visit("tiny").locator("#model-1"), "DB")
+    said = [query["output"] for query in explained.explorer["contexts"][0]["queries"]]
+    assert any(output != round(output, 3) for output in said)
+
+
+def test_another_tab_opens_at_the_explorer_with_the_same_question(visit):
+    page = visit("runs")
+    first, second = page.locator("#model-1"), page.locator("#model-2")
+    answer = ask(first, "FC", context=3)
+    first.get_by_role("heading", name="Ask it a pair").evaluate("each => each.scrollIntoView()")
+    was = first.get_by_label("Query").bounding_box()["y"]
+    page.get_by_role("tab", name="twin").click()
+    page.evaluate(TWO_FRAMES)
+    assert second.get_by_label("Query").bounding_box()["y"] == pytest.approx(was, abs=3)
+    assert second.locator(".answer").inner_text().replace("−", "-") == answer
+    page.get_by_role("tab", name="icl").click()
+
+
+def test_circuitsvis_shows_each_models_heads_and_is_mounted_once(visit, tab):
+    page = visit("runs")
+    for _ in range(3):
+        tab.locator(".view summary").click()
+        page.evaluate(TWO_FRAMES)
+    expect(tab.locator(".view")).to_contain_text("L1H7")
+    assert tab.locator(".view canvas").count() == 16 + 1  # and the one that is enlarged
+    assert page.locator("#model-2 .view canvas").count() == 0
+    tab.locator(".view summary").click()
+
+
+def test_the_plots_and_the_explorer_name_the_same_mirror_heads(tab):
+    labels = tab.locator(".heads label:has(small:text-is('mirror'))").all_inner_texts()
+    names = tab.locator(".js-plotly-plot").evaluate_all(
+        "plots => plots.flatMap(plot => plot.data.map(trace => trace.name ?? ''))"
+    )
+    plotted = [name[:4] for name in names if re.fullmatch(r"L\dH\d mirror", name)]
+    assert plotted == [label.split()[0] for label in labels] == ["L1H1"]
+
+
+def test_on_a_phone_no_name_covers_another_and_a_cut_plot_says_so(visit):
+    page = visit("runs", phone=True)
+    page.evaluate(TWO_FRAMES)
+    names = page.locator("#model-1 h4:text('residual stream') + * .annotation text:visible")
+    boxes = [name.bounding_box() for name in names.all()]
+    assert len(boxes) > 10
+    for a, b in combinations(boxes, 2):
+        is_beside = a["x"] + a["width"] <= b["x"] or b["x"] + b["width"] <= a["x"]
+        assert is_beside or abs(a["y"] - b["y"]) >= a["height"] - 2.5
+    cut_and_hinted = page.locator("#model-1 .scroll:has(> .plot)").evaluate_all(
+        "all => all.map(one => [one.scrollWidth > one.clientWidth, !one.nextSibling.hidden])"
+    )
+    assert {tuple(each) for each in cut_and_hinted} == {(True, True), (False, False)}
+
+
+def test_the_keyboards_focus_is_never_under_the_tabs(visit):
+    page = visit("runs", phone=True)
+    page.locator("#model-1 summary").last.focus()
+    for _ in range(14):
+        page.evaluate("scrollBy(0, document.activeElement.getBoundingClientRect().top - 60)")
+        page.keyboard.press("Shift+Tab")
+        top, bar = page.evaluate(
+            """[document.activeElement.getBoundingClientRect().top,
+                document.querySelector(".tabs").getBoundingClientRect().bottom]"""
+        )
+        assert top >= bar
+
+
+def test_each_subject_has_a_card_and_nulls_and_ceilings_are_marked(visit, paths):
+    random = np.random.default_rng(0)
+    pairs = np.sort(random.permuted(np.tile(np.arange(1, 6), (240, 1)), axis=1)[:, :2])
+    table = pd.DataFrame(pairs, columns=["a", "b"]).assign(who=np.repeat(["s1", "s2", "s3"], 80))
+    table["picked"] = table.a.where(random.random(240) < 0.8, table.b)
+    trials = tic.read_trials(table, subject="who", first="a", second="b", choice="picked")
+    path = paths["runs"].with_name("subjects.html")
+    paths["subjects"] = tic.report(tic.compare(trials, ["rl_elo"]), path)
+    cards = visit("subjects").locator("h3:text('subject\\'s fits') ~ details")
+    right = (table.picked == table.a).groupby(table.who).mean()
+    lines = [line.partition(";")[0] for line in cards.locator("summary").all_inner_texts()]
+    assert lines == [f"{who}: {share:.1%} right in 80 trials" for who, share in right.items()]
+    learners = set(cards.first.locator("td:first-child").all_text_contents())
+    assert {"rl_elo", "distance (null)", "other subjects (ceiling)"} <= learners

@@ -106,7 +106,7 @@ def test_a_file_for_each_subject_among_stray_files(rows, tmp_path):
     (tmp_path / "~$open.xlsx").write_bytes(b"\0")
     (tmp_path / "readme.txt").write_bytes(b"caf\xe9")
     trials = tic.read_trials(tmp_path, **COLUMNS | {"subject": None})
-    assert (trials.subjects, len(trials.skipped_files)) == (("s1", "s2", "s3"), 3)
+    assert (trials.subjects, len(trials.skipped_files)) == (("s1", "s2", "s3"), 2)  # not the lock
     assert trials.by_pair().accuracy.to_dict() == profile(rows)
 
 

@@ -173,14 +173,13 @@ def test_figure_4_names_every_point_and_gives_it_an_interval(icl):
     assert len(set(shades.values())) == 16
 
 
-def test_each_panel_keeps_its_axes_legend_colour_bar_and_guide_line(icl):
+def test_each_panel_keeps_its_axes_colour_bar_and_guide_line(icl):
     plots = [viz.plot(np.eye(2)), viz.plot(icl.history, "train_accuracy"), viz.plot(np.eye(3))]
     figure = viz.panels(dict(enumerate(plots)))
     layout, maps = figure.layout, list(figure.select_traces({"type": "heatmap"}))
     assert drawn(figure) == pytest.approx(np.concatenate(list(map(drawn, plots))), nan_ok=True)
     assert layout.yaxis3.domain[1] < layout.yaxis.domain[0]
     assert (layout.yaxis2.title.text, layout.shapes[0].yref) == ("Accuracy", "y2")
-    assert {trace.legend for trace in figure.select_traces(row=1, col=2)} == {"legend2"}
     assert [each.colorbar.y for each in maps] == [layout.yaxis.domain[0], layout.yaxis3.domain[0]]
 
 

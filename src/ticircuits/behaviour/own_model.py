@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from jaxtyping import Float, Shaped
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from ticircuits.behaviour.evaluation import Predictor
 from ticircuits.boundary import checked
 from ticircuits.circuits.counterfactuals import unused_items
-from ticircuits.circuits.subject import subject_for
+from ticircuits.circuits.subject import Model, subject_for
 from ticircuits.config import Task, TaskSettings
 from ticircuits.config.settings import changed_task
 from ticircuits.errors import InputError, require_choice
@@ -39,7 +38,7 @@ class Learner:
 
     def __init__(
         self,
-        model: HookedTransformer,
+        model: Model,
         layout: AnyLayout,
         items: Float[Tensor, "item width"],
         settings: TaskSettings,
@@ -128,7 +127,7 @@ class Learner:
 
 @checked
 def learner(
-    model: HookedTransformer,
+    model: Model,
     encode: Encode,
     *,
     items: Shaped[Tensor, "item *width"],

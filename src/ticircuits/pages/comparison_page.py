@@ -24,6 +24,8 @@ _EFFECTS = {
     "terminal": "Terminal item effect",
     "memorisation_residual": "Memorisation residual",
 }
+_MARKED = {name: f"{name} (null)" for name in NULLS}
+_MARKED |= {name: f"{name} (ceiling)" for name in (CEILING, UPPER_CEILING)}
 
 
 def _each_subject(trials: Trials) -> pd.DataFrame:
@@ -88,8 +90,19 @@ def _scores_table(comparison: Comparison) -> pd.DataFrame:
     table.loc[table.learner == CEILING, "vs_ceiling"] = "–"
     table["BIC"] = [f"{bic:,.1f}" for bic in scores.bic]
     table.insert(1, "beats_nulls", ["yes" if beats else "no" for beats in scores.beats_nulls])
-    table.loc[table.learner.isin([*NULLS, CEILING, UPPER_CEILING]), "beats_nulls"] = "–"
-    return table
+    table.loc[table.learner.isin(list(_MARKED)), "beats_nulls"] = "–"
+    return table.replace({"learner": _MARKED})
+
+
+def _cards(comparison: Comparison) -> dict[str, pd.DataFrame]:
+    """Each subject's fits, best first, under a line on how they did."""
+    scored, cards = comparison.trials.table.query("scored"), {}
+    for subject, answers in scored.groupby("subject", sort=False).correct:
+        fits = comparison.by_subject.xs(subject, level="subject").rename(index=_MARKED)
+        fits = fits.sort_values("log_likelihood", ascending=False)
+        line = f"{subject}: {answers.mean():.1%} right in {answers.count():,} trials"
+        cards[f"{line}; {fits.index[0]} scores highest"] = fits.reset_index()
+    return cards
 
 
 def _over_the_data(pairs: pd.DataFrame, predicted: pd.Series) -> go.Figure:
@@ -100,11 +113,14 @@ def _over_the_data(pairs: pd.DataFrame, predicted: pd.Series) -> go.Figure:
 
 def _learners(comparison: Comparison) -> dict[str, Any]:
     scores, effects, pairs = comparison.scores, comparison.effects, comparison.trials.by_pair()
-    marked = comparison.best if len(comparison.trials.subjects) > 1 else []
+    best = comparison.best if len(comparison.trials.subjects) > 1 else []
+    marked = [_MARKED.get(name, name) for name in best]
     unit = "Difference in log-likelihood"
-    plots = {"Against the best learner": learner_plot(scores, "vs_best", unit, marked)}
+    plots = {
+        "Against the best learner": learner_plot(scores.rename(_MARKED), "vs_best", unit, marked)
+    }
     if comparison.best[0] != "distance":
-        against = comparison.versus("distance")
+        against = comparison.versus("distance").rename(_MARKED)
         plots["Against the null learner distance"] = learner_plot(
             against, "difference", unit, marked
         )
@@ -124,10 +140,7 @@ def _learners(comparison: Comparison) -> dict[str, Any]:
             name: _over_the_data(pairs, predicted)
             for name, predicted in comparison.profile.drop(columns="data").items()
         },
-        "fits": {
-            name: comparison.by_subject.loc[name].dropna(axis=1, how="all").reset_index()
-            for name in scores.index
-        },
+        "fits": _cards(comparison),
     }
 
 

@@ -54,7 +54,7 @@ def _context(
     shared = int(differs.int().argmax()) if differs.any() else len(differs) - 1
     queries = [
         {
-            "output": round(outputs[number], 3),
+            "output": float(f"{outputs[number]:.4g}"),
             "tokens": episodes.token_names(number),
             "rows": _in_percent(patterns[number, :, shared:]),
         }

@@ -14,7 +14,7 @@ from ticircuits.study.verdicts import with_interval
 from ticircuits.trials.macaques import CREDIT, macaques
 from ticircuits.viz.behaviour import profile_plot
 from ticircuits.viz.pages import render
-from ticircuits.viz.style import GROUP_COLOURS, TEMPLATE
+from ticircuits.viz.style import TEMPLATE, group_colours
 
 # Entries of the glossary in parts.html.
 TERMS = (
@@ -117,7 +117,7 @@ def report_page(
         profiles=profiles,
         terms=[*terms, *group_terms(present)],
         plot_style=TEMPLATE.to_plotly_json(),
-        colours={group: colour for group, colour in GROUP_COLOURS.items() if group in present},
+        colours={group: colour for group, colour in group_colours().items() if group in present},
         macaques=CREDIT if any(section.is_plain for section in sections) else "",
         left_out=left_out or {},
     )

@@ -6,6 +6,7 @@ from ticircuits.viz.export import save
 from ticircuits.viz.figures import figure4, figure4_panels, figure5, figure5_panels, learning_figure
 from ticircuits.viz.grid import panels
 from ticircuits.viz.pages import AttentionView, attention_view
+from ticircuits.viz.style import set_style
 from ticircuits.viz.sweeps import cell_pairs, figure6, grid_figure, group_plot
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "panels",
     "plot",
     "save",
+    "set_style",
 ]

@@ -12,7 +12,6 @@ from ticircuits.errors import InputError
 from ticircuits.viz.generic import lines
 from ticircuits.viz.labels import name_points
 from ticircuits.viz.style import (
-    GROUP_COLOURS,
     OUTLINE,
     add_key,
     canvas,
@@ -20,6 +19,7 @@ from ticircuits.viz.style import (
     colour_bar,
     estimates,
     fit_axes,
+    group_colours,
     guide_line,
     literal,
     name_every_column,
@@ -31,7 +31,8 @@ from ticircuits.viz.style import (
 
 @literal
 def loss_curve(history: pd.DataFrame) -> go.Figure:
-    return lines(history, ["loss"], "step", "Loss").update_yaxes(rangemode="tozero")
+    figure = lines(history, ["loss"], "step", "Loss").update_yaxes(rangemode="tozero")
+    return figure.update_traces(line_color="black", selector={"name": ""})
 
 
 @literal
@@ -97,19 +98,20 @@ def pair_plot(
             x=part.index,
             name=words(group) + ("\n(trained)" if _was_trained(part) else ""),
             mode="markers",
-            marker={"color": GROUP_COLOURS.get(str(group)), "size": 8},
+            marker={"color": group_colours().get(str(group)), "size": 7},
             **with_intervals(part.index, estimates(part, column)),
         )
     for number, (name, reference) in enumerate(references.items()):
+        shade = colour(-1 - number)  # the groups take the palette's first colours
         figure.add_scatter(
             **_within_distance(reference, column),
             name=words(name),
             mode="lines+markers",
-            line={"color": colour(3 + number), "width": 1.2},
+            line={"color": shade, "width": 1},
             marker={
                 "size": 5,
                 "symbol": "x-thin",
-                "line": {"width": 1, "color": colour(3 + number)},
+                "line": {"width": 1, "color": shade},
             },
         )
     guide_line(figure, 0.5 if column == "accuracy" else 0)
@@ -121,15 +123,12 @@ def pair_plot(
 def profile_plot(table: pd.DataFrame, behind: pd.DataFrame | None) -> go.Figure:
     """A small plot of accuracy by pair, whose key is given elsewhere."""
     figure = pair_plot(table, "accuracy", None if behind is None else {"macaques": behind})
-    figure.update_traces(marker_size=7, selector={"mode": "markers"})
     grey = {"line_color": "#aaa", "marker_line_color": "#999"}
     figure.update_traces(grey, selector={"name": "macaques"})
     figure.data = sorted(figure.data, key=lambda trace: trace.name != "macaques")
-    small = {"title_font_size": 11, "title_standoff": 3}
     lowest = estimates(table, "accuracy").min(axis=None)
-    figure.update_yaxes(range=[min(0.35, lowest - 0.05), 1.04], **small)
-    figure.update_xaxes(title_text="Pair", tickfont_size=9, ticklen=2, **small)
-    return figure.update_layout(showlegend=False)
+    figure.update_yaxes(range=[min(0.35, lowest - 0.05), 1.04])
+    return figure.update_layout(showlegend=False, xaxis_title="Pair")
 
 
 def _component_title(table: pd.DataFrame, name: str) -> str:

@@ -25,7 +25,7 @@ _ALWAYS_DRAWN, _NEGLIGIBLE = 40, 0.02  # statements, and a share of the importan
 _BOX_FONT, _JUNCTION_FONT, _TITLE_FONT = 12, 10, 13
 _LETTERS_A_LINE, _BORDER, _GREY = 48, 16, "#666666"
 _FEW_LINES, _TANGLED = 12, 1.8  # lines to one row's boxes: in all, and for each statement
-_THICKEST, _LEAST_WIDTH = 6, 460
+_THICKEST, _LEAST_WIDTH = 6, 400
 
 
 @dataclass(eq=False)

@@ -12,20 +12,10 @@ from ticircuits import files
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError, require_choice
 from ticircuits.viz.pages import AttentionView, render
-from ticircuits.viz.style import PANELS_WIDTH
+from ticircuits.viz.sizing import PIXELS_A_MM, laid_out
 
 _MM_AN_INCH, _CSS_DPI = 25.4, 96
-_PIXELS_A_MM = PANELS_WIDTH / 183  # at which our text is 6 points high
 _MAX_PIXELS = 100_000_000
-
-
-def _sized(figure: go.Figure, width: float | None, height: float | None) -> go.Figure:
-    """One plot is laid out anew, so its text keeps its size. A grid of panels is scaled whole."""
-    own_width, own_height = figure.layout.width or 700, figure.layout.height or 500
-    is_grid = figure.layout.margin.autoexpand is False
-    new_width = own_width if is_grid or width is None else width * _PIXELS_A_MM
-    aspect = height / width if width and height else own_height / own_width
-    return go.Figure(figure).update_layout(width=round(new_width), height=round(new_width * aspect))
 
 
 def _draw(figure: go.Figure, kind: str, scale: float) -> bytes:
@@ -79,8 +69,9 @@ def save(
     Args:
         drawing: A plotly figure, such as `viz.plot(table)`, or an attention view.
         path: Ending in .html, .png, .svg or .pdf.
-        width: Of a picture, in millimetres. Journals ask for about 89 or 183.
-        height: In millimetres. By default the figure keeps its shape.
+        width: Of a picture, in millimetres. Journals ask for about 89 or 183. The figure is laid
+            out at that size, with no text under 6 points, and panels take fewer columns if need be.
+        height: In millimetres. By default one plot keeps its shape, and panels their heights.
         dpi: Of a PNG. By default 300 when `width` is given.
         overwrite: Also replace a file that ticircuits did not write, or that has changed since.
 
@@ -108,6 +99,8 @@ def save(
     elif kind == "html":
         content = render("single.html", figure=drawing, view=None)
     else:
-        content = _picture(_sized(drawing, width, height), kind, width, dpi)
+        across = int(width * PIXELS_A_MM) if width else drawing.layout.width or 700
+        down = round(height * PIXELS_A_MM) if height else None
+        content = _picture(laid_out(drawing, across, down), kind, width, dpi)
     files.write(path, content, overwrite)
     return path

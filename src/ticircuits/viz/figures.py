@@ -6,11 +6,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.boundary import checked
-from ticircuits.circuits.nodes import Head
+from ticircuits.circuits.nodes import Head, names
 from ticircuits.viz.behaviour import accuracy_curves, loss_curve, pair_plot, pca_plot
 from ticircuits.viz.generic import lines
 from ticircuits.viz.grid import panels
-from ticircuits.viz.heads import ablation_scatter, attention_plot, index_scatter, score_curves
+from ticircuits.viz.heads import ablation_scatter, attention_plot, score_curves
 from ticircuits.viz.style import guide_line
 
 Panels = dict[str, go.Figure]
@@ -34,10 +34,10 @@ def learning_panels(history: pd.DataFrame, pairs: pd.DataFrame, pca: pd.DataFram
 
 def effect_panels(history: pd.DataFrame) -> Panels:
     """The effects through training. Empty if the history has none."""
-    names = {f"{name}_effect": words for name, words in _EFFECTS.items()}
-    columns = {f"{n}{end}": f"{w}{end}" for n, w in names.items() for end in ("", "_low", "_high")}
+    ends = ("", "_low", "_high")
+    columns = {f"{name}_effect{end}": said + end for name, said in _EFFECTS.items() for end in ends}
     table = history.filter(list(columns)).rename(columns=columns)
-    if not (recorded := [words for words in names.values() if words in table]):
+    if not (recorded := list(table.filter(_EFFECTS.values()))):
         return {}
     figure = lines(table, recorded, "step", "Effect on the margin")
     guide_line(figure, 0)
@@ -96,19 +96,18 @@ def figure4_panels(
         >>> len(viz.figure4_panels(*heads, ablated, circuits.keep_each(model, episodes, [])))
         4
     """
-    heads = [str(Head(*head)) for head in scores.index if head not in kept.index]
-    beside = ", ".join(heads) if len(heads) < 4 else f"{len(heads)} heads"
     plots = {
         f"Attention of {Head(*attention.index[0][:2])}": attention_plot(attention),
         **_induction_panel(head_history),
-        "One head ablated": ablation_scatter(ablated, scores),
-        f"One head kept beside {beside}" if heads else "One head kept": ablation_scatter(
-            kept, scores
-        ),
     }
-    if by_index is not None:
-        plots["One head index ablated in every layer"] = index_scatter(by_index, scores)
-    return plots
+    heads = [Head(*head) for head in scores.index if head not in kept.index]
+    tables = {
+        "One head ablated": ablated,
+        f"One head kept beside {names(heads)}" if heads else "One head kept": kept,
+        "One head index ablated in every layer": by_index,
+    }
+    drawn = {title: table for title, table in tables.items() if table is not None}
+    return plots | {title: ablation_scatter(table, scores) for title, table in drawn.items()}
 
 
 @checked
@@ -136,8 +135,7 @@ def figure4(
     Examples:
         >>> viz.figure4(attention, run.head_history, scores, ablated, kept)  # doctest: +SKIP
     """
-    plots = figure4_panels(attention, head_history, scores, ablated, kept, by_index)
-    return panels(plots, height=300)
+    return panels(figure4_panels(attention, head_history, scores, ablated, kept, by_index))
 
 
 @checked

@@ -12,10 +12,10 @@ from plotly.colors import hex_to_rgb
 from ticircuits.errors import InputError
 from ticircuits.viz.marks import marks, title_of_levels
 from ticircuits.viz.style import (
-    GROUP_COLOURS,
     canvas,
     colour,
     colour_bar,
+    group_colours,
     head_colour,
     hover,
     name_every_column,
@@ -27,6 +27,8 @@ _MOST_NAMES = 2000  # along one axis
 _MOST_DOTS, _MOST_PRINTED = 30, 250
 _FROM_ZERO = {"colorscale": [[0, "#f7f7f7"], [0.5, "#56a0ce"], [1, "#053061"]], "zmin": 0}
 _AXES = {"step": "Training step", "n_edges": "Edges"}
+# The effects are drawn beside the groups of pairs, so they take the palette's other colours.
+_EFFECT_COLOURS = {"distance": 3, "terminal": 4, "memorisation": 5, "above the trend": 6}
 _DASHES = ("solid", "dash", "dashdot", "dot")
 
 
@@ -34,7 +36,7 @@ def _shade(name: str, number: int) -> str:
     """A head or a group of pairs has one colour in every plot."""
     if head := re.fullmatch(r"L(\d+)H(\d+)", name):
         return head_colour(*map(int, head.groups()))
-    return GROUP_COLOURS.get(name.replace(" ", "_"), colour(number))
+    return group_colours().get(name.replace(" ", "_"), colour(_EFFECT_COLOURS.get(name, number)))
 
 
 def bars(table: pd.DataFrame, columns: list[str], across: Sequence[str], title: str) -> go.Figure:
@@ -135,6 +137,6 @@ def heatmap(
     if z.size <= _MOST_PRINTED and len(x) <= 16:
         printed = _printed(np.nan_to_num(z), figure.data[0].zmax)
         figure.update_traces(text=printed, texttemplate="%{text}")
-    figure.update_yaxes(type="category", dtick=1, autorange="reversed", tickfont_size=11)
+    figure.update_yaxes(type="category", dtick=1, autorange="reversed")
     height = max(160 + 14 * len(y), min(440, 160 + 50 * len(y)))
     return name_every_column(figure, len(x)).update_layout(height=height)

@@ -1,6 +1,6 @@
-"""Several plots laid out as one lettered figure."""
+"""Several plots as one lettered figure."""
 
-import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any
@@ -10,62 +10,75 @@ from plotly.subplots import make_subplots
 
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError
-from ticircuits.viz.style import PANELS_WIDTH, TEMPLATE, text
+from ticircuits.viz.sizing import PIXELS_A_MM, laid_out, names_along
+from ticircuits.viz.style import TEMPLATE, text
 
-# In pixels, around each plotting area. Its legend and colour bar are on the right.
-_LEFT, _RIGHT, _ABOVE, _BELOW = 75, 140, 42, 92
 _HEADING = {
+    "name": "heading",
     "x": 0,
     "y": 1,
     "xref": "x domain",
     "yref": "y domain",
     "xanchor": "left",
-    "xshift": -55,
-    "yshift": 32,
+    "yanchor": "bottom",
+    "align": "left",
+    "yshift": 3,
     "showarrow": False,
-    "font_size": 15,
 }
 
 
-def _room_below(plot: go.Figure) -> int:
-    """In pixels. The names of many bars are turned on end."""
-    names = {str(name) for bars in plot.select_traces({"type": "bar"}) for name in bars.x}
-    return max(_BELOW, 45 + 7 * min(30, max(map(len, names)))) if len(names) > 6 else _BELOW
+def _room_for_names(plot: go.Figure, side: str) -> int:
+    """In pixels. Along x, more than a few names are turned on end."""
+    names = plot.layout[f"{side}axis"].ticktext or names_along(plot, side)
+    lengths = [len(line.rstrip("\u200b")) for name in names for line in str(name).split("<br>")]
+    return 36 + 6 * min(30, max(lengths)) if len(names) > (5 if side == "x" else 0) else 0
 
 
-def _add_panel(figure: go.Figure, plot: go.Figure, row: int, column: int, legend: str) -> None:
-    x, y = figure.get_subplot(row, column)
+def _add_panel(figure: go.Figure, plot: go.Figure, row: int) -> None:
+    x, y = figure.get_subplot(row, 1)
     for axis, own in ((x, plot.layout.xaxis), (y, plot.layout.yaxis)):
-        axis.update(own.to_plotly_json() | {"domain": axis.domain, "anchor": axis.anchor})
-    bottom, top = y.domain
-    beside = {"x": x.domain[1] + 0.005, "xanchor": "left"}
-    figure.layout[legend] = plot.layout.legend.to_plotly_json() | beside
-    figure.layout[legend].update(y=top, yanchor="top", font_size=11, visible=plot.layout.showlegend)
+        axis.update(own.to_plotly_json() | {"anchor": axis.anchor})
     for trace in plot.data:
-        added = figure.add_trace(trace, row, column).data[-1].update(legend=legend)
-        coloured = added.marker if "marker" in added else added
-        if "colorbar" in coloured and (bar := coloured.colorbar).title.text:
-            bar.update(beside, y=bottom, yanchor="bottom", len=(bar.len or 1) * (top - bottom))
+        added = figure.add_trace(trace, row, 1).data[-1]
+        if plot.layout.showlegend is False or not trace.name:
+            added.showlegend = False
     for shape in plot.layout.shapes:
-        figure.add_shape(shape, row=row, col=column)
+        figure.add_shape(shape, row=row, col=1)
     for note in plot.layout.annotations:
         tail = {"axref": y.anchor, "ayref": x.anchor} if note.axref else {}
-        figure.add_annotation(note, row=row, col=column, **tail)
+        figure.add_annotation(note, row=row, col=1, **tail)
+
+
+def _share_legend(figure: go.Figure, letters: Sequence[str]) -> None:
+    """An entry stands once. If a colour has two meanings, each entry names its panels."""
+    entries = defaultdict(list)
+    for trace in figure.select_traces(lambda trace: trace.showlegend is not False):
+        own = trace.to_plotly_json()
+        marks = own.get("marker", {}) | own.get("line", {})
+        look = str(marks.get("color", id(trace))).lower(), marks.get("dash", "solid")
+        entries[trace.name, look].append(trace)
+    looks = [look for _, look in entries if look[0] != "white"]  # white keys are symbols
+    for (name, _), traces in entries.items():
+        for trace in traces:
+            trace.update(showlegend=trace is traces[0], legendgroup=trace.legendgroup or name)
+        if len(set(looks)) < len(looks):
+            where = dict.fromkeys(letters[int(trace.xaxis[1:] or 1) - 1] for trace in traces)
+            traces[0].name = f"{name} ({', '.join(where)})"
 
 
 @checked
 def panels(
     plots: Mapping[Any, go.Figure],
     columns: int = 2,
-    height: int = 280,
+    height: int = 215,
     letters: Sequence[str] = ascii_uppercase,
     title: str = "",
 ) -> go.Figure:
-    """Several plots as one figure, each with its own legend.
+    """Several plots as one figure, with one legend. `save` lays it out anew at any width.
 
     Args:
         plots: A dictionary of figures by title, row by row.
-        columns: Plots in a row.
+        columns: Plots in a row, where the width has room for them.
         height: Of one plotting area, in pixels.
         letters: To put before the titles.
         title: For the whole figure.
@@ -75,34 +88,25 @@ def panels(
 
     Examples:
         >>> curves = {name: viz.plot(run.history, name) for name in ("loss", "train_accuracy")}
-        >>> viz.panels(curves).layout.width
-        1120
+        >>> viz.panels(curves).layout.annotations[0].text
+        '<b>A</b>  loss'
     """
     if not plots or columns < 1:
         raise InputError("panels needs at least one plot and one column.")
     every_trace = [trace for plot in plots.values() for trace in plot.data]
     if any("xaxis" not in trace or trace.xaxis not in (None, "x") for trace in every_trace):
         raise InputError("Each panel must be one plot with an x and a y axis.")
-    columns = min(columns, len(plots))
-    rows = math.ceil(len(plots) / columns)
-    above = 2 * _ABOVE if title else _ABOVE
-    below = max(map(_room_below, plots.values()))
-    inner_height = rows * height + (rows - 1) * (_ABOVE + below)
-    figure = make_subplots(
-        rows,
-        columns,
-        horizontal_spacing=min((_LEFT + _RIGHT) / (PANELS_WIDTH - _LEFT - _RIGHT), 0.8 / columns),
-        vertical_spacing=(_ABOVE + below) / inner_height,
-    )
+    figure = make_subplots(len(plots), vertical_spacing=0)  # `laid_out` gives each its place
     for number, (name, plot) in enumerate(plots.items()):
-        row, column = divmod(number, columns)
-        _add_panel(figure, plot, row + 1, column + 1, f"legend{number + 1}")
+        _add_panel(figure, plot, number + 1)
         letter = f"<b>{letters[number]}</b>  " if number < len(letters) else ""
-        figure.add_annotation(_HEADING, text=letter + text(name), row=row + 1, col=column + 1)
-    return figure.update_layout(
-        template=TEMPLATE,
-        title=text(title),
-        width=PANELS_WIDTH,
-        height=above + inner_height + below,
-        margin={"l": _LEFT, "r": _RIGHT, "t": above, "b": below, "autoexpand": False},
-    )
+        figure.add_annotation(_HEADING, text=letter + text(name), row=number + 1, col=1)
+    _share_legend(figure, [*letters, *map(text, list(plots)[len(letters) :])])
+    plan = {
+        "columns": min(columns, len(plots)),
+        "height": height,
+        "left": max(_room_for_names(plot, "y") for plot in plots.values()),
+        "below": [_room_for_names(plot, "x") for plot in plots.values()],
+    }
+    figure.update_layout(template=TEMPLATE, title=text(title), meta=plan)
+    return laid_out(figure, int(183 * PIXELS_A_MM))

@@ -5,6 +5,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.circuits.nodes import MLP, Head
+from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.errors import InputError
 from ticircuits.viz.generic import colour_scale, lines
 from ticircuits.viz.labels import name_points
@@ -24,7 +25,6 @@ from ticircuits.viz.style import (
     words,
 )
 
-_NOTABLE_MIRROR = 0.3
 _MOST_ATTENTION = 1_000_000
 _FROM_TO = "%{y} → %{x}: %{z:.3g}<extra></extra>"
 _SYMBOLS = ("circle", "square", "triangle-up", "cross", "star")
@@ -86,9 +86,8 @@ def attention_map(table: pd.DataFrame) -> go.Figure:
     places = {"x": distinct(map(words, tokens)), "y": distinct(names)}
     figure.add_heatmap(z=z, hovertemplate=_FROM_TO, **places, **colour_scale(z, "Attention"))
     figure.update_yaxes(type="category", tickvals=places["y"], ticktext=names, autorange="reversed")
-    figure.update_yaxes(tickfont_size=9, ticklen=2)
     figure.update_layout(height=max(440, 150 + 10 * len(names)))
-    return name_every_column(figure, len(tokens)).update_xaxes(tickangle=-90, ticklen=2)
+    return name_every_column(figure, len(tokens)).update_xaxes(tickangle=-90)
 
 
 @literal
@@ -103,16 +102,16 @@ def attention_plot(table: pd.DataFrame) -> go.Figure:
 def score_curves(head_history: pd.DataFrame, score: str = "induction") -> go.Figure:
     """Each head through training. The first layer, which cannot do induction, has one legend entry.
 
-    Beside induction, a dotted line shows the mirror score of each head that has a notable one.
+    Beside induction, a dotted line shows the mirror score of each mirror head.
     """
     figure = lines(head_history, [score], "step", f"{title_of(score)} score")
     is_deep = head_history.index.get_level_values("layer").max() > 0
     for number, (head, rows) in enumerate(head_history.groupby(["layer", "head"])):
         name = str(Head(*head))
         if head[0] == 0 and is_deep and score != "previous_token":
-            quiet = {"name": "layer 0", "legendgroup": "layer 0", "showlegend": number == 0}
-            figure.update_traces(quiet, line_width=1, selector={"name": name})
-        elif score == "induction" and "mirror" in rows and rows.mirror.max() > _NOTABLE_MIRROR:
+            quiet = {"name": "L0 heads", "legendgroup": "L0 heads", "showlegend": number == 0}
+            figure.update_traces(quiet, line={"width": 1, "color": "#bbb"}, selector={"name": name})
+        elif score == "induction" and "mirror" in rows and rows.mirror.max() >= ROLE_SCORE:
             steps = rows.index.get_level_values("step")
             line = {"color": head_colour(*head), "dash": "dot"}
             name = f"{name} mirror"
@@ -139,46 +138,37 @@ def _against_induction(table: pd.DataFrame, metric: str, x_title: str) -> go.Fig
     return figure.update_yaxes(range=[low - room, high + room])
 
 
-def _name_heads(figure: go.Figure, table: pd.DataFrame, metric: str) -> None:
-    values = estimates(table, metric)
-    reach = values.sub(values.value, axis=0).abs().max(axis=1).fillna(0).to_numpy()
-    xy = table[["induction", metric]].fillna(0).to_numpy()
-    name_points(figure, list(table.node), xy, reach)
-
-
-def _add_heads(
-    figure: go.Figure, table: pd.DataFrame, metric: str, shades: list[str], symbol: str
-) -> None:
-    heights = with_intervals(table.node, estimates(table, metric))
-    marker = {"color": shades, "symbol": symbol, "size": 8, "line": OUTLINE}
-    figure.add_scatter(x=table.induction, mode="markers", marker=marker, **heights)
-    figure.data[-1].update(showlegend=False, error_y_color="#999")
-
-
 @literal
 def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
-    """Accuracy against induction score. Mirror heads, which that score misses, are marked."""
-    metric, table = ablations.columns[0], ablations.join(scores)
-    table["node"] = [MLP(n) if head == "mlp" else Head(n, head) for n, head in table.index]
-    figure = _against_induction(table, metric, "Induction score")
-    is_mirror = table.mirror > table.induction.clip(lower=_NOTABLE_MIRROR)
+    """Accuracy against induction score. Mirror heads, which that score misses, are marked.
+
+    Rows without a layer are of one head index in every layer, and get the last layer's score.
+    """
+    metric, last = ablations.columns[0], scores.index[-1][0]
+    is_by_index = "layer" not in ablations.index.names
+    if is_by_index:
+        ablations = pd.concat({last: ablations}, names=["layer"])
+    table = ablations.join(scores)
+    x_title = f"Induction score in layer {last}" if is_by_index else "Induction score"
+    figure = _against_induction(table, metric, x_title)
+    parts = [
+        MLP(n) if at == "mlp" else Head("*" if is_by_index else n, at) for n, at in table.index
+    ]
+    table["node"] = parts
+    is_mirror = table.mirror >= table.induction.clip(lower=ROLE_SCORE)
     for (layer, mirror), part in table.groupby(["layer", is_mirror]):
-        name = f"layer {layer}, mirror" if mirror else f"layer {layer}"
         symbol = "diamond" if mirror else _SYMBOLS[layer % len(_SYMBOLS)]
         shades = ["#999" if head == "mlp" else head_colour(layer, head) for _, head in part.index]
-        _add_heads(figure, part, metric, shades, symbol)
-        add_key(figure, name, symbol)
-    _name_heads(figure, table, metric)
-    return figure
-
-
-@literal
-def index_scatter(by_index: pd.DataFrame, scores: pd.DataFrame) -> go.Figure:
-    """Heads of one index ablated in every layer, against the induction of the last of them."""
-    last, metric = scores.index[-1][0], by_index.columns[0]
-    table = by_index.join(scores.loc[last])
-    table["node"] = [Head("*", head) for head in table.index]  # type: ignore[arg-type]
-    figure = _against_induction(table, metric, f"Induction score of the head in layer {last}")
-    _add_heads(figure, table, metric, [head_colour(last, head) for head in table.index], "circle")
-    _name_heads(figure, table, metric)
+        figure.add_scatter(
+            x=part.induction,
+            mode="markers",
+            marker={"color": shades, "symbol": symbol, "size": 8, "line": OUTLINE},
+            showlegend=False,
+            **with_intervals(part.node, estimates(part, metric)),
+        )
+        figure.data[-1].error_y.color = "#999"
+        add_key(figure, f"layer {layer}, mirror" if mirror else f"layer {layer}", symbol)
+    values = estimates(table, metric)
+    reach = values.sub(values.value, axis=0).abs().max(axis=1).fillna(0).to_numpy()
+    name_points(figure, parts, table[["induction", metric]].fillna(0).to_numpy(), reach)
     return figure

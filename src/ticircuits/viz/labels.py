@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ticircuits.circuits.nodes import Head, Node, names
 
-_AREA = np.array([340, 230])  # in pixels: the plotting area of a panel, the smallest that we draw
+_AREA = np.array([290, 210])  # in pixels: the plotting area of a panel, the smallest that we draw
 _LETTER, _LINE, _CROWD, _DOT = 6.6, 12, 11, 4
 _LEADER = {
     "standoff": 4,
@@ -16,7 +16,7 @@ _LEADER = {
     "arrowwidth": 0.6,
     "arrowcolor": "#888",
     "font_size": 10,
-    "bgcolor": "rgba(255,255,255,0.75)",
+    "bgcolor": "white",
 }
 _ANGLES = np.radians([0, 90, 270, 45, 315, 180, 135, 225])
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)

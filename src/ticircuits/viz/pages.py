@@ -18,6 +18,8 @@ from plotly.offline import get_plotlyjs
 
 from ticircuits.boundary import checked
 from ticircuits.circuits import Head
+from ticircuits.viz.sizing import is_diagram, names_along
+from ticircuits.viz.style import SMALL
 
 _MOST_NAMES = 100  # on an axis. With more, the overview is worth more than the names.
 _PLOTLY_CONFIG = {
@@ -46,31 +48,18 @@ def _figure_html(figure: go.Figure) -> Markup:
     )
 
 
-def _room_for_names(drawn: dict[str, Any], side: str) -> int:
+def _room_for_names(figure: go.Figure, side: str) -> int:
     """The pixels along the x or y axis that it takes to show each of its names."""
-    axis = drawn["layout"].get(f"{side}axis", {})
-    values = (value for trace in drawn["data"] for value in trace.get(side, ()))
-    named = {value for value in values if isinstance(value, str)}
-    is_coded = any(isinstance(trace.get(side), dict) for trace in drawn["data"])  # packed numbers
-    count = len(axis.get("ticktext", () if is_coded else named))
-    if not 0 < count <= _MOST_NAMES:
-        return 0
-    if "ticktext" not in axis:
-        drawn["layout"][f"{side}axis"] = axis | {"dtick": 1}
-    return 60 + count * axis.get("tickfont", {}).get("size", 13)
-
-
-def _is_diagram(figure: go.Figure) -> bool:
-    """A diagram is laid out in pixels, and so keeps its size."""
-    return figure.layout.margin.autoexpand is False
+    count = len(figure.layout[f"{side}axis"].ticktext or names_along(figure, side))
+    return 60 + count * (SMALL + 1) if 0 < count <= _MOST_NAMES else 0
 
 
 def _fitted(figure: go.Figure, height: int | None) -> Markup:
     """As JSON for an attribute, for page.js to draw at the width of its place, with no title."""
     drawn = figure.to_plotly_json()
-    least_width, least_height = (_room_for_names(drawn, side) for side in "xy")
+    least_width, least_height = (_room_for_names(figure, side) for side in "xy")
     layout = {key: value for key, value in drawn["layout"].items() if key not in ("width", "title")}
-    if _is_diagram(figure):
+    if is_diagram(figure):
         least_width = layout["width"] = figure.layout.width
         layout["height"] -= layout["margin"]["t"]  # which held the title
         layout["margin"]["t"] = 0
@@ -95,7 +84,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"figure": _figure_html, "fitted": _fitted, "number": _number}
-    environment.tests["diagram"] = _is_diagram
+    environment.tests["diagram"] = is_diagram
     environment.globals |= {
         "plotly_script": lambda: _script(get_plotlyjs()),
         "circuitsvis_script": _circuitsvis_script,

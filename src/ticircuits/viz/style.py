@@ -1,7 +1,7 @@
 """The shared look of all plots."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec
@@ -9,21 +9,28 @@ from typing import Any, ParamSpec
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from PIL.ImageColor import getrgb
 
-# Okabe and Ito's palette, which survives colour blindness.
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#882255")
-GROUP_COLOURS = {
+from ticircuits.boundary import checked
+from ticircuits.errors import InputError
+
+SMALL = 10  # pixels: no text is smaller
+# A grey, or a place in the palette.
+_GROUP_COLOURS: dict[str, str | int] = {
     "adjacent": "#555555",
-    "link": "#E69F00",
-    "exception": "#E69F00",
-    "shown": "#7B61A8",
-    "inner": "#D55E00",
-    "one_terminal": "#0072B2",
-    "both_terminal": "#009E73",
-    "between_inner": "#CC79A7",
-    "between_terminal": "#56B4E9",
+    "link": 4,
+    "exception": 4,
+    "shown": 6,
+    "inner": 1,
+    "one_terminal": 0,
+    "both_terminal": 2,
+    "between_inner": 3,
+    "between_terminal": 5,
     "undetermined": "#BBBBBB",
 }
+# Okabe and Ito's palette, which survives colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7B61A8", "#882255")
+FONT = "Helvetica, Arial, sans-serif"
 _AXIS = {
     "showline": True,
     "linecolor": "#333",
@@ -31,23 +38,24 @@ _AXIS = {
     "showgrid": False,
     "zeroline": False,
     "automargin": True,
-    "title": {"standoff": 8},
+    "title": {"standoff": 5, "font": {"size": 12}},
+    "tickfont": {"size": SMALL},
+    "ticklen": 3,
 }
 TEMPLATE = go.layout.Template(
     layout={
-        "font": {"family": "Helvetica, Arial, sans-serif", "size": 13, "color": "#222"},
+        "font": {"family": FONT, "size": 12, "color": "#222"},
         "colorway": PALETTE,
         "xaxis": _AXIS,
         "yaxis": _AXIS,
         "plot_bgcolor": "white",
         "paper_bgcolor": "white",
         "margin": {"l": 70, "r": 20, "t": 50, "b": 60},
-        "title": {"x": 0.02, "font": {"size": 15}},
+        "title": {"x": 0.005, "y": 1, "yanchor": "top", "pad": {"t": 6}, "font": {"size": 14}},
     },
     data={"bar": [{"error_y": {"color": "#111"}, "marker": {"opacity": 0.8}}]},
 )
 SHEET = {"template": TEMPLATE, "width": 680, "height": 440}
-PANELS_WIDTH = 1120
 OUTLINE = {"width": 0.7, "color": "#444"}
 
 
@@ -99,13 +107,42 @@ def title_of(name: object) -> str:
     return words(name)[:1].upper() + words(name)[1:]
 
 
+@checked
+def set_style(palette: Sequence[str] = PALETTE, font: str = FONT) -> None:
+    """Choose the colours and the font of every plot that is drawn from now on.
+
+    Args:
+        palette: At least 8 colours, for heads, groups of pairs and series. Maps stay red and blue.
+        font: A font family, as in CSS.
+
+    Returns:
+        Nothing. With no arguments it restores our own style.
+
+    Examples:
+        >>> viz.set_style(font="Times New Roman")
+        >>> viz.set_style()
+    """
+    try:
+        colours = ["#" + bytes(getrgb(each)[:3]).hex() for each in palette]
+    except ValueError as error:
+        raise InputError(f"The palette must be a list of CSS colours: {error}.") from None
+    if len(set(colours)) < len(PALETTE):
+        raise InputError(f"The palette needs {len(PALETTE)} different colours, one for each head.")
+    TEMPLATE.layout.update(colorway=colours, font_family=font)
+
+
 def colour(number: int) -> str:
-    return PALETTE[number % len(PALETTE)]
+    palette = TEMPLATE.layout.colorway
+    return palette[number % len(palette)]
+
+
+def group_colours() -> dict[str, str]:
+    return {name: colour(at) if isinstance(at, int) else at for name, at in _GROUP_COLOURS.items()}
 
 
 def head_colour(layer: int, head: int) -> str:
     """The same in every plot. Its hue tells the head, and its shade the layer."""
-    own = np.array(list(bytes.fromhex(colour(head)[1:])))
+    own = np.array(getrgb(colour(head)))
     shades = (0.6 * own + 0.4 * 255, own, own * 0.55)
     return "#" + bytes(shades[layer % 3].astype(np.uint8)).hex()
 
@@ -117,7 +154,7 @@ def canvas(x_title: str, y_title: str, title: str = "") -> go.Figure:
 
 def name_every_column(figure: go.Figure, count: int) -> go.Figure:
     """By itself, plotly skips names along the x axis when they come close."""
-    figure.update_xaxes(type="category", dtick=1, tickfont_size=11 if count < 25 else 9)
+    figure.update_xaxes(type="category", dtick=1)
     return figure.update_layout(width=max(680, 220 + 11 * count))
 
 
@@ -185,4 +222,5 @@ def with_intervals(names: Any, rows: pd.DataFrame) -> dict[str, Any]:
 
 
 def colour_bar(title: str) -> dict[str, Any]:
-    return {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0}
+    words = {"title": {"text": title, "side": "right"}, "tickfont": {"size": SMALL}}
+    return {**words, "thickness": 8, "outlinewidth": 0, "ypad": 0}

@@ -5,11 +5,11 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ticircuits.viz.style import (
-    GROUP_COLOURS,
     canvas,
     colour,
     error_bars,
     estimates,
+    group_colours,
     guide_line,
     hover,
     literal,
@@ -39,7 +39,7 @@ def curves(table: pd.DataFrame, column: str, x: str, x_title: str) -> go.Figure:
             **with_intervals([f"{name}\n{x} {at}".strip() for at in line[x]], line),
             name=name,
             mode="lines+markers",
-            line_color=GROUP_COLOURS[key[0]] if levels == ["group"] else colour(number),
+            line_color=group_colours()[key[0]] if levels == ["group"] else colour(number),
             showlegend=bool(levels),
         )
     if column == "accuracy":

@@ -11,9 +11,9 @@ from ticircuits.errors import InputError, require_choice
 from ticircuits.viz.behaviour import pair_plot
 from ticircuits.viz.grid import panels
 from ticircuits.viz.style import (
-    GROUP_COLOURS,
     canvas,
     estimates,
+    group_colours,
     guide_line,
     literal,
     title_of,
@@ -140,7 +140,7 @@ def group_plot(table: pd.DataFrame, key: str = "cell", measure: str = "accuracy"
             ),
             name=words(group),
             mode="markers",
-            marker={"color": GROUP_COLOURS[group], "size": 9},
+            marker={"color": group_colours()[group], "size": 9},
         )
     labels = [str(value).replace(",", "\n") for value in values]
     figure.update_xaxes(

@@ -1,6 +1,8 @@
 // A report's explorer. The controls hold its whole state, and each change redraws in place.
 const dataIn = (element) => JSON.parse(element.querySelector("script").textContent);
 const signed = (number) => number.toFixed(2).replace(/^-(?=0\.00)/, "").replace("-", "−");
+// A tiny output keeps a digit, since its sign is the answer.
+const outputInWords = (number) => (number && Math.abs(number) < 0.005 ? number.toPrecision(1).replace("-", "−") : signed(number));
 const TEMPLATE = dataIn(document.getElementById("plot-style"));
 const BLUE = "8, 81, 156", RED = "178, 24, 43";
 const shade = (share) => `rgba(${share < 0 ? RED : BLUE}, ${Math.min(1, Math.abs(share))})`;
@@ -17,12 +19,12 @@ function answerInWords(all, context, number) {
   const pair = all.pairs[number], [first, second] = pair.name;
   const winner = (sign) => (sign > 0 ? first : sign < 0 ? second : "neither");
   const { output } = context.queries[number];
-  const parts = [`In this one episode the model outputs ${signed(output)}, and so picks ${winner(output)}.`];
+  const parts = [`In this one episode the model outputs ${outputInWords(output)}, and so picks ${winner(output)}.`];
   if (all.removes_bias) {
     const reverse = context.queries[all.pairs.findIndex(({ name }) => name === second + first)].output;
     const unbiased = (output - reverse) / 2;
-    parts.push(`For ${second}${first} it outputs ${signed(reverse)}. With their mean taken away as bias, as in the`,
-      `rest of this page, its output is ${signed(unbiased)}, which picks ${winner(unbiased)}.`);
+    parts.push(`For ${second}${first} it outputs ${outputInWords(reverse)}. With their mean taken away as bias, as in the`,
+      `rest of this page, its output is ${outputInWords(unbiased)}, which picks ${winner(unbiased)}.`);
   }
   parts.push(pair.answer ? `The right answer is ${winner(pair.answer)}.` : "The task does not say which is right.");
   if (pair.accuracy) parts.push(`Over ${all.evaluated.toLocaleString("en")} contexts it gets ${pair.accuracy} of ${pair.name} right.`);
@@ -57,7 +59,7 @@ function attentionFigure(names, pattern, limit) {
   const margin = 40 + 6 * Math.max(...names.map((name) => name.length));
   const axis = (title) => ({
     title: { text: title }, automargin: false,
-    tickvals: [...labels.keys()], ticktext: labels, tickfont: { size: 10 }, ticklen: 2,
+    tickvals: [...labels.keys()], ticktext: labels,
   });
   const heatmap = {
     type: "heatmap", z: pattern, zmin: -limit, zmax: limit, showscale: false,
@@ -73,14 +75,40 @@ function attentionFigure(names, pattern, limit) {
   return { data: [heatmap], layout, least: margin + side };
 }
 
+const patternsOf = (context, query) => context.rows.map((rows, head) =>
+  rows.concat(query.rows[head]).map((row) => row.map((percent) => percent / 100)));
+
+// circuitsvis never frees a view, so each is mounted once, when it is first opened.
+function startView(root) {
+  const all = dataIn(root.closest(".explorer").querySelector(".episodes")), place = root.querySelector("div");
+  root.addEventListener("toggle", () => {
+    const [context] = all.contexts, query = context.queries[Math.max(0, all.pairs.findIndex(({ name }) => name === "BC"))];
+    const attention = patternsOf(context, query), limit = attention.flat(2).reduce((most, each) => Math.max(most, Math.abs(each)), 1);
+    CircuitsVis.render(place.id, CircuitsVis.AttentionHeads, {
+      attention, tokens: query.tokens, attentionHeadNames: all.heads.map(({ name }) => name), minValue: -limit, maxValue: limit,
+      maskUpperTri: attention.every((rows) => rows.every((row, at) => !row.slice(at + 1).some(Boolean))),
+    });
+  }, { once: true });
+}
+
+// The models are compared on one question, so it is carried to the tab that opens.
+function carryQuestion({ detail: [from, to] }) {
+  const [olds, news] = [from, to].map((panel) => panel.querySelectorAll(".episodes select"));
+  olds.forEach((old, number) => {
+    const same = [...news[number]?.options ?? []].find(({ text }) => text.split(" ")[0] === old.value.split(" ")[0]);
+    if (!same || same.selected) return;
+    same.selected = true;
+    same.dispatchEvent(new Event("change", { bubbles: true }));
+  });
+}
+
 function startEpisodes(root) {
   const all = dataIn(root), [queries, contexts] = root.querySelectorAll("select");
   const radios = [...root.querySelectorAll("[type=radio]")], thumbnails = root.querySelectorAll(".heads canvas");
   follow(root, () => {
     const context = all.contexts[contexts.selectedIndex], query = context.queries[queries.selectedIndex];
     const names = query.tokens.map((name) => name.replaceAll("\n", "↵"));
-    const patterns = context.rows.map((rows, head) =>
-      rows.concat(query.rows[head]).map((row) => row.map((percent) => percent / 100)));
+    const patterns = patternsOf(context, query);
     // Linear attention has no upper bound.
     const limits = patterns.map((rows) => Math.max(1, ...rows.map((row) => Math.max(...row.map(Math.abs)))));
     const head = radios.findIndex((radio) => radio.checked);
@@ -113,7 +141,7 @@ function startSwitches(root) {
     };
     const layout = {
       template: TEMPLATE, height: 300, margin: { l: 40, r: 8, t: 8, b: 30 },
-      xaxis: { type: "category", dtick: 1, tickangle: -90, tickfont: { size: 11 }, title: { text: "Query pair, by symbolic distance" } },
+      xaxis: { type: "category", dtick: 1, tickangle: -90, title: { text: "Query pair, by symbolic distance" } },
       yaxis: { title: { text: "Margin" }, zeroline: true, zerolinecolor: "#999" },
     };
     show(root.querySelector(".plot"), { data: [bars, intact], layout, least: 60 + 12 * x.length });
@@ -122,3 +150,5 @@ function startSwitches(root) {
 
 document.querySelectorAll(".episodes").forEach(startEpisodes);
 document.querySelectorAll(".switches").forEach(startSwitches);
+document.querySelectorAll(".view").forEach(startView);
+addEventListener("tabchange", carryQuestion);
