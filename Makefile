@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: reproduce test test-floors test-long test-slurm docs tutorial pretrained
+.PHONY: reproduce test test-floors test-long test-slurm docs pictures tutorial pretrained
 
 reproduce: .venv/.installed
 	$(BIN)/ticircuits reproduce $(ARGS)
@@ -31,6 +31,12 @@ test-slurm: .venv/.installed-dev
 
 docs: .venv/.installed-dev
 	$(BIN)/zensical build --strict --clean
+
+pictures: .venv/.installed-dev
+	for number in 2 3 4 5 6; do \
+		$(BIN)/python examples/figure$$number.py --out build/pictures/figure$$number.png && \
+		cp build/pictures/figure$$number.png docs/pictures || exit 1; \
+	done
 
 # Stores the tutorial with its outputs.
 tutorial: .venv/.installed-dev

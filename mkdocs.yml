@@ -47,6 +47,7 @@ nav:
   - Results:
       - findings.md
       - mechanisms.md
+      - departures.md
   - Reference:
       - api.md
       - settings.md

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from sklearn.decomposition import PCA
+from drawing import components_plot, save
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import ticircuits as tic
@@ -126,12 +126,7 @@ def pca_plot(model: HookedTransformer):
     """Of each pair's mean over 1,000 episodes, with mixed classes."""
     parts = draws(model, 1000)
     vectors = np.mean([circuits.site_vectors(model, part) for part in parts], axis=0)
-    means = pd.DataFrame(vectors).groupby(parts[0].pairs, sort=False).mean()
-    fitted = PCA(2).fit(means.to_numpy())
-    table = parts[0].about().groupby("pair", sort=False).first()
-    table[["PC1", "PC2"]] = fitted.transform(means.to_numpy())
-    table[["PC1_explained", "PC2_explained"]] = fitted.explained_variance_ratio_
-    return viz.plot(table)
+    return components_plot(vectors, parts[0])
 
 
 def against_induction(scores: pd.Series, induction: pd.Series):
@@ -188,7 +183,11 @@ def figures(paths: dict[int, Path]):
         ),
         "One head ablated in one layer": viz.plot(alone),
     }
-    return viz.panels(figure3, letters="BCDE"), viz.panels(figure4)
+    title = "Figure {}, from the authors' own weights (one seed)"
+    return (
+        viz.panels(figure3, letters="BCDE", title=title.format(3)),
+        viz.panels(figure4, title=title.format(4)),
+    )
 
 
 if __name__ == "__main__":
@@ -199,4 +198,4 @@ if __name__ == "__main__":
     parser.add_argument("--format", default="html", choices=["html", "png", "svg", "pdf"])
     options = parser.parse_args()
     for number, figure in enumerate(figures(checkpoints(options.clone, options.seed)), 3):
-        print("Wrote", viz.save(figure, options.out / f"authors_figure{number}.{options.format}"))
+        save(figure, [options.out / f"authors_figure{number}.{options.format}"])

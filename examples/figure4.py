@@ -1,48 +1,63 @@
-"""Figure 4: the induction circuit.
+"""Figure 4: the induction circuit. It also writes circuitsvis's view of the model's attention.
 
-The left column is a model trained on in-context classification, as in the authors' code. The
-right is one trained on hierarchies with labels of +1 and -1, as in the paper's text.
+As in the authors' code, panels C and D mask a head's index in every layer, and a classifier is
+scored by its top class. Panels E and F are ours: they take one head of one layer at a time.
 
-python examples/figure4.py [RUN_FOLDER ...] [--out figures/figure4.pdf]
+python examples/figure4.py [RUN ...] [--out figure4.png]
 """
 
-import argparse
-from pathlib import Path
+import pandas as pd
+from drawing import options, save, title
 
 import ticircuits as tic
 from ticircuits import circuits, viz
+from ticircuits.intervals import share_interval
+from ticircuits.viz.heads import ablation_scatter
 
 
-def panels_of(run):
+def top_class(outputs, episodes):
+    return (outputs.argmax(dim=1) == episodes.targets).float()
+
+
+def as_accuracy(table):
+    return table.rename(columns=lambda name: name.replace("top_class", "accuracy"))
+
+
+def kept_beside(model, episodes, first, metric):
+    """Two indices stay, each in every layer: `first`, and each of the others in turn."""
+    layers, indices = range(model.cfg.n_layers), set(range(model.cfg.n_heads))
+    intact, rows = circuits.measure(model, episodes, metric), {}
+    for other in sorted(indices - {first}):
+        with circuits.keep_only(model, [(n, index) for n in layers for index in (first, other)]):
+            right = circuits.per_episode(model, episodes, metric).numpy()
+        rows[other] = (*share_interval(right), right.mean() - intact)
+    columns = ["accuracy", "accuracy_low", "accuracy_high", "change"]
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("head")
+
+
+for name, paths in options(4, __doc__, "classification"):
+    run = tic.load(name)
     model, episodes = run.model, run.episodes(480, pairs="adjacent", source="context")
     scores = circuits.head_scores(model, episodes)
-    attention = circuits.attention(model, episodes, heads=[scores.previous_token.idxmax()])
-
-    ablated = circuits.ablate_each(model, episodes)
+    metric = top_class if model.cfg.d_vocab_out > 1 else circuits.accuracy
+    by_index = as_accuracy(circuits.ablate_each_index(model, episodes, metric=metric))
+    costliest = by_index.accuracy.idxmin()
+    ablated = as_accuracy(circuits.ablate_each(model, episodes, metric=metric))
     essential = circuits.essential_set(model, episodes, layer=0)
-    kept = circuits.keep_each(model, episodes, beside=essential)
-    # The authors' code applies one mask to both layers, so its "head 4" is two heads.
-    by_index = circuits.ablate_each_index(model, episodes)
-
+    kept = as_accuracy(circuits.keep_each(model, episodes, beside=essential, metric=metric))
     print(run, scores.assign(ablated=ablated.accuracy, kept=kept.accuracy).round(2), sep="\n")
-    print("Essential alone:", circuits.essential_heads(ablated))
-    print("Essential together, in the first layer:", essential)
-    return viz.figure4_panels(attention, run.head_history, scores, ablated, kept, by_index)
 
-
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("runs", nargs="*", default=["classification", "icl"])
-parser.add_argument("--out", type=Path, default=Path("figures/figure4.html"))
-options = parser.parse_args()
-
-runs = [tic.load(name) for name in options.runs]
-if len({run.name for run in runs}) < len(runs):
-    parser.error("Give runs of different regimes, one for each column.")
-columns = [
-    [(f"{run.name}: {title}", plot) for title, plot in panels_of(run).items()] for run in runs
-]
-plots = dict(panel for row in zip(*columns, strict=True) for panel in row)
-letters = [letter for letter in "ABCDE" for _ in columns]
-figure = viz.panels(plots, columns=len(columns), height=225, letters=letters)
-size = {} if options.out.suffix == ".html" else {"width": 183}  # two columns of a journal, in mm
-print("Wrote", viz.save(figure, options.out, **size))
+    attention = circuits.attention(model, episodes, heads=[scores.previous_token.idxmax()])
+    *first, one_ablated, one_kept = viz.figure4_panels(
+        attention, run.head_history, scores, ablated, kept
+    ).items()
+    two_kept = kept_beside(model, episodes, costliest, metric)
+    theirs = {
+        "One head index ablated in every layer": by_index,
+        f"One head index kept beside index {costliest}": two_kept,
+    }
+    scatters = [(words, ablation_scatter(table, scores)) for words, table in theirs.items()]
+    plots = dict([*first, *scatters, one_ablated, one_kept])
+    save(viz.panels(plots, title=title(4, run)), paths)
+    view = viz.attention_view(circuits.attention(model, episodes))
+    save(view, [paths[0].with_name(f"{paths[0].stem}-attention.html")])

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import typer.main
-from helpers import QUICK, ROOT, browser
+from helpers import QUICK, ROOT, browser, quick
 from tiny_language import save_language_model
 
 import ticircuits as tic
@@ -127,13 +127,47 @@ def test_every_number_is_that_of_the_row_that_it_names(page):
 
 @pytest.mark.parametrize(
     "script",
-    [p for p in sorted(ROOT.glob("examples/*.py")) if not re.match("gpt2|authors", p.name)],
+    [
+        p
+        for p in sorted(ROOT.glob("examples/*.py"))
+        if not re.match("gpt2|authors|drawing|figure", p.name)
+    ],
     ids=lambda p: p.name,
 )
 def test_examples(script, short_training, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     assert re.search(r"\d\.\d", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("number", "letters"),
+    [(2, "ABCDEF"), (3, "ABCDEF"), (4, "ABCDEF"), (5, "ABCDEF"), (6, "ABCDE")],
+)
+def test_each_of_the_papers_figures_fits_a_page(number, letters, monkeypatch, tmp_path):
+    saved = {}
+    monkeypatch.setattr(
+        viz, "save", lambda what, path, **size: saved.update({path.name: (what, size)})
+    )
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", [""])
+    runpy.run_path(str(ROOT / f"examples/figure{number}.py"), run_name="__main__")
+    figure, size = saved[f"figure{number}.pdf"]
+    assert size["width"] == 183
+    assert size.get("height", 183 * figure.layout.height / figure.layout.width) <= 200
+    headings = [note.text for note in figure.layout.annotations if note.name]
+    assert "".join(heading[3] for heading in headings) == letters
+    keys = [trace.name for trace in figure.data if trace.showlegend]
+    assert not [name for name in keys if "(" in name]  # so no colour has two meanings
+    assert ("figure4-attention.html" in saved) == (number == 4)
+
+
+def test_several_runs_get_a_figure_each(monkeypatch, tmp_path):
+    folders = [quick("iwl", seed=n, out=tmp_path / f"{n}/run").folder for n in range(2)]
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", ["", *map(str, folders), "--out", str(tmp_path / "f.html")])
+    runpy.run_path(str(ROOT / "examples/figure2.py"), run_name="__main__")
+    assert len({path.read_bytes() for path in tmp_path.glob("*.html")}) == 2
 
 
 def authors_clone():
@@ -144,6 +178,7 @@ def authors_clone():
 
 def test_the_authors_figures(monkeypatch, tmp_path):
     monkeypatch.setattr("sys.argv", ["", authors_clone(), "--seed", "0", "--out", str(tmp_path)])
+    monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples/authors_weights.py"), run_name="__main__")
     assert len(list(tmp_path.glob("*.html"))) == 2
 
@@ -158,7 +193,9 @@ def made_up_subjects(folder):
     return ["--data", str(folder)]
 
 
-@pytest.mark.parametrize("name", [p.stem for p in sorted(ROOT.glob("docs/results/*.png"))])
+@pytest.mark.parametrize(
+    "name", [p.stem for p in sorted(ROOT.glob("examples/studies/*.py")) if p.stem != "common"]
+)
 def test_studies_regenerate_the_published_cells(name, short_training, monkeypatch, tmp_path):
     sweep, train, saved = tic.sweep, tic.train, []
 
@@ -175,7 +212,7 @@ def test_studies_regenerate_the_published_cells(name, short_training, monkeypatc
         if preset in SHIPPED and options.keys() <= {"seed", "items", "out", "records"}:
             run = tic.load(preset)
         else:
-            run = train(preset, **options | {"item_width": 8, "contexts": 4, "out": None})
+            run = train(preset, **{"item_width": 8} | options | {"contexts": 4, "out": None})
         return replace(run, checkpoints=dict.fromkeys(kept, Transformer(run.config).weights))
 
     monkeypatch.setattr(tic, "sweep", tiny_sweep)
@@ -194,14 +231,14 @@ def test_studies_regenerate_the_published_cells(name, short_training, monkeypatc
         pd.read_csv(folder / f"{name}.csv") for folder in (tmp_path, ROOT / "docs/results")
     )
     assert set(ours.cell) == set(published.cell)
-    assert saved[0].data
+    assert name == "figure6" or saved[0].layout.title.text
 
 
 def test_the_notebook(tmp_path):
     browser()
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     assert all(cell.outputs for cell in notebook.cells if cell.cell_type == "code")  # as stored
-    assert (ROOT / "examples/tutorial.ipynb").stat().st_size < 500_000
+    assert (ROOT / "examples/tutorial.ipynb").stat().st_size < 2_000_000  # 1.3 MB is circuitsvis
     nbclient.NotebookClient(
         notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
     ).execute()

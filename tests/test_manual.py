@@ -98,6 +98,12 @@ def test_a_search_for_a_name_finds_its_entry_first(site, page):
     for words, name in SEARCHES.items():
         box.fill(words)
         expect(first).to_have_attribute("href", f"{(site / 'api.html').as_uri()}#ticircuits.{name}")
+    for words in ("logit lens", "logit difference", "neuron"):
+        box.fill("unfilled")
+        expect(first).to_contain_text("Loading")
+        box.fill(words)
+        best = page.locator("ol > li > a").nth(0).or_(page.locator("ol > li > a").nth(1))
+        expect(best.filter(has_text="Logit difference, logit lens and neurons")).to_have_count(1)
     box.fill("unfilled")
     first.filter(has_text="Loading").click()
     expect(page.locator("h1")).to_contain_text("language model")

@@ -10,7 +10,7 @@ import numpy as np
 from common import Study, bars, over_seeds
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 # A short recipe with two heads, under which softmax attention learns too.
 BASE = {
@@ -67,9 +67,15 @@ for regime, cells in {"regression": CHANGES | RANKS, "icl": CHANGES}.items():
         results += [analyse(cell, run) for run in runs]
 table = over_seeds(results)
 
+WORDS = {
+    "regression": "after regression",
+    "icl": "after training on shown pairs",
+    "causal": "causal mask",
+    "all three": "paper's text",
+}
 plots = {}
 for pair in ("BF", "CE"):
     rows = table[table.name == pair].copy()
     rows[["cell", "name"]] = rows.cell.str.split(",", expand=True)
-    plots[f"Accuracy on {pair}"] = bars(rows, "pair_accuracy", "Accuracy").add_hline(0.5)
-study.publish(table, viz.panels(plots))
+    plots[f"On the pair {pair}"] = bars(rows, "pair_accuracy", "Accuracy", words=WORDS)
+study.publish(table, plots, "One change at a time to two linear layers")

@@ -1,16 +1,18 @@
 """Which head is essential in the authors' own five models, and is their circuit ours?"""
 
 import runpy
+import sys
 from pathlib import Path
 
 import pandas as pd
 from common import Study, bars, over_seeds
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 from ticircuits.intervals import share_interval
 
-theirs = runpy.run_path(str(Path(__file__).parents[1] / "authors_weights.py"))
+sys.path.append(str(Path(__file__).parents[1]))
+theirs = runpy.run_module("authors_weights")
 study = Study(__file__, __doc__, seeds=5, clone="the path of the authors' repository")
 
 
@@ -81,6 +83,7 @@ table = over_seeds(results)
 table = table[~table.name.isin(["previous_token_head"])]
 edges = table[~table.name.isin(["edges", "layer_0_heads", "r2"])]
 edges = edges.assign(name=edges.name.str.replace("_", " "))
-plot = bars(edges, "circuit", "Edges", "Kind of edge")
-figure = viz.panels({"The circuit for adjacent pairs, by role": plot}, letters="")
-study.publish(pd.concat([table, pd.DataFrame(by_seed, columns=table.columns)]), figure)
+words = {"authors": "the authors' five models", "classification": "our shipped classifier"}
+plots = {"By kind": bars(edges, "circuit", "Edges", words=words)}
+table = pd.concat([table, pd.DataFrame(by_seed, columns=table.columns)])
+study.publish(table, plots, "The edges of the circuit for adjacent pairs")

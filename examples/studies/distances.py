@@ -12,5 +12,8 @@ recipes["up to 2, query held out"] = tic.preset(
     "icl", max_distance=2, hold_out_query=True, steps=3000
 )
 result = study.sweep(recipes)
-figure = viz.figure6(result.table, result.tasks, columns=3, column="accuracy")
-study.publish(result.table, figure)
+plots = {
+    f"Shown {cell}": viz.cell_pairs(rows, result.tasks[cell])
+    for cell, rows in result.table.groupby("cell", sort=False)
+}
+study.publish(result.table, plots, "Training in context on longer distances", columns=3)

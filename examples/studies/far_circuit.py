@@ -13,6 +13,7 @@ AROUND = {
     "BE": {"inside": "CD", "outside": "AF", "remaining": "G"},
     "BF": {"inside": "CE", "outside": "AG", "remaining": "D"},
 }
+BYPASSED = ("copy", "gather", "ask")  # without "vote" no path reaches the output
 ENOUGH, RANDOM_GROUPS = 0.02, 3
 
 
@@ -75,7 +76,7 @@ def check_statements(model, episodes, copiers, gatherers, seed):
     rows = {
         "as stated": agreement(stated),
         "random groups": sum(by_chance) / RANDOM_GROUPS,
-        **{f"no {name}": agreement(stated, without=name) for name in stated},
+        **{f"no {name}": agreement(stated, without=name) for name in BYPASSED},
     }
     return {
         ("circuit", "r2"): {name: row.r2 for name, row in rows.items()},
@@ -143,15 +144,28 @@ def analyse(run):
     return found
 
 
+def diagram(run):
+    model, episodes = run.model, run.episodes(128, "inner")
+    groups = [heads_that_matter(model, episodes, role) for role in ("label", "query")]
+    figure = viz.plot(circuit_of(model, statements(*groups, layer(model, 1))))
+    return figure.update_layout(title_text="Copy, gather, ask and vote, in one seed")
+
+
 if __name__ == "__main__":
     study = Study(__file__, __doc__, seeds=10)
-    seeds = [analyse(run) for run in study.runs("icl-far", records=10, checkpoints=0)]
+    runs = list(study.runs("icl-far", records=10, checkpoints=0))
+    seeds = [analyse(run) for run in runs]
     worst = {"as stated": min(seed["circuit", "r2"]["as stated"] for seed in seeds)}
     table = over_seeds([*seeds, {("circuit", "worst_r2"): worst}])
+    words = {"as stated": "all four", "intact": "the model", "no gathering": "without gathering"}
+    words |= {place: f"{place} items hidden" for place in AROUND["CE"]}
     plots = {
-        "The circuit and its controls": bars(table, "r2", "R² with the model"),
-        "Hiding neighbours from the query": bars(table, "lost_by_hiding", "Margin lost", "Pair"),
-        "Each link's vote on CE": bars(table, "votes_CE", "Margin", "Link"),
-        "Each link's vote on BF": bars(table, "votes_BF", "Margin", "Link"),
+        "The statements, and their controls": bars(table, "r2", "R² with the model", "", words),
+        "Hiding neighbours from the query": bars(
+            table, "lost_by_hiding", "Margin lost", "Pair", words
+        ),
+        "Each link's vote on CE": bars(table, "votes_CE", "Margin", "Link", words),
+        "Each link's vote on BF": bars(table, "votes_BF", "Margin", "Link", words),
     }
-    study.publish(table, viz.panels(plots))
+    study.publish(table, plots, "How a model that was trained on far pairs infers", height=160)
+    study.draw(diagram(runs[0]), "far_diagram")

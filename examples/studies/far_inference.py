@@ -1,9 +1,20 @@
 """Does icl-far infer at other sizes, and what does it say when the chain is cut?"""
 
+from itertools import permutations
+
+import torch
 from common import Study, bars, over_seeds
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
+
+
+def share_of_orders(batch):
+    """Of all the orders that fit the first context, the share in which C beats E."""
+    items, shown = batch.shown[0].unique(return_inverse=True)
+    ranks = torch.tensor(list(permutations(range(len(items)))))
+    fits = ((ranks[:, shown[:, 1]] - ranks[:, shown[:, 0]]).sign() == batch.labels[0]).all(dim=1)
+    return (ranks[fits, 2] < ranks[fits, 4]).float().mean().item()
 
 
 def cut_chain(run):
@@ -14,6 +25,9 @@ def cut_chain(run):
         ridge = tic.reference.ridge()(episodes.origin.batch)[:, 0] * ce.targets.cpu()
         found.setdefault(("model", "broken"), {})[name] = circuits.measure(model, episodes)
         found.setdefault(("ridge", "broken"), {})[name] = (ridge > 0).float().mean().item()
+        found.setdefault(("all orders", "broken"), {})[name] = share_of_orders(
+            episodes.origin.batch
+        )
     return found
 
 
@@ -36,8 +50,9 @@ def other_sizes(run):
 study = Study(__file__, __doc__)
 runs = study.runs("icl-far", records=10, checkpoints=0)
 table = over_seeds([cut_chain(run) | other_sizes(run) for run in runs])
+words = {"model": "the model", "ridge": "ridge regression", "all orders": "all orders that fit"}
 plots = {
     "Inner pairs at other sizes": bars(table, "inner", "Accuracy", "Items"),
-    "A broken chain": bars(table, "broken", "Share that say C beats E"),
+    "A broken chain": bars(table, "broken", "Share that say C beats E", words=words),
 }
-study.publish(table, viz.panels(plots))
+study.publish(table, plots, "The limits of training on far pairs")

@@ -1,12 +1,12 @@
 """Why is icl above chance on terminal pairs, and below it on inner pairs?"""
 
-import numpy as np
 from common import Study, bars, over_seeds
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 GROUPS = ["inner", "one_terminal", "both_terminal"]
+LINKS = ["AB", "BC", "CD", "DE", "EF", "FG"]
 
 
 def votes(batch):
@@ -15,16 +15,40 @@ def votes(batch):
     return (same_slot * batch.labels[:, None]).sum(dim=2) / same_slot.sum(dim=2)
 
 
+def ends(batch):
+    """The rival: each end item of the query adds half of its one label, and no other counts."""
+    same_slot = batch.shown[:, None] == batch.asked[:, :, None]
+    is_end = same_slot.sum(dim=2, keepdim=True) == 1
+    return ((same_slot & is_end).sum(dim=3) * batch.labels[:, None]).sum(dim=2) / 2
+
+
+def by_link(run):
+    """What each link's labels add to the margin on AD: half of what is lost by flipping them."""
+    asked = run.episodes(256, ["AD", "DA"])
+    answerers = {
+        "model": lambda episodes: circuits.per_episode(run.model, episodes, circuits.output),
+        "votes": lambda episodes: votes(episodes.origin.batch)[:, 0],
+        "ends": lambda episodes: ends(episodes.origin.batch)[:, 0],
+    }
+    found = {}
+    for name, answer in answerers.items():
+        changes = {link: answer(asked) - answer(circuits.flip_links(asked, link)) for link in LINKS}
+        found[name, "on_AD"] = {
+            link: (change * asked.targets.cpu()).mean().item() / 2
+            for link, change in changes.items()
+        }
+    return found
+
+
 def analyse(run):
-    model, tables = (
-        run.model,
-        {"model": tic.evaluate(run), "votes": tic.evaluate(run, predictor=votes)},
-    )
+    model, predictors = run.model, {"model": None, "votes": votes, "ends": ends}
+    tables = {name: tic.evaluate(run, predictor=each) for name, each in predictors.items()}
     tables["untrained"] = tic.evaluate(run.at_step(0), 256)
     found = {(name, "margin"): each.by_group().margin[GROUPS] for name, each in tables.items()}
     unshown = {n: e.by_pair(False).query("distance > 1").margin for n, e in tables.items()}
     for name in ("model", "untrained"):
-        found[name, "r_with_votes"] = {"pairs": np.corrcoef(unshown[name], unshown["votes"])[0, 1]}
+        found[name, "r"] = {rule: unshown[name].corr(unshown[rule]) for rule in ("votes", "ends")}
+    found |= by_link(run)
 
     # Every item here is new to the model, so what it knows of the ends it reads in the context.
     terminal = run.episodes(480, "one_terminal")
@@ -43,11 +67,10 @@ def analyse(run):
 
 
 study = Study(__file__, __doc__, seeds=10)
-table = over_seeds([analyse(run) for run in study.runs("icl")])
-inner = table[table.name == "inner"].replace("query gathers nothing", "query gathers<br>nothing")
-inner[["value", "low", "high"]] -= 0.5
+table = over_seeds([analyse(run) for run in study.runs("icl", records=10, checkpoints=[0])])
+words = {"model": "the model", "votes": "a vote", "ends": "the end items alone"}
 plots = {
-    "A vote among half-matching examples": bars(table, "margin", "Margin"),
-    "Inner pairs": bars(inner, "accuracy", "Accuracy, minus chance"),
+    "Unshown pairs": bars(table, "margin", "Margin", "", words),
+    "What each link adds to the margin on AD": bars(table, "on_AD", "Margin", "Link", words),
 }
-study.publish(table, viz.panels(plots))
+study.publish(table, plots, "A model that copies, beside two rules")

@@ -3,10 +3,10 @@
 The authors' model has LayerNorm and a low learning rate, and their Figure 2 is of an early step.
 """
 
-from common import Study, bars, over_seeds
+from common import Study, lines, over_seeds
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 LAYER_NORM = {"layer_norm": True, "lr": 1e-4, "contexts": 8, "decay_share": 0, "steps": 600}
 SMALL = {"position_scale": 12, "label_scale": 12, "init_scale": 0.25, "lr": 3e-4, "steps": 500}
@@ -50,8 +50,8 @@ table = over_seeds(
     ]
 )
 plots = {}
-for name in ("preset", "LayerNorm"):
+for name, title in {"preset": "Our recipe", "LayerNorm": "With LayerNorm and a low rate"}.items():
     rows = table[table.cell.str.startswith(name)]
-    rows = rows.assign(cell=rows.name.map(EFFECTS), name=rows.cell.str.split(",").str[1])
-    plots[f"iwl, {name}"] = bars(rows, "effect", "Effect on the margin", "Training step")
-study.publish(table, viz.panels(plots))
+    rows = rows.assign(cell=rows.name, name=rows.cell.str.split(",").str[1])
+    plots[title] = lines(rows, "effect", EFFECTS, "Effect on the margin", "Training step")
+study.publish(table, plots, "The classic effects, while one hierarchy is learned")

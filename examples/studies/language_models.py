@@ -6,7 +6,7 @@ import pandas as pd
 from common import Study, bars
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 NUMBER_LINE = (
     "Imagine that these things stand on a number line, from the largest to the smallest.\n"
@@ -67,9 +67,9 @@ table = table.assign(
     model="transformer", seeds=1, cell=table.cell.str.replace("-135M-Instruct", "")
 )
 print(table.round(3).to_string())
-drawn = table.replace(", ", ",<br>", regex=True)
+drawn = table.replace({"cell": {"gpt2": "GPT-2"}}, regex=True)
 plots = {
-    "Accuracy by group": bars(drawn, "accuracy", "Accuracy"),
+    "By group of pairs": bars(drawn, "accuracy", "Accuracy"),
     f"Adjacent pairs, with {N_HEADS} heads zeroed": bars(drawn, "ablated_margin", "Margin"),
 }
-study.publish(table, viz.panels(plots))
+study.publish(table, plots, "Two language models (with 95% intervals over contexts)")

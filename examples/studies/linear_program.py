@@ -4,7 +4,7 @@ import torch
 from common import Study, bars, over_seeds
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 FIRST, SECOND = (0, 0), (1, 0)
 # Each step of the program, and the edges of the model that should carry it.
@@ -54,7 +54,7 @@ def read_numbers(model):
 
 
 def program(batch, guess, shrink, subtract, correct):
-    """Two steps of gradient descent, with the inputs whitened a little between them."""
+    """Two steps of GD++ (von Oswald et al., 2023): descent that also whitens its inputs."""
     x, y = torch.cat([batch.examples, batch.queries], dim=1), batch.labels[..., None]
     n = y.shape[1]
 
@@ -99,12 +99,14 @@ def analyse(run):
     said = circuits.per_episode(model, episodes, circuits.output)
     qk, ov, _ = matrices(model)
     blocks = {"QK 0": qk[0], "OV 0": ov[0], "QK 1": qk[1]}
-    fitted = tic.reference.fit(run).r2
+    fitted, inner = tic.reference.fit(run).r2, run.episodes(480, "inner")
+    on_inner = circuits.per_episode(model, inner, circuits.output)
     found = {
         ("program", "numbers"): numbers,
         ("model", "identity_share"): {n: multiple_of_identity(m)[1] for n, m in blocks.items()},
         ("model", "r2"): {
             "program": r2(program(episodes.origin.batch, **numbers), said),
+            "program, inner pairs": r2(program(inner.origin.batch, **numbers), on_inner),
             **fitted[["ridge", "gd_1", "gd_2"]],
         },
         **causal_test(model, episodes, numbers),
@@ -128,10 +130,11 @@ if __name__ == "__main__":
     settings = {"n_layers": 2, "orthogonal_items": True, "checkpoints": 0}
     runs = study.runs("regression-linear", "two-linear", **settings)
     table = over_seeds([analyse(run) for run in runs])
+    words = {"gd_1": "1 step", "gd_2": "2 steps", "program, inner pairs": "on inner pairs"}
     plots = {
         "The numbers in the weights": bars(table, "numbers", "Value", "Step"),
-        "Accounts of the model's outputs": bars(table, "r2", "R²"),
+        "The program and its rivals": bars(table, "r2", "R² with the model", "", words),
         "Cutting one step's edges": bars(table, "cut_r2", "R² of the change", "Step"),
-        "Margins": bars(table, "margin", "Margin", "Pair"),
+        "With and without shrinking": bars(table, "margin", "Margin", "Pair"),
     }
-    study.publish(table, viz.panels(plots))
+    study.publish(table, plots, "The program in two linear layers", height=160)

@@ -1,9 +1,8 @@
 """Does an MLP change the icl result?"""
 
-from common import Study
+from common import Study, groups
 
 import ticircuits as tic
-from ticircuits import viz
 
 study = Study(__file__, __doc__)
 # With an MLP the icl preset stays on its plateau, so the narrow model and Muon are tried too.
@@ -22,4 +21,5 @@ recipes = {
     for block, changes in blocks.items()
 }
 table = study.sweep(recipes).table
-study.publish(table, viz.panels({"Recipe and blocks": viz.group_plot(table)}, letters=""))
+drawn = table.replace({"cell": {"^icl": "usual"}}, regex=True)
+study.publish(table, {"": groups(drawn)}, "Training in context, with and without an MLP")

@@ -4,10 +4,9 @@ import math
 
 import pandas as pd
 import torch
-from common import Study
+from common import Study, groups
 
 import ticircuits as tic
-from ticircuits import viz
 from ticircuits.tasks import SAMPLERS
 
 
@@ -28,4 +27,6 @@ relu = study.sweep(
     {"relu": tic.preset("regression")}, folder="relu", sampler=sample_relu, resume=True
 )
 table = pd.concat([presets.table, relu.table])
-study.publish(table, viz.panels({"Pre-training": viz.group_plot(table)}, letters=""))
+words = {"regression": "linear", "nonlinear": "no linear part", "relu": "two ReLUs"}
+plots = {"": groups(table, x_title="The function", words=words)}
+study.publish(table, plots, "After regression on other functions")

@@ -5,7 +5,7 @@ from common import Study, bars
 from sklearn.decomposition import PCA
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 
 def pc1_with_mixed_labels(run):
@@ -26,6 +26,7 @@ result = study.sweep(recipes, measure=pc1_with_mixed_labels, checkpoints=0)
 print(result.select("ablation").round(2).T)
 worst = result.by_seed.query("name == 'worst_first_layer'")
 seeds = worst.assign(name=worst.seed).drop(columns="seed")
-plot = bars(seeds, "ablation", "Accuracy", "Seed")
-title = "Without the first-layer head that costs most"
-study.publish(result.table, viz.panels({title: plot}, letters=""))
+words = {"preset": "our recipe", "scale 1": "larger positions"}
+words["scale 1,no offset"] = "larger, with no offset"
+plots = {"Without the one that costs most": bars(seeds, "ablation", "Accuracy", "Seed", words)}
+study.publish(result.table, plots, "Is one head of the first layer essential?")

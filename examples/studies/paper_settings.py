@@ -4,10 +4,9 @@ The runs are only long enough to show whether the loss is stable. Pass Omniglot 
 """
 
 import plotly.graph_objects as go
-from common import Study, over_seeds
+from common import Study, colour_of, over_seeds
 
 import ticircuits as tic
-from ticircuits import viz
 
 SHORT = {"steps": 48, "records": 12}
 # The batch comes first, since the paper's costs most.
@@ -35,15 +34,19 @@ def cells_of(regime):
 
 study = Study(__file__, __doc__, seeds=1)
 results, plots = [], {}
-for regime in ("iwl", "icl"):
-    plots[regime] = go.Figure(layout={"xaxis_title": "Training step", "yaxis_title": "Loss"})
-    plots[regime].update_yaxes(type="log", dtick=1)
+for regime, title in {"iwl": "In weights", "icl": "In context"}.items():
+    plot = go.Figure(layout={"xaxis_title": "Training step", "yaxis_title": "Loss"})
     for number, (name, changes) in enumerate(cells_of(regime).items()):
         cell = f"{regime},{name}"
         for run in study.runs(f"{regime}-paper", cell, **SHORT, **changes):
             losses = run.history.loss.dropna()
             summary = {"highest": losses.max(), "last": losses.tail(len(losses) // 4 + 1).mean()}
             results.append({(cell, "loss"): summary})
-        line = {"color": viz.style.colour(number), "dash": "dot" if "wide" in name else "solid"}
-        plots[regime].add_scatter(x=losses.index, y=losses, name=name, mode="lines", line=line)
-study.publish(over_seeds(results), viz.panels(plots))
+        line = {"color": "#444", "dash": "dash" if number % 2 else "dashdot"}
+        if not name.startswith("wide"):
+            line = {"color": colour_of(name)}
+        plot.add_scatter(x=losses.index, y=losses, name=name, mode="lines", line=line)
+    plots[title] = plot.add_hline(1, line_dash="dot", line_width=1).update_yaxes(
+        type="log", dtick=1
+    )
+study.publish(over_seeds(results), plots, "Towards our settings (a guesser's loss is 1)")

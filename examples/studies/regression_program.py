@@ -6,7 +6,7 @@ from common import Study, bars, over_seeds
 from linear_program import r2
 
 import ticircuits as tic
-from ticircuits import circuits, viz
+from ticircuits import circuits
 
 
 def program(batch, numbers, flip=None, skip=None):
@@ -100,8 +100,9 @@ if __name__ == "__main__":
     study = Study(__file__, __doc__)
     runs = study.runs("regression", records=10, checkpoints=0)
     table = over_seeds([analyse(run) for run in runs])
+    words = {"program": "gradient descent", "ridge": "ridge regression"}
     plots = {
-        "Accounts of the model's outputs": bars(table, "r2", "R²"),
-        "A layer silenced, and its step skipped": bars(table, "skipping", "r", "Layer"),
+        "Accounts of the model's outputs": bars(table, "r2", "R² with the model", "", words),
+        "A layer silenced, and its step skipped": bars(table, "skipping", "Correlation", "Layer"),
     }
-    study.publish(table, viz.panels(plots))
+    study.publish(table, plots, "Five softmax layers after regression")

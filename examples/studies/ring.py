@@ -1,10 +1,9 @@
 """Can iwl and icl learn a ring, and does the regression model fail on it?"""
 
 import pandas as pd
-from common import Study, over_seeds
+from common import Study, groups, over_seeds
 
 import ticircuits as tic
-from ticircuits import viz
 
 study = Study(__file__, __doc__)
 fresh = study.sweep(["iwl", "icl"], paradigm="ring")
@@ -15,4 +14,5 @@ tuned = study.sweep(recipe, folder="ring_after_line", start="icl")
 rings = [tic.evaluate(run, paradigm="ring") for run in study.runs("regression")]
 asked = over_seeds([{("regression", "accuracy"): ring.by_group().accuracy} for ring in rings])
 table = pd.concat([fresh.table, tuned.table, asked])
-study.publish(table, viz.panels({"The links of a ring": viz.group_plot(table)}, letters=""))
+words = {"iwl": "in weights", "icl": "in context", "icl after a line": "in context,after a line"}
+study.publish(table, {"": groups(table, words=words)}, "The links of a ring")

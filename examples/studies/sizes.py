@@ -1,10 +1,9 @@
 """How do iwl and regression fare with other numbers of items?"""
 
 import pandas as pd
-from common import Study, over_seeds
+from common import Study, groups, over_seeds
 
 import ticircuits as tic
-from ticircuits import viz
 
 study = Study(__file__, __doc__, seeds=10)
 taught = study.sweep("iwl", grid={"n_items": [5, 7, 9]}).table
@@ -17,12 +16,12 @@ asked = over_seeds(
             .accuracy
             for n in range(4, 11)
         }
-        for run in study.runs("regression")
+        for run in study.runs("regression", records=10, checkpoints=0)
     ]
 )
 asked["n_items"] = asked.cell.str.split("=").str[1]
 plots = {
-    "iwl, trained at each size": viz.group_plot(taught, "n_items"),
-    "regression, asked at each size": viz.group_plot(asked, "n_items"),
+    "In weights, trained at each size": groups(taught, "n_items", "Items"),
+    "After regression, asked at each size": groups(asked, "n_items", "Items"),
 }
-study.publish(pd.concat([taught, asked]), viz.panels(plots))
+study.publish(pd.concat([taught, asked]), plots, "Longer and shorter hierarchies")

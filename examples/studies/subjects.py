@@ -6,9 +6,18 @@ import pandas as pd
 from common import Study
 
 import ticircuits as tic
-from ticircuits import viz
 from ticircuits.viz.subjects import learner_plot
 
+WORDS = {
+    "iwl": "in weights",
+    "icl-far": "far pairs",
+    "regression": "softmax regression",
+    "regression-linear": "linear regression",
+    "bradley_terry": "Bradley-Terry",
+    "rl_elo": "RL-Elo",
+    "asymmetric_q": "asymmetric Q",
+    "value_transfer": "value transfer",
+}
 # It compares the shipped models, so it trains nothing.
 study = Study(
     __file__,
@@ -19,6 +28,10 @@ folder = Path(study.options.data)
 columns = {"subject": "id", "first": "rightone", "second": "distractor", "choice": "response"}
 groups = {
     "people": tic.read_trials(folder / "Humans-TI.csv", where="trial >= 0", **columns),
+    # The file does not say whether the test trials gave feedback.
+    "people, taught only in training": tic.read_trials(
+        folder / "Humans-TI.csv", where="trial >= 0", feedback="trial < 0", **columns
+    ),
     "macaques": tic.read_trials(
         folder / "RGMDL3-TI.csv",
         is_trial="phase <= 22",  # each session's first list
@@ -40,6 +53,7 @@ for cell, trials in groups.items():
     }
     for measure, numbers in measures.items():
         rows += [(cell, measure, *row) for row in numbers.itertuples()]
+    rows.append((cell, "nulls", "beaten_by", result.scores.beats_nulls.sum(), None, None))
     effects = result.effects[["value", "low", "high"]]
     rows += [(cell, effect, name, *row) for (name, effect), *row in effects.itertuples()]
 
@@ -51,9 +65,10 @@ for cell, trials in groups.items():
 
     near = measures["vs_distance"].query("difference > -0.06")
     above = list(result.scores.index[result.scores.beats_nulls])
-    title = f"{cell.capitalize()}: the learners within 0.06 of distance"
-    plots[title] = learner_plot(near, "difference", "Log-likelihood, minus that of distance", above)
+    near = near.rename(index=lambda name: WORDS.get(name, name))
+    above = [WORDS.get(name, name) for name in above]
+    plots[cell.capitalize()] = learner_plot(near, "difference", "Log-likelihood gained", above)
 
 table = pd.DataFrame(rows, columns=["cell", "measure", "name", "value", "low", "high"])
-figure = viz.panels(plots).update_layout(margin_l=200)
-study.publish(table.assign(model="transformer", seeds=1), figure)
+title = "The learners near distance alone (95% intervals over subjects; orange beats every null)"
+study.publish(table.assign(model="transformer", seeds=1), plots, title)

@@ -1,6 +1,6 @@
 """Errors whose message is meant for the user, and which the command line prints as one line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -44,3 +44,11 @@ def require_choice(kind: str, name: object, known: Iterable[str]) -> None:
     known = list(known)
     if name not in known:
         raise unknown(kind, name, known)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

@@ -83,3 +83,7 @@ def difference_interval(first: Interval, second: Interval) -> Interval:
     below = np.hypot(first[0] - first[1], second[2] - second[0])
     above = np.hypot(first[2] - first[0], second[0] - second[1])
     return difference, float(difference - below), float(difference + above)
+
+
+def with_ends(name: str, interval: Interval) -> dict[str, float]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))

@@ -4,6 +4,7 @@ import pandas as pd
 
 from ticircuits.config import Config
 from ticircuits.config.claims import ABOVE_CHANCE, FAILS, HOLDS, ROLE_SCORE, UNCLEAR
+from ticircuits.errors import counted
 from ticircuits.study.verdicts import inference
 
 _HEADLINES = {
@@ -59,16 +60,12 @@ def sentence(groups: pd.DataFrame, scores: pd.DataFrame | None, learned: bool = 
     return " ".join(parts if scores is None else [*parts, _induction(scores.induction)])
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' if number != 1 else ''}"
-
-
 def training(config: Config) -> str:
     """The model, and how it was trained."""
     model = config.model
     kind = "transformer with MLPs" if model.mlp else "attention-only transformer"
-    heads = _count(model.n_heads, "linear head" if model.attention == "linear" else "head")
+    heads = counted(model.n_heads, "linear head" if model.attention == "linear" else "head")
     return (
-        f"This {kind} has {_count(model.n_layers, 'layer')} of {heads}. It was trained for "
-        f"{_count(config.training.steps, 'step')} {config.rules.training}."
+        f"This {kind} has {counted(model.n_layers, 'layer')} of {heads}. It was trained for "
+        f"{counted(config.training.steps, 'step')} {config.rules.training}."
     )

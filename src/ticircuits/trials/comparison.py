@@ -9,12 +9,11 @@ import pandas as pd
 from scipy.special import logit
 
 from ticircuits.boundary import checked
-from ticircuits.errors import InputError, require_choice
-from ticircuits.intervals import mean_interval
+from ticircuits.errors import InputError, listed, require_choice
+from ticircuits.intervals import mean_interval, with_ends
 from ticircuits.trials.entrants import DEFAULT_LEARNERS, NULLS, Entrant, about, candidate, enter
 from ticircuits.trials.fitting import Candidate, Choices, Fit, fit, fixed_margins
 from ticircuits.trials.recovery import Recovery, recover
-from ticircuits.trials.summaries import with_ends
 from ticircuits.trials.table import Trials
 
 CEILING, UPPER_CEILING = "other subjects", "all subjects"
@@ -92,13 +91,13 @@ class Comparison:
         else:
             highest, *tied = self.best
             first = (
-                f"No learner wins: {highest} scores highest, but {_listed(tied)} cannot be told "
+                f"No learner wins: {highest} scores highest, but {listed(tied)} cannot be told "
                 "from it."
             )
         above = list(self.scores.index[self.scores.beats_nulls])
         if not above:
             return f"{first} No learner clearly beats all three null learners."
-        return f"{first} Clearly better than all three null learners: {_listed(above)}."
+        return f"{first} Clearly better than all three null learners: {listed(above)}."
 
     @checked
     def versus(self, learner: str) -> pd.DataFrame:
@@ -130,10 +129,6 @@ class Comparison:
         choices = Choices(self.trials)
         candidates = {name: candidate(each, choices) for name, each in self._entrants.items()}
         return recover(choices, candidates, studies, seed)
-
-
-def _listed(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def _means(values: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -187,10 +182,12 @@ def _named(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         named = dict(given)
     else:
-        listed: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-        names = [each if isinstance(each, str) else getattr(each, "name", None) for each in listed]
-        named = dict(zip(names, listed, strict=True))
-        if len(named) < len(listed) or None in named:
+        learners: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+        names = [
+            each if isinstance(each, str) else getattr(each, "name", None) for each in learners
+        ]
+        named = dict(zip(names, learners, strict=True))
+        if len(named) < len(learners) or None in named:
             raise InputError("These learners need names of their own: pass a dictionary.")
     if not named:
         raise InputError("Give at least one learner.")

@@ -53,7 +53,7 @@ def read_trials(
     Args:
         source: A text file or a workbook, a folder or a list of them, or a DataFrame.
         subject: The column that names the subject. Without it, each file is one subject.
-        first: The column of the first item, or of both.
+        first: The column of the first item, or of both, as in "2/5".
         second: The column of the second item.
         choice: The column of the item that was chosen, or of its side.
         sides: The two values of `choice` that stand for the first and the second item, such as

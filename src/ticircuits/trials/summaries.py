@@ -15,13 +15,10 @@ from ticircuits.intervals import (
     difference_interval,
     mean_interval,
     weighted_sum_interval,
+    with_ends,
 )
 
 _NO_INTERVAL = (np.nan, np.nan, np.nan)
-
-
-def with_ends(name: str, interval: Interval) -> dict[str, float]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
 
 
 def per_subject(rows: pd.DataFrame, levels: list[str]) -> pd.DataFrame:

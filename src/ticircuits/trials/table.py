@@ -10,7 +10,7 @@ import pandas as pd
 
 from ticircuits.boundary import checked
 from ticircuits.config import GROUPS, Task
-from ticircuits.errors import InputError, require_choice
+from ticircuits.errors import InputError, counted, require_choice
 from ticircuits.trials import summaries
 from ticircuits.trials.columns import OWN_COLUMNS, as_levels
 
@@ -115,8 +115,8 @@ class Trials:
             ).sum(),
         }
         sentences = [
-            f"{_counted(counts['scored'], 'trial')} of {_counted(len(self.subjects), 'subject')} "
-            f"on {lengths} items, from {_counted(counts['rows'], 'row')}.",
+            f"{counted(counts['scored'], 'trial')} of {counted(len(self.subjects), 'subject')} "
+            f"on {lengths} items, from {counted(counts['rows'], 'row')}.",
             *(f"{what}: {count:,}." for what, count in (others | {**self.notes}).items() if count),
         ]
         if self.skipped_files:
@@ -309,10 +309,6 @@ def pair_numbers(task: Task, first: np.ndarray, second: np.ndarray) -> np.ndarra
     number = np.zeros((task.n_items, task.n_items), dtype=int)
     number[tuple(np.array(task.pairs).T)] = range(len(task.pairs))
     return number[first, second]
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _pairs(rows: pd.DataFrame) -> set[tuple[int, int]]:

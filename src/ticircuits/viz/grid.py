@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 
 from ticircuits.boundary import checked
 from ticircuits.errors import InputError
-from ticircuits.viz.sizing import PIXELS_A_MM, laid_out, names_along
+from ticircuits.viz.sizing import PIXELS_A_MM, laid_out
 from ticircuits.viz.style import TEMPLATE, text
 
 _HEADING = {
@@ -25,13 +25,6 @@ _HEADING = {
     "yshift": 3,
     "showarrow": False,
 }
-
-
-def _room_for_names(plot: go.Figure, side: str) -> int:
-    """In pixels. Along x, more than a few names are turned on end."""
-    names = plot.layout[f"{side}axis"].ticktext or names_along(plot, side)
-    lengths = [len(line.rstrip("\u200b")) for name in names for line in str(name).split("<br>")]
-    return 36 + 6 * min(30, max(lengths)) if len(names) > (5 if side == "x" else 0) else 0
 
 
 def _add_panel(figure: go.Figure, plot: go.Figure, row: int) -> None:
@@ -102,11 +95,6 @@ def panels(
         letter = f"<b>{letters[number]}</b>  " if number < len(letters) else ""
         figure.add_annotation(_HEADING, text=letter + text(name), row=number + 1, col=1)
     _share_legend(figure, [*letters, *map(text, list(plots)[len(letters) :])])
-    plan = {
-        "columns": min(columns, len(plots)),
-        "height": height,
-        "left": max(_room_for_names(plot, "y") for plot in plots.values()),
-        "below": [_room_for_names(plot, "x") for plot in plots.values()],
-    }
+    plan = {"columns": min(columns, len(plots)), "height": height}
     figure.update_layout(template=TEMPLATE, title=text(title), meta=plan)
     return laid_out(figure, int(183 * PIXELS_A_MM))

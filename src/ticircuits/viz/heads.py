@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ticircuits.circuits.nodes import MLP, Head
+from ticircuits.circuits.nodes import MLP, Head, Node
 from ticircuits.config.claims import ROLE_SCORE
 from ticircuits.errors import InputError
 from ticircuits.viz.generic import colour_scale, lines
@@ -151,9 +151,8 @@ def ablation_scatter(ablations: pd.DataFrame, scores: pd.DataFrame) -> go.Figure
     table = ablations.join(scores)
     x_title = f"Induction score in layer {last}" if is_by_index else "Induction score"
     figure = _against_induction(table, metric, x_title)
-    parts = [
-        MLP(n) if at == "mlp" else Head("*" if is_by_index else n, at) for n, at in table.index
-    ]
+    places: list[tuple] = [("*", at) for _, at in table.index] if is_by_index else list(table.index)
+    parts: list[Node] = [MLP(n) if at == "mlp" else Head(n, at) for n, at in places]
     table["node"] = parts
     is_mirror = table.mirror >= table.induction.clip(lower=ROLE_SCORE)
     for (layer, mirror), part in table.groupby(["layer", is_mirror]):

@@ -21,11 +21,27 @@ def is_diagram(figure: go.Figure) -> bool:
 
 
 def names_along(figure: go.Figure, axis: str) -> set[str]:
-    """The categories of an axis, such as "x" or "y2"."""
+    """Those along an axis such as "x" or "y2", if it has names and not numbers."""
     side = axis[0]
+    if (ticks := figure.layout[f"{side}axis{axis[1:]}"].ticktext) is not None:
+        return set(map(str, ticks))
     traces = [each for each in figure.data if (getattr(each, f"{side}axis", "") or side) == axis]
     values = (getattr(each, side, None) for each in traces)
     return {name for each in values if each is not None for name in each if isinstance(name, str)}
+
+
+def _longest(names: set[str]) -> float:
+    """In pixels."""
+    lines = (line for name in names for line in name.rstrip("\u200b").split("<br>"))
+    return 6 * min(30, max(map(len, lines), default=0))
+
+
+def _room_below(figure: go.Figure, axis: str, room: float) -> float:
+    """Names that do not fit side by side are turned on end."""
+    names, settings = names_along(figure, axis), figure.layout[f"xaxis{axis[1:]}"]
+    if settings.tickangle is None and names:
+        settings.tickangle = -90 if len(names) * _longest(names) > 1.15 * room else 0
+    return max(_BELOW, 36 + _longest(names)) if settings.tickangle else _BELOW
 
 
 def _wrap(label: go.layout.Title | go.layout.Annotation, room: float) -> int:
@@ -64,8 +80,10 @@ def _arrange_panels(figure: go.Figure, width: int, height: int | None) -> int:
     plan, count = figure.layout.meta, len(headings)
     columns = max(1, min(plan["columns"], width // _NARROWEST_PANEL))
     rows, cell = math.ceil(count / columns), width / columns
-    left = max(_LEFT, plan["left"])
-    below = [max(_BELOW, *plan["below"][at : at + columns]) for at in range(0, count, columns)]
+    numbers = ["", *range(2, count + 1)]  # as plotly names its axes
+    left = max(_LEFT, *(36 + _longest(names_along(figure, f"y{n}")) for n in numbers))
+    each_below = [_room_below(figure, f"x{n}", cell - left - _RIGHT) for n in numbers]
+    below = [max(each_below[at : at + columns]) for at in range(0, count, columns)]
     above = 8 + max(_wrap(heading, cell) for heading in headings)
     top, bottom = _wrap(figure.layout.title, width * 0.85) * 1.3 + 6, _legend_below(figure, width)
     inside = height - top - bottom if height else rows * (above + plan["height"]) + sum(below)

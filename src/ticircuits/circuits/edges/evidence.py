@@ -13,7 +13,7 @@ from ticircuits.circuits.edges.bench import null_errors
 from ticircuits.circuits.metrics import Metric, PerEpisode, margin, metric_name
 from ticircuits.circuits.nodes import Graph, Head
 from ticircuits.errors import InputError
-from ticircuits.intervals import Interval, share_interval
+from ticircuits.intervals import Interval, share_interval, with_ends
 from ticircuits.tasks import correctness
 
 _RESAMPLES = 500
@@ -74,11 +74,8 @@ def circuit_agreement(table: pd.DataFrame) -> pd.Series:
         "model_accuracy": share_interval(correctness(model)) if are_margins else _UNKNOWN,
         "faithfulness": _ratio(circuit - empty, gaps) if has_gap else _UNKNOWN,
     }
-    ends = ("", "_low", "_high")
-    return pd.Series(
-        {n + end: x for n, row in rows.items() for end, x in zip(ends, row, strict=True)},
-        name="value",
-    )
+    numbers = (with_ends(name, interval) for name, interval in rows.items())
+    return pd.Series({key: x for each in numbers for key, x in each.items()}, name="value")
 
 
 def _with_interval(row: pd.Series, name: str) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ticircuits.circuits.edges.masks import Link
 from ticircuits.circuits.nodes import INPUTS, OUTPUT, Graph, Head, Node, names
+from ticircuits.errors import listed
 
 Box = tuple[frozenset, ...]  # senders, receivers, inputs and roles: it holds every combination
 _INPUT_WORDS = {"q": "queries", "k": "keys", "v": "values"}
@@ -33,10 +34,6 @@ def _fewest_boxes(links: Sequence[Link]) -> list[Box]:
     return min(covers, key=len)
 
 
-def _and(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
 def _group(graph: Graph, nodes: Sequence[Node]) -> str:
     """A layer with all its heads is named as a whole."""
     parts = []
@@ -50,9 +47,9 @@ def _group(graph: Graph, nodes: Sequence[Node]) -> str:
 def _text(graph: Graph, senders: tuple, receivers: tuple, inputs: tuple, roles: tuple) -> str:
     target = _group(graph, receivers)
     if inputs[0] in INPUTS:
-        target = f"{_and([_INPUT_WORDS[side] for side in inputs])} of {target}"
+        target = f"{listed([_INPUT_WORDS[side] for side in inputs])} of {target}"
     places = [{"pair": "pairs", "label": "labels", "query": "the query"}.get(r, r) for r in roles]
-    where = f", at {_and(places)}" if places else ""
+    where = f", at {listed(places)}" if places else ""
     return f"{_group(graph, senders)} → {target}{where}"
 
 

@@ -61,6 +61,13 @@ def ablate(
 ) -> AbstractContextManager[None]:
     """Inside this `with` block, some heads or MLPs are ablated, for every use of the model.
 
+    A mean is taken at each position, counted from an episode's first real token. Where only the
+    longest prompt is left, the last mean of two or more serves.
+
+    A donor is another episode among up to 1,024 of `reference`. It is as long as the episode if any
+    is, and otherwise longer; failing that it is the longest, and its last token serves for the
+    rest. It is chosen by the episode's content, and a counterfactual gets that of its original.
+
     Args:
         model: Any HookedTransformer.
         heads: A list of (layer, head) and `MLP(layer)`.

@@ -27,7 +27,10 @@ Patches = Callable[[Cache, Cache, Episodes], Changes]
 
 
 class NoGapWarning(UserWarning):
-    """The clean and corrupt outputs hardly differ, so effects are not normalised."""
+    """The clean and corrupt outputs hardly differ, so effects are not normalised.
+
+    Their gap is under 2% of the outputs' size, three standard errors, or a quarter of its spread.
+    """
 
 
 class Places:
