@@ -345,6 +345,7 @@ def tables(scale):
         "figure5": [pairs, run.head_history, pca],
         "figure5_panels": [pairs, run.head_history, pca],
         "panels": [{name: viz.plot(scores, name) for name in scores}],
+        "set_style": [],
         "save": [viz.plot(attention), new_path(".html")],
     }
 
@@ -366,7 +367,7 @@ def drawing(name, make, scale):
 
 for name in """
     plot attention_view pair_plot learning_figure figure4 figure4_panels figure5 figure5_panels
-    panels save
+    panels set_style save
 """.split():  # noqa: SIM905
     add(f"viz.{name}", "heads", partial(drawing, name, tables), factor=4)
 for name in ("figure6", "cell_pairs", "group_plot", "grid_figure"):

@@ -18,6 +18,7 @@ from tiny_language import save_language_model
 
 import ticircuits as tic
 from ticircuits import circuits, cli, viz
+from ticircuits.circuits.edges import discovery
 from ticircuits.config import SHIPPED, resolve
 from ticircuits.config.sections import KEYS
 from ticircuits.language import learner
@@ -42,6 +43,7 @@ def short_training(monkeypatch, tmp_path):
     load = learner.load_model
 
     def load_stand_in(name, *arguments, **options):
+        monkeypatch.setattr(discovery, "_require_behaviour", lambda *_: None)  # it is untrained
         names = (" Mary", " John", " Ann", " Tom")
         return load(save_language_model("gpt2", tmp_path / name, names), *arguments, **options)
 
@@ -92,7 +94,8 @@ def test_the_changelog_gives_the_old_regression_recipe(tmp_path):
     assert set(differing) == shrunk | {"records", "checkpoints"}
 
 
-def test_the_readmes_example_prints_what_it_shows(capsys):
+def test_the_readmes_example_prints_what_it_shows(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     exec(blocks(PAGES[0], "python")[0], {})
     printed, shown = (
         list(map(float, re.findall(r"\d\.\d+", text)))

@@ -1,5 +1,7 @@
 """What a report says, and where it is written."""
 
+import re
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -33,8 +35,10 @@ def test_the_report_works_on_other_tasks_and_architectures(tmp_path, name, chang
     page = tic.report(tmp_path, device="cpu").read_text(encoding="utf-8")
     assert f"{tic.evaluate(run).by_group().accuracy.iloc[0]:.3f} [" in page
     assert "claims are not about it" in page and "It was tested on" in page
+    prose = re.sub(r"(?s)<script.*?</script>", "", page)
+    said = prose.partition("What the words mean")[0] + prose.partition("<h2>")[2]
     for verdict in ("It infers", "not infer", "did not learn", "always wins", "was trained for"):
-        assert verdict not in page.partition("What the words mean")[0] + page.partition("<h2>")[2]
+        assert verdict not in said
     assert "Switch off heads" in page and "Ask it a pair" in page
 
 
