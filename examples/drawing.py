@@ -61,7 +61,8 @@ def title(number, run):
 def options(number, description, default):
     """Yields each run or sweep that was named, with the paths for its figure."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("runs", nargs="*", default=[default], help="folders, or shipped models")
+    meaning = "folders of sweeps" if number == 6 else "folders of runs, or shipped models"
+    parser.add_argument("runs", nargs="*", default=[default], help=meaning)
     parser.add_argument("--out", type=Path, help="by default in figures/, as HTML and as PDF")
     given = parser.parse_args()
     usual = [Path(f"figures/figure{number}.{kind}") for kind in ("html", "pdf")]

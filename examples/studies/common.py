@@ -49,8 +49,9 @@ class Study:
             yield tic.train(preset, seed=seed, items=self.items, out=out, **options)
 
     def publish(self, table: pd.DataFrame, plots: dict, title: str, **layout) -> None:
-        if (seeds := table.seeds.max()) > 1:
-            title += f" ({seeds} seeds, with 95% intervals)"
+        seeds = table.groupby("cell").seeds.max()
+        if seeds.max() > 1:
+            title += f" ({'up to ' * (seeds.nunique() > 1)}{seeds.max()} seeds, with 95% intervals)"
         letters = {} if len(plots) > 1 else {"letters": ""}
         self.draw(viz.panels(plots, title=title, **letters, **layout), self.name)
         self.store(table)

@@ -78,10 +78,10 @@ table = over_seeds(results)
 
 ACROSS = "Items from the nearer end"
 plots = {}
-for layers, sizes in {1: (3, 4, 12), 2: (9, 10, 12), 3: (10, 12)}.items():
+for layers, sizes in {1: (4, 12), 2: (9, 10, 12), 3: (10, 12, 14)}.items():
     names = {f"layers={layers},items={n}": f"{n} items" for n in sizes}
     plot = lines(table, "link_margin", names, "Margin on a link", ACROSS)
-    plots[f"Linear, {layers} layer{'s' * (layers > 1)}"] = plot.update_yaxes(range=[-0.1, 1.2])
+    plots[f"Linear, {layers} layer{'s' * (layers > 1)}"] = plot.update_yaxes(range=[-0.15, 1.2])
 names = {f"icl-far,items={n}": f"{n} items" for n in SOFTMAX_SIZES}
 for name in ("two", "three"):
     plot = lines(table, f"{name}_apart_accuracy", names, "Accuracy", ACROSS)

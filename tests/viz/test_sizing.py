@@ -11,7 +11,7 @@ from plotly.colors import qualitative
 
 import ticircuits as tic
 from ticircuits import circuits, viz
-from ticircuits.viz import export
+from ticircuits.viz import export, labels
 
 # Each piece of text: its height in points, and whether any of it is off the picture.
 TEXTS = """() => {
@@ -39,7 +39,8 @@ def figures():
             viz.plot(icl.history, "train_accuracy")
         ),
     }
-    return {"panels": viz.panels(plots, title="Four plots"), "one": plots["a map"]}
+    title = "Four plots, under a title that takes two lines of a narrow figure and one of a wide"
+    return {"panels": viz.panels(plots, title=title), "one": plots["a map"]}
 
 
 @pytest.mark.parametrize(("name", "width"), [("panels", 89), ("panels", 183), ("one", 89)])
@@ -69,10 +70,21 @@ def test_panels_take_fewer_columns_and_the_plots_most_of_the_room(figures, laid_
             [each.domain for each in axes]
             for axes in (figure.select_xaxes(), figure.select_yaxes())
         ]
-        assert len({start for start, _ in sides[0]}) == columns
+        assert len({int(start * 2) for start, _ in sides[0]}) == columns
         assert np.diff(sides).prod(axis=0).sum() > 0.4
     with pytest.raises(tic.InputError, match="no room"):
         laid_out(figures["panels"], width=89, height=60)
+
+
+@pytest.mark.parametrize("width", [89, 183])
+def test_named_points_keep_the_room_that_their_names_were_placed_in(icl, laid_out, width):
+    plots = {
+        "long names": viz.plot(circuits.head_scores(icl.model, icl.episodes(24, "adjacent"))),
+        "points": viz.plot(circuits.pca(icl.model, icl.episodes(84))),
+        "loss": viz.plot(icl.history),
+    }
+    layout = laid_out(viz.panels(plots, columns=3), width=width).layout
+    assert np.ptp(layout.xaxis2.domain) * layout.width >= labels.AREA[0]
 
 
 def test_a_diagram_is_never_shrunk(icl, laid_out):

@@ -1,4 +1,5 @@
 import re
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -193,6 +194,9 @@ def test_static_export_at_a_journals_width(icl, tmp_path):
     assert 'width="89.0mm"' in svg.read_text(encoding="utf-8")
     points = float(re.search(rb"/MediaBox \[0 0 ([\d.]+)", pdf.read_bytes())[1])
     assert points == pytest.approx(89 / 25.4 * 72, abs=2)
+    drawing = zlib.decompressobj().decompress(pdf.read_bytes().split(b"stream\n")[1])
+    left, _, across, _ = map(float, re.search(rb"([\d. ]+) re\nW", drawing)[1].split())
+    assert (left, across) == pytest.approx((0, 89 / 25.4 * 300), abs=3)  # it fills the page
     assert viz.save(viz.plot(icl.history), png) == png
 
 

@@ -17,8 +17,8 @@ from ticircuits.pages.parts import (
     report_page,
 )
 from ticircuits.pages.story import (
-    TESTED_ON,
     headline,
+    plain_headline,
     sentence,
     shares_right,
     training,
@@ -167,9 +167,11 @@ def _section(label: str, run: Explanation) -> Section:
     tables = behaviour_tables(measures.evaluation)
     judged = {name: with_interval(*row) for name, *row in groups[COLUMNS[3:]].itertuples()}
     tables[0]["accuracy"] = tables[0].group.map(judged).fillna("–")
+    if measures.answers_once:
+        tables[0] = tables[0].rename(columns={"accuracy": "accuracy [interval over pairs]"})
     if run.departure:
-        title, words = "Not the paper's kind of run", shares_right(groups)
-        summary = f"It {words}, on {TESTED_ON[run.config.rules.source]}."
+        title, words = "Not the paper's kind of run", plain_headline(groups, run.config)
+        summary = f"It {words}."
         if measures.probes:
             own = measures.probes["agree"].by_group().rename(columns={"accuracy": "value"})
             summary += f" On its trained items, shown in their order, it {shares_right(own)}."

@@ -31,6 +31,10 @@ def shares_right(groups: pd.DataFrame) -> str:
     return f"gets {' and '.join(parts) or 'no pairs'} right"
 
 
+def plain_headline(groups: pd.DataFrame, config: Config) -> str:
+    return f"{shares_right(groups)}, on {TESTED_ON[config.rules.source].partition(',')[0]}"
+
+
 def what_was_tested(config: Config, departure: str) -> str:
     return (
         f"It was {departure}, so the paper's claims are not about it. It was tested on "

@@ -10,7 +10,7 @@ from ticircuits import viz
 from ticircuits.config import GROUPS
 from ticircuits.errors import RunFolderError
 from ticircuits.pages.parts import RUN_TERMS, group_terms
-from ticircuits.pages.story import headline, shares_right, training, what_was_tested
+from ticircuits.pages.story import headline, plain_headline, training, what_was_tested
 from ticircuits.study.measures import over_seeds
 from ticircuits.study.sweep_results import Sweep
 from ticircuits.study.verdicts import accuracies, that_learned, with_interval
@@ -52,7 +52,7 @@ def _cell(sweep: Sweep, name: str, claims: pd.DataFrame) -> dict[str, Any]:
     config, learned = sweep.configs[name], that_learned(rows)
     cell = {"name": name, "claims": claims[claims.run == name]}
     if why := sweep.departures[name]:
-        words = shares_right(accuracies(over_seeds(rows)))
+        words = plain_headline(accuracies(over_seeds(rows)), config)
         return cell | {"headline": words, "about": what_was_tested(config, why)}
     about = training(config)
     if 0 < learned.seed.nunique() < rows.seed.nunique():

@@ -25,9 +25,11 @@ def _draw(figure: go.Figure, kind: str, scale: float) -> bytes:
     from kaleido.errors import BrowserFailedError, ChromeNotFoundError
 
     size = {"width": figure.layout.width, "height": figure.layout.height}
+    page = kaleido.PageGenerator(mathjax=False)
+    page.header += "<style>@page { margin: 0 }</style>"  # or a PDF is shrunk and cut to fit
     try:
         options = {"format": kind, "scale": scale, **size}
-        return kaleido.calc_fig_sync(figure, opts=options, kopts={"mathjax": False})
+        return kaleido.calc_fig_sync(figure, opts=options, kopts={"page_generator": page})
     except (ChromeNotFoundError, BrowserFailedError, FileNotFoundError):
         raise InputError(
             f"{kind.upper()} export needs Chrome or Chromium, and none could be started. Install "

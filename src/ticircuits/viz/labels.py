@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ticircuits.circuits.nodes import Head, Node, names
 
-_AREA = np.array([290, 210])  # in pixels: the plotting area of a panel, the smallest that we draw
+AREA = np.array([290, 210])  # in pixels: the least that a plot with such names is given
 _LETTER, _LINE, _CROWD, _DOT = 6.6, 12, 11, 4
 _LEADER = {
     "standoff": 4,
@@ -39,9 +39,11 @@ def _crowds(points: np.ndarray, named: Sequence[Node]) -> list[list[int]]:
 def _place(point: np.ndarray, half: np.ndarray, boxes: np.ndarray, gaps: Sequence[int]) -> tuple:
     """The nearest centre where a box of that half-size covers least, and how much it covers."""
     options = np.concatenate([point + _DIRECTIONS * (half + gap) for gap in gaps])
-    is_outside = ((options < half) | (options > _AREA - half)).any(axis=1)
+    is_outside = ((options < half) | (options > AREA - half)).any(axis=1)
     covers = (abs(options[:, None] - boxes[:, 0]) < half + boxes[:, 1]).all(axis=2)
-    cost = 10 * is_outside + covers.sum(axis=1)
+    leaders = (options + point)[:, None] / 2  # their middles, which must not hide under a name
+    hides = (abs(leaders - boxes[:, 0]) < boxes[:, 1]).all(axis=2) & (boxes[:, 1, 0] > _DOT)
+    cost = 10 * is_outside + (covers | hides).sum(axis=1)
     return options[cost.argmin()], cost.min()
 
 
@@ -56,16 +58,16 @@ def name_points(
     `reach` is the length of each point's error bar. The axes must have their ranges set.
     """
     low, high = np.array([figure.layout.xaxis.range, figure.layout.yaxis.range]).T
-    points = (xy - low) / (high - low) * _AREA
+    points = (xy - low) / (high - low) * AREA
     halves = np.full_like(points, _DOT)
-    halves[:, 1] = np.maximum(_DOT, reach / (high - low)[1] * _AREA[1])
+    halves[:, 1] = np.maximum(_DOT, reach / (high - low)[1] * AREA[1])
     boxes, notes = np.stack([points, halves], axis=1), []
     for crowd in _crowds(points, named):
         name, is_part = names(named[n] for n in crowd), not isinstance(named[crowd[0]], str)
         point, half = points[crowd].mean(axis=0), np.array([_LETTER * len(name), _LINE]) / 2
         centre, covered = _place(point, half, boxes, _GAPS if is_part else _GAPS[:2])
         if is_part or not covered:
-            boxes = np.concatenate([boxes, [[centre, half]]])
+            boxes = np.concatenate([boxes, [[centre, half], [(centre + point) / 2, (0, 0)]]])
             (x, y), (right, up) = xy[crowd].mean(axis=0), centre - point
             notes.append({"text": name, "x": x, "y": y, "ax": right, "ay": -up, **_LEADER})
     figure.layout.annotations = notes

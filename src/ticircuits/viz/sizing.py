@@ -3,14 +3,16 @@
 import math
 import textwrap
 
+import numpy as np
 import plotly.graph_objects as go
 
 from ticircuits.errors import InputError
+from ticircuits.viz.labels import AREA
 from ticircuits.viz.style import SMALL
 
 PIXELS_A_MM = SMALL / (6 / 72 * 25.4)  # at which the smallest text is 6 points high
 _LETTER, _LINE = 0.56 * SMALL, 15
-_ROOMY, _NARROWEST_PANEL = 600, 280
+_ROOMY, _NARROWEST_PLOT = 600, 160
 _LEFT, _RIGHT, _BELOW, _COLOUR_BAR = 52, 14, 48, 50
 _A_NAME, _A_NUMBER = 8, 30  # the least room along an axis, for a name on end and a printed value
 
@@ -52,6 +54,12 @@ def _wrap(label: go.layout.Title | go.layout.Annotation, room: float) -> int:
     return _LINE * len(lines)
 
 
+def _room_for_title(figure: go.Figure, width: int) -> float:
+    height = _wrap(figure.layout.title, width * 0.85)
+    figure.layout.title.pad.t = 16 if height > _LINE else 6  # plotly sets several lines higher
+    return 1.3 * height
+
+
 def _legend_below(figure: go.Figure, width: int) -> int:
     """Returns the height that it takes. plotly gives each entry the width of the widest."""
     names = [each.name for each in figure.data if each.name and each.showlegend is not False]
@@ -74,34 +82,43 @@ def _leave_out_what_overprints(figure: go.Figure, axis: str, room: float) -> Non
                 trace.texttemplate = None
 
 
+def _colour_bars(figure: go.Figure, row: int) -> list:
+    coloured = (getattr(each, "marker", each) for each in figure.select_traces(row=row))
+    return [each.colorbar for each in coloured if "colorbar" in each and each.colorbar.title.text]
+
+
 def _arrange_panels(figure: go.Figure, width: int, height: int | None) -> int:
     """Returns the height of the whole. Each panel's heading is an annotation with a name."""
     headings = [note for note in figure.layout.annotations if note.name]
     plan, count = figure.layout.meta, len(headings)
-    columns = max(1, min(plan["columns"], width // _NARROWEST_PANEL))
-    rows, cell = math.ceil(count / columns), width / columns
     numbers = ["", *range(2, count + 1)]  # as plotly names its axes
-    left = max(_LEFT, *(36 + _longest(names_along(figure, f"y{n}")) for n in numbers))
-    each_below = [_room_below(figure, f"x{n}", cell - left - _RIGHT) for n in numbers]
+    bars = [_colour_bars(figure, row + 1) for row in range(count)]
+    lefts = [max(_LEFT, 36 + _longest(names_along(figure, f"y{n}"))) for n in numbers]
+    beside = [
+        left + _RIGHT + _COLOUR_BAR * bool(own) for left, own in zip(lefts, bars, strict=True)
+    ]
+    with_names = {note.xref for note in figure.layout.annotations if note.standoff}
+    least = [AREA[0] if f"x{n}" in with_names else _NARROWEST_PLOT for n in numbers]
+    columns = max(1, min(plan["columns"], int(width // np.add(beside, least).max())))
+    rows, cell = math.ceil(count / columns), width / columns
+    each_below = [_room_below(figure, f"x{n}", cell - beside[at]) for at, n in enumerate(numbers)]
     below = [max(each_below[at : at + columns]) for at in range(0, count, columns)]
     above = 8 + max(_wrap(heading, cell) for heading in headings)
-    top, bottom = _wrap(figure.layout.title, width * 0.85) * 1.3 + 6, _legend_below(figure, width)
+    top, bottom = _room_for_title(figure, width) + 6, _legend_below(figure, width)
     inside = height - top - bottom if height else rows * (above + plan["height"]) + sum(below)
     plot_height = (inside - sum(below)) / rows - above
-    if min(plot_height, cell - left - _COLOUR_BAR) < 40:
+    if min(plot_height, cell - max(beside)) < 40:
         raise InputError("That size leaves no room for these panels. Give a larger one.")
     for number, heading in enumerate(headings):
         row, column = divmod(number, columns)
-        coloured = (getattr(each, "marker", each) for each in figure.select_traces(row=number + 1))
-        bars = [each.colorbar for each in coloured if "colorbar" in each]
-        bars = [bar for bar in bars if bar.title.text]
-        start, end = column * cell + left, (column + 1) * cell - _RIGHT - _COLOUR_BAR * bool(bars)
+        start = column * cell + lefts[number]
+        end = start + cell - beside[number]
         foot = ((rows - row - 1) * (above + plot_height) + sum(below[row:])) / inside
         x, y = figure.get_subplot(number + 1, 1)
         x.domain = start / width, end / width
         y.domain = foot, foot + plot_height / inside
-        heading.update(xshift=4 - left)
-        for bar in bars:
+        heading.update(xshift=4 - lefts[number])
+        for bar in bars[number]:
             bar.update(x=end / width, xpad=6, y=foot, yanchor="bottom", len=plot_height / inside)
         _leave_out_what_overprints(figure, y.anchor, end - start)
     figure.layout.margin = {"l": 0, "r": 0, "t": top, "b": 0}  # plotly adds room for the legend
@@ -125,7 +142,7 @@ def laid_out(figure: go.Figure, width: int, height: int | None = None) -> go.Fig
         height = _arrange_panels(figure, width, height)
     else:
         figure.layout.margin = {"l": _LEFT, "r": _RIGHT, "b": 40}
-        figure.layout.margin.t = 14 + 1.3 * _wrap(figure.layout.title, width * 0.85)
+        figure.layout.margin.t = 14 + _room_for_title(figure, width)
         legend = _legend_below(figure, width) if width < _ROOMY else 0
         shrinks = width / own_width if len(names_along(figure, "y")) < 10 else 1
         height = height or round(own_height * shrinks + legend)
