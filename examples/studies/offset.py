@@ -5,7 +5,7 @@ from common import Study, bars
 from sklearn.decomposition import PCA
 
 import ticircuits as tic
-from ticircuits import circuits
+from ticircuits import circuits, viz
 
 
 def pc1_with_mixed_labels(run):
@@ -29,4 +29,6 @@ seeds = worst.assign(name=worst.seed).drop(columns="seed")
 words = {"preset": "our recipe", "scale 1": "larger positions"}
 words["scale 1,no offset"] = "larger, with no offset"
 plots = {"Without the one that costs most": bars(seeds, "ablation", "Accuracy", "Seed", words)}
-study.publish(result.table, plots, "Is one head of the first layer essential?")
+title = "Is one head of the first layer essential?"
+study.draw(viz.panels(plots, letters="", title=title), study.name)
+study.store(result.table)
