@@ -1,6 +1,6 @@
 """Prompts for GPT-2 that should end in the name said once. Each has 15 tokens.
 
-This file also runs under release 0.2.0, so it keeps to what that has.
+This file also runs under an earlier release, so it keeps to what that has.
 """
 
 import random

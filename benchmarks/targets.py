@@ -3,7 +3,8 @@
     python benchmarks/targets.py [WORD ...]
 
 With words, only the rows whose names hold one of them. Each side runs in a process of its own, on
-all the cores. The earlier release comes from git, and GPT-2 from the hub.
+all the cores. GPT-2 comes from the hub. The earlier release comes from git, and needs one more
+package: `pip install clevercsv`.
 """
 
 import json
@@ -52,7 +53,8 @@ def head_map(differ_from, side, same_products=True):
 def score_edges(side):
     from ticircuits import circuits
 
-    return partial(circuits.score_edges, *gpt2(16))
+    arguments = gpt2(16)
+    return lambda: circuits.score_edges(*arguments).effect
 
 
 def find_circuit(side):
