@@ -97,7 +97,8 @@ def kernel_model(conjunctivity: float = 0.3, c: float = 5.0) -> Predictor:
         raise InputError("The kernel model needs a conjunctivity from 0 to 1, and c above 0.")
 
     def similarity(pairs: Int[Tensor, "context pair 2"], shown: Tensor) -> Tensor:
-        shared = (pairs[:, :, None] == shown[:, None]).sum(dim=3)
+        first, second = (pairs[:, :, None, slot] == shown[:, None, :, slot] for slot in (0, 1))
+        shared = first.long() + second
         return shared.new_tensor([0, (1 - conjunctivity) / 2, 1], dtype=torch.float64)[shared]
 
     def predictor(batch: PairBatch) -> Answers:

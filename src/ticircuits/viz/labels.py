@@ -1,5 +1,6 @@
 """Naming the points of a scatter plot so that no name covers a point or another name."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,8 +28,9 @@ def _crowds(points: np.ndarray, named: Sequence[Node]) -> list[list[int]]:
     """Heads of one layer that lie on top of each other share a name."""
     kinds = [node.layer if isinstance(node, Head) else node for node in named]
     crowds: list[list[int]] = []
-    for number, point in enumerate(points):
-        near = (c for c in crowds if np.hypot(*(points[c[0]] - point)) < _CROWD)
+    places = points.tolist()
+    for number, place in enumerate(places):
+        near = (c for c in crowds if math.dist(places[c[0]], place) < _CROWD)
         if crowd := next((c for c in near if kinds[c[0]] == kinds[number]), None):
             crowd.append(number)
         else:

@@ -44,14 +44,11 @@ class Change:
             return None
         return self.anatomy.weight(first.layer, "o", head_numbers(self.nodes))
 
-    def _to_stream(self, values: Tensor) -> Streams:
-        return (
-            values if self._output is None else torch.einsum("bpne,ned->bpnd", values, self._output)
-        )
-
     @cached_property
     def written(self) -> Streams:
-        return self._to_stream(self.values)
+        if self._output is None:
+            return self.values
+        return torch.einsum("bpne,ned->bpnd", self.values, self._output)
 
     def scores(self, sought: ByReader) -> Weights:
         if self._output is None:
@@ -60,7 +57,10 @@ class Change:
         return torch.einsum("bpne,brne->bprn", self.values, narrow)
 
     def pooled(self, shares: Weights) -> ByReader:
-        return self._to_stream(torch.einsum("bprn,bpne->brne", shares, self.values)).sum(dim=2)
+        if self._output is None:
+            return shares[..., 0].mT @ self.values[:, :, 0]
+        narrow = torch.einsum("bprn,bpne->brne", shares, self.values)
+        return narrow.flatten(2) @ self._output.flatten(0, 1)
 
 
 class Masked:
@@ -118,23 +118,27 @@ class Masked:
     def _stream(self, readers: list[Reader]) -> Resid:
         return self._anatomy.stream_at(readers[0].node, self.earlier)[:, self.start :]
 
-    def _terms(self, readers: list[Reader]) -> Iterator[tuple[Change, Weights]]:
+    def _read_by(self, readers: list[Reader]) -> tuple[list[Change], Weights]:
         """The changes that come before those readers, and how much of each they read."""
-        graph, tokens = self._graph, self._stream(readers).shape[:2]
-        mask = self._mask[:, [graph.reader_numbers[reader] for reader in readers]]
-        for change in self._changes:
-            if graph.depth(change.nodes[0]) < graph.depth(readers[0].node):
-                weights = mask[:, :, [graph.sender_numbers[node] for node in change.nodes]]
-                if self._kinds is None:
-                    yield change, weights.expand(*tokens, -1, -1)
-                else:
-                    yield change, torch.tensordot(self._kinds[:, self.start :], weights, dims=1)
+        graph, depth = self._graph, self._graph.depth(readers[0].node)
+        changes = [change for change in self._changes if graph.depth(change.nodes[0]) < depth]
+        senders = [graph.sender_numbers[node] for change in changes for node in change.nodes]
+        mask = self._mask[:, [graph.reader_numbers[reader] for reader in readers]][:, :, senders]
+        if self._kinds is None:
+            return changes, mask.expand(*self._stream(readers).shape[:2], -1, -1)
+        return changes, torch.tensordot(self._kinds[:, self.start :], mask, dims=1)
+
+    def _terms(self, readers: list[Reader]) -> Iterator[tuple[Change, Weights]]:
+        changes, weights = self._read_by(readers)
+        return zip(
+            changes, weights.split([len(each.nodes) for each in changes], dim=3), strict=True
+        )
 
     def read(self, readers: list[Reader]) -> Streams:
-        stream, terms = self._stream(readers), list(self._terms(readers))
-        written = torch.cat([change.written for change, _ in terms], dim=2).flatten(0, 1)
-        weights = torch.cat([weights for _, weights in terms], dim=3).flatten(0, 1)
-        streams = torch.baddbmm(stream.flatten(0, 1)[:, None], weights, written)
+        stream = self._stream(readers)
+        changes, weights = self._read_by(readers)
+        written = torch.cat([change.written for change in changes], dim=2).flatten(0, 1)
+        streams = torch.baddbmm(stream.flatten(0, 1)[:, None], weights.flatten(0, 1), written)
         return streams.unflatten(0, stream.shape[:2])
 
     def read_at_answer(self, readers: list[Reader]) -> Streams:
