@@ -26,11 +26,12 @@ def _require_no_hooks(model: nn.Module) -> None:
                 )
 
 
-def _require_plain(model: nn.Module, plain: nn.Module) -> None:
+def _require_plain(model: nn.Module, plain: Any) -> None:
     for name, wanted in plain.named_modules():
         module = model.get_submodule(name)
         module = getattr(module, "original_component", module)  # which a bridge wraps
-        has_same_weights = _weights(module) == _weights(wanted) or name == "lm_head"
+        is_head = wanted is plain.get_output_embeddings()  # which may have been given a bias
+        has_same_weights = is_head or _weights(module) == _weights(wanted)
         if type(module) is not type(wanted) or "forward" in vars(module) or not has_same_weights:
             raise InputError(
                 f"{name or 'It'} must be a plain {type(wanted).__name__}, with no forward or "
