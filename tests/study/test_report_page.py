@@ -425,5 +425,8 @@ def test_each_subject_has_a_card_and_nulls_and_ceilings_are_marked(visit, paths)
     right = (table.picked == table.a).groupby(table.who).mean()
     lines = [line.partition(";")[0] for line in cards.locator("summary").all_inner_texts()]
     assert lines == [f"{who}: {share:.1%} right in 80 trials" for who, share in right.items()]
-    learners = set(cards.first.locator("td:first-child").all_text_contents())
-    assert {"rl_elo", "distance (null)", "other subjects (ceiling)"} <= learners
+    for card in cards.all():
+        learners = card.locator("td:first-child").all_text_contents()
+        assert {"rl_elo", "distance (null)", "other subjects (ceiling)"} <= set(learners)
+        best = next(name for name in learners if "ceiling" not in name)
+        assert card.locator("summary").inner_text().endswith(f", {best} scores highest")

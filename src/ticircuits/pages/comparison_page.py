@@ -98,10 +98,12 @@ def _cards(comparison: Comparison) -> dict[str, pd.DataFrame]:
     """Each subject's fits, best first, under a line on how they did."""
     scored, cards = comparison.trials.table.query("scored"), {}
     for subject, answers in scored.groupby("subject", sort=False).correct:
-        fits = comparison.by_subject.xs(subject, level="subject").rename(index=_MARKED)
+        fits = comparison.by_subject.xs(subject, level="subject")
         fits = fits.sort_values("log_likelihood", ascending=False)
+        best = fits.index.drop([CEILING, UPPER_CEILING], errors="ignore")[0]
         line = f"{subject}: {answers.mean():.1%} right in {answers.count():,} trials"
-        cards[f"{line}; {fits.index[0]} scores highest"] = fits.reset_index()
+        line += f"; of the learners, {_MARKED.get(best, best)} scores highest"
+        cards[line] = fits.rename(index=_MARKED).reset_index()
     return cards
 
 
