@@ -161,7 +161,8 @@ def hooks_of(model, plans):
     hooks = []
     for layer, point, function, is_declared in plans:
         name = point if "embed" in point else f"blocks.{layer % model.cfg.n_layers}.{point}"
-        if name in model.hook_dict:
+        # A block without an MLP still has a hook_mlp_out, which never fires.
+        if name in model.hook_dict and not (model.cfg.attn_only and "mlp" in point):
             is_declared = is_declared and function in TOKENWISE
             hooks.append((name, tic.tokenwise(function) if is_declared else function))
     return hooks
