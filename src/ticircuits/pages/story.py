@@ -12,9 +12,10 @@ _HEADLINES = {
     FAILS: "does not infer",
     UNCLEAR: "may or may not infer",
 }
-TESTED_ON = {
-    "context": "new items, whose relations each context shows",
-    "weights": "the run's fixed items, after contexts that show other items",
+_TESTED_ON = {"context": "new items", "weights": "the run's fixed items"}
+_CONTEXTS = {
+    "context": "whose relations each context shows",
+    "weights": "after contexts that show other items",
 }
 
 
@@ -32,14 +33,15 @@ def shares_right(groups: pd.DataFrame) -> str:
 
 
 def plain_headline(groups: pd.DataFrame, config: Config) -> str:
-    return f"{shares_right(groups)}, on {TESTED_ON[config.rules.source].partition(',')[0]}"
+    return f"{shares_right(groups)}, on {_TESTED_ON[config.rules.source]}"
 
 
 def what_was_tested(config: Config, departure: str) -> str:
+    source = config.rules.source
     return (
         f"It was {departure}, so the paper's claims are not about it. It was tested on "
-        f"{TESTED_ON[config.rules.source]}. If a table has a column “trained”, that says whether "
-        "training asked those pairs."
+        f"{_TESTED_ON[source]}, {_CONTEXTS[source]}. If a table has a column “trained”, that says "
+        "whether training asked those pairs."
     )
 
 
